@@ -1,0 +1,1 @@
+//! Compares Strandlog with its peers and with the hardware.

@@ -1,0 +1,3 @@
+//! The `strandlog` command.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! One Strandlog shard: its log, key heads, groups and recovery.

@@ -1,0 +1,150 @@
+//! The one error type that crosses crates and the wire.
+
+use std::{fmt, io};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Version;
+
+/// A result whose error is Strandlog's.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, named by what the caller can do next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The request can never succeed as it stands; correct it.
+    BadInput,
+    /// There is no such topic or group.
+    NotFound,
+    /// The key is not at the expected version; see [`Error::current_version`].
+    Conflict,
+    /// The topic or group was replaced or lives on another shard; look it up again.
+    Moved,
+    /// Not stored, because an earlier batch of this producer failed.
+    EarlierBatchFailed,
+    /// The append may or may not be stored; read the key to find out.
+    OutcomeUnknown,
+    /// A cursor points at records that are gone.
+    CursorLost,
+    /// Another consumer took over, or the delivery is no longer this one's.
+    Fenced,
+    /// A stated limit was reached.
+    Limit,
+    /// The disk is full; the same request works once there is room.
+    DiskFull,
+    /// Stored bytes fail their checks.
+    Damaged,
+    /// Stored bytes or a peer use a newer format than this build knows.
+    Unsupported,
+    /// The server cannot be reached or is stopping; try again.
+    Unavailable,
+    /// No answer came in time.
+    TimedOut,
+    /// The peer broke the protocol.
+    Protocol,
+    /// Anything else, including kinds that only a newer server knows.
+    #[serde(other)]
+    Failed,
+}
+
+/// An error with a kind for programs and a message for people.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Error(Box<Detail>);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Detail {
+    kind: ErrorKind,
+    message: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    current_version: Option<Version>,
+}
+
+impl Error {
+    /// An error of `kind`. The message names the cause and, if there is one, the fix.
+    #[cold]
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Box::new(Detail { kind, message: message.into(), current_version: None }))
+    }
+
+    /// An [`ErrorKind::BadInput`].
+    #[cold]
+    pub fn bad_input(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::BadInput, message)
+    }
+
+    /// An [`ErrorKind::Damaged`].
+    #[cold]
+    pub fn damaged(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Damaged, message)
+    }
+
+    /// An [`ErrorKind::Conflict`]: `key` is at `current`, not at `expected`.
+    #[cold]
+    pub fn conflict(key: &str, expected: Version, current: Version) -> Self {
+        let message =
+            format!("{key} is at version {current}, not {expected}; read it again and retry");
+        Self(Box::new(Detail {
+            kind: ErrorKind::Conflict,
+            message,
+            current_version: Some(current),
+        }))
+    }
+
+    /// A failed system call. `doing` completes "cannot …".
+    #[cold]
+    pub fn io(doing: impl fmt::Display, error: &io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::new(
+                ErrorKind::DiskFull,
+                format!("cannot {doing}: the disk is full; free some space and try again"),
+            ),
+            _ => Self::new(ErrorKind::Failed, format!("cannot {doing}: {error}")),
+        }
+    }
+
+    /// The same error, with `place` in front of its message.
+    #[must_use]
+    pub fn at(mut self, place: impl fmt::Display) -> Self {
+        self.0.message = format!("{place}: {}", self.0.message);
+        self
+    }
+
+    /// The same message under another kind.
+    #[must_use]
+    pub fn with_kind(mut self, kind: ErrorKind) -> Self {
+        self.0.kind = kind;
+        self
+    }
+
+    /// What the caller can do next.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The cause, worded for a person.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// For a conflict, the version that the key is really at.
+    pub fn current_version(&self) -> Option<Version> {
+        self.0.current_version
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+// Lets an API take `impl TryInto<Key>`, and so both a `Key` and a `&str`.
+impl From<std::convert::Infallible> for Error {
+    fn from(never: std::convert::Infallible) -> Self {
+        match never {}
+    }
+}

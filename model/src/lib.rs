@@ -1,0 +1,31 @@
+//! Strandlog's vocabulary: keys, patterns, records, settings, limits and errors.
+//!
+//! Nothing here does I/O. Every decoder takes its bytes to be the world's, and
+//! answers bad ones with an [`Error`].
+
+pub mod batch;
+pub mod bytes;
+mod error;
+pub mod file;
+mod key;
+pub mod limits;
+mod numbers;
+mod pattern;
+mod placement;
+pub mod record;
+pub mod report;
+mod selection;
+mod settings;
+
+pub use error::{Error, ErrorKind, Result};
+pub use key::{Key, check_key, check_name, topic_of};
+pub use numbers::{
+    Epoch, GroupId, Offset, ProducerId, ShardId, TenantId, Timestamp, TopicId, Version,
+};
+pub use pattern::{Level, Pattern};
+pub use placement::KeyHash;
+pub use selection::{Clock, Position, Selection};
+pub use settings::{
+    Durability, GroupChange, GroupInfo, GroupSettings, OnExhausted, Order, Start, TopicChange,
+    TopicInfo, TopicSettings,
+};

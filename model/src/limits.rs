@@ -1,0 +1,40 @@
+//! The limits that clients and servers both enforce.
+
+use std::time::Duration;
+
+/// Bytes in a key or a pattern.
+pub const KEY_BYTES: usize = 1024;
+/// Levels in a key or a pattern.
+pub const KEY_LEVELS: usize = 32;
+/// Bytes in a group's name.
+pub const NAME_BYTES: usize = 255;
+/// Bytes in a record's encoded headers.
+pub const HEADER_BYTES: usize = 64 << 10;
+/// Bytes in a value.
+pub const VALUE_BYTES: usize = 8 << 20;
+/// Bytes in an append id.
+pub const ID_BYTES: usize = 1024;
+/// Encoded bytes in one batch, and so in one atomic append.
+pub const BATCH_BYTES: usize = 9 << 20;
+/// Records in one batch, and so in one atomic append.
+pub const BATCH_RECORDS: usize = 65_536;
+/// Batches that one producer may have unanswered on one shard.
+pub const BATCHES_IN_FLIGHT: usize = 256;
+/// How long a shard remembers a producer after its last batch.
+pub const PRODUCER_MEMORY: Duration = Duration::from_secs(24 * 3600);
+/// Bytes kept of the reason for a nack.
+pub const REASON_BYTES: usize = 1024;
+/// Records in one delivery.
+pub const DELIVERY_RECORDS: usize = 256;
+/// Deliveries that one consumer may hold from one shard.
+pub const CONSUMER_DELIVERIES: usize = 131_072;
+/// Where a doubling backoff stops, unless it starts higher.
+pub const BACKOFF: Duration = Duration::from_secs(300);
+/// Any duration in a setting or a nack: a hundred years.
+pub const DURATION: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+/// Shards in a data directory.
+pub const SHARDS: usize = 1024;
+/// Topics on a server.
+pub const TOPICS: usize = 100_000;
+/// Groups on a server.
+pub const GROUPS: usize = 10_000;

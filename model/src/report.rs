@@ -1,0 +1,139 @@
+//! What a shard tells about itself. A client adds the shards' reports up.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Offset, Timestamp, Version};
+
+/// How far a group has come.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct GroupStatus {
+    /// Records that it has examined and nobody has acknowledged.
+    pub unacked: u64,
+    /// Matching records that it has not examined.
+    pub unread: u64,
+    /// Records that are out with consumers.
+    pub in_flight: u64,
+    /// Keys that wait for a retry.
+    pub waiting_keys: u64,
+    /// Keys that ran out of attempts.
+    pub blocked_keys: u64,
+    /// Records that were given up without an ack.
+    pub dropped: u64,
+    /// Records that went to the dead-letter topic.
+    pub dead_lettered: u64,
+    /// Consumers that have joined, standbys included.
+    pub consumers: u64,
+    /// The broker time of the oldest record that it is owed.
+    pub oldest: Option<Timestamp>,
+    /// The bytes that its cursor and bitmaps take in a checkpoint.
+    pub state_bytes: u64,
+}
+
+impl GroupStatus {
+    /// Adds another shard's part.
+    pub fn add(&mut self, other: &Self) {
+        self.unacked += other.unacked;
+        self.unread += other.unread;
+        self.in_flight += other.in_flight;
+        self.waiting_keys += other.waiting_keys;
+        self.blocked_keys += other.blocked_keys;
+        self.dropped += other.dropped;
+        self.dead_lettered += other.dead_lettered;
+        self.state_bytes += other.state_bytes;
+        // A consumer joins every shard.
+        self.consumers = self.consumers.max(other.consumers);
+        self.oldest = self.oldest.into_iter().chain(other.oldest).min();
+    }
+}
+
+/// Where a key stands in a group.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum KeyState {
+    /// The group is owed nothing of it.
+    #[default]
+    Idle,
+    /// Its next record goes to the first consumer with room.
+    Ready,
+    /// A consumer holds it.
+    InFlight,
+    /// It failed, and waits for its retry.
+    Waiting,
+    /// It ran out of attempts.
+    Blocked,
+}
+
+/// Why a key is or is not flowing in a group.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct KeyStatus {
+    /// The key.
+    pub key: String,
+    /// Where it stands.
+    pub state: KeyState,
+    /// The first version that the group is owed; `None` when idle.
+    pub version: Option<Version>,
+    /// That record's offset on its shard.
+    pub offset: Offset,
+    /// That record's broker time.
+    pub time: Option<Timestamp>,
+    /// The attempts at that record that failed.
+    pub attempts: u32,
+    /// Why the last one did.
+    pub reason: Option<String>,
+    /// When it is tried again, if it is waiting.
+    pub retry_at: Option<Timestamp>,
+    /// The records of the key that come after that one.
+    pub behind: u64,
+}
+
+/// What a topic holds.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct TopicUsage {
+    /// Records appended.
+    pub records: u64,
+    /// The bytes of those records, as encoded.
+    pub bytes: u64,
+}
+
+impl TopicUsage {
+    /// Adds another shard's part.
+    pub fn add(&mut self, other: &Self) {
+        self.records += other.records;
+        self.bytes += other.bytes;
+    }
+}
+
+/// Counters and gauges, by name. Counters start at 0 when the server starts.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Figures of the shard, which add up over shards.
+    pub shard: BTreeMap<String, u64>,
+    /// Figures of the server's process, which all its shards report alike.
+    pub process: BTreeMap<String, u64>,
+}
+
+impl Stats {
+    /// Adds another shard's part.
+    pub fn add(&mut self, other: &Self) {
+        for (name, figure) in &other.shard {
+            *self.shard.entry(name.clone()).or_default() += figure;
+        }
+        self.process.clone_from(&other.process);
+    }
+
+    /// The figure called `name`, if the server has one.
+    pub fn get(&self, name: &str) -> Option<u64> {
+        self.shard.get(name).or_else(|| self.process.get(name)).copied()
+    }
+}

@@ -1,0 +1,1 @@
+//! Strandlog's cores and connections.

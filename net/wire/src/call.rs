@@ -1,0 +1,151 @@
+//! The requests that a [`Call`] carries, and their replies.
+//!
+//! They are JSON so that they can gain fields. A server refuses a field that it
+//! does not know, since ignoring it would change the meaning; a client ignores one.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use strandlog_model::report::KeyStatus;
+use strandlog_model::{
+    Error, GroupChange, GroupId, Key, Offset, Pattern, Position, Result, Selection, ShardId, Start,
+    TopicChange, Version,
+};
+
+use crate::frame::broken;
+use crate::message::{Call, Failed, Reply};
+
+/// The most entries in one reply of a request that pages.
+pub const PAGE: usize = 500;
+
+/// What a client may ask. Each variant names its reply.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "op", rename_all = "snake_case", deny_unknown_fields)]
+#[expect(missing_docs, reason = "each variant's text covers its fields")]
+pub enum Request {
+    /// The first frame of every connection. Gives [`Welcome`].
+    Hello { client: String },
+    /// Gives `null`.
+    Ping {},
+    /// Gives this shard's `Stats`.
+    Stats {},
+
+    /// Gives the `TopicInfo`, and first makes the topic with default settings if need be.
+    UseTopic { name: String },
+    /// Gives the `TopicInfo`. An existing topic must have the settings named.
+    CreateTopic { name: String, settings: TopicChange },
+    /// Gives the changed `TopicInfo`.
+    SetTopic { name: String, settings: TopicChange },
+    /// Gives `null`. The topic's groups stay, and start afresh.
+    DeleteTopic { name: String },
+    /// Gives the `TopicInfo`.
+    GetTopic { name: String },
+    /// Gives up to [`PAGE`] `TopicInfo`s whose names sort after `after`.
+    ListTopics { after: String },
+    /// Gives this shard's `TopicUsage`.
+    TopicUsage { name: String },
+
+    /// Gives the `GroupInfo`. An existing group must have the same pattern and settings.
+    CreateGroup { name: String, pattern: Pattern, settings: GroupChange },
+    /// Gives the changed `GroupInfo`.
+    SetGroup { name: String, settings: GroupChange },
+    /// Gives `null`.
+    DeleteGroup { name: String },
+    /// Gives the `GroupInfo`.
+    GetGroup { name: String },
+    /// Gives up to [`PAGE`] `GroupInfo`s whose names sort after `after`.
+    ListGroups { after: String },
+    /// Gives this shard's `GroupStatus`.
+    GroupStatus { name: String },
+    /// Gives [`Stuck`]: this shard's waiting and blocked keys from the offset
+    /// `from` on, and with `older_than` those in flight for that long.
+    StuckKeys { name: String, from: Offset, older_than: Option<Duration> },
+    /// Gives the `KeyStatus`. Ask the key's shard.
+    WhyKey { name: String, key: Key },
+    /// Makes this shard's waiting and blocked keys of `pattern` ready. Gives their number.
+    RetryKeys { name: String, pattern: Pattern },
+    /// Gives up the key's first owed record, which must be `version` if that
+    /// is given. Gives its `Version`. Ask the key's shard.
+    SkipRecord { name: String, key: Key, version: Option<Version> },
+    /// Starts over on this shard, for all keys or those of `pattern`. Gives `null`.
+    ResetGroup { name: String, pattern: Option<Pattern>, from: Start },
+
+    /// Opens a stream of `Records` frames with this shard's part of `selection`,
+    /// in offset order, with `credit` bytes to begin with. There is no `Reply`.
+    Read { selection: Selection, resume: Option<Position>, credit: u32 },
+    /// Like `Read`, with a record for each matching key that sorts after `after`,
+    /// in the order of their bytes: its newest version and time, and no value.
+    Keys { pattern: Pattern, after: String, credit: u32 },
+    /// Gives the number of this shard's matching keys.
+    CountKeys { pattern: Pattern },
+    /// Joins a group on this shard. Gives [`Joined`], and then a stream of
+    /// `Deliveries` frames as `Settle` frames grant credit.
+    ///
+    /// For an exclusive group, join its home shard with no `epoch`. The reply
+    /// comes when this consumer takes over; then join the others with its epoch.
+    Join { group: GroupId, epoch: Option<u64> },
+}
+
+/// The reply to [`Request::Hello`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Welcome {
+    /// The server's release.
+    pub server: String,
+    /// Names the data directory, so that a client notices another one at the same address.
+    pub identity: String,
+    /// How many equal ranges the key hashes are cut into.
+    pub shards: u16,
+    /// The shard that this connection reaches.
+    pub shard: ShardId,
+    /// The append credit that the connection starts with, and may always keep.
+    pub credit: u32,
+    /// The credit beyond which asking is useless, except for one larger frame.
+    pub window: u32,
+}
+
+/// The reply to [`Request::Join`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Joined {
+    /// For an exclusive group, the number of this takeover.
+    pub epoch: Option<u64>,
+}
+
+/// The reply to [`Request::StuckKeys`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stuck {
+    /// Up to [`PAGE`] keys, oldest first.
+    pub keys: Vec<KeyStatus>,
+    /// Where the next page starts, if there may be one.
+    pub next: Option<Offset>,
+}
+
+/// Appends a `Call` frame.
+pub fn put_call(out: &mut Vec<u8>, id: u64, request: &Request) {
+    crate::encode(out, id, &Call { json: &json(request) });
+}
+
+/// Appends a `Reply` frame.
+pub fn put_reply(out: &mut Vec<u8>, id: u64, reply: &impl Serialize) {
+    crate::encode(out, id, &Reply { json: &json(reply) });
+}
+
+/// Appends a `Failed` frame, which returns `credit`.
+pub fn put_failed(out: &mut Vec<u8>, id: u64, credit: u32, error: &Error) {
+    crate::encode(out, id, &Failed { credit, json: &json(error) });
+}
+
+/// Reads the JSON of a `Call`.
+pub fn parse_request(json: &[u8]) -> Result<Request> {
+    serde_json::from_slice(json)
+        .map_err(|error| Error::bad_input(format!("the server cannot read this request: {error}")))
+}
+
+/// Reads the JSON of a `Reply`.
+pub fn parse_reply<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
+    serde_json::from_slice(json)
+        .map_err(|error| broken(format!("the server's reply is malformed: {error}")))
+}
+
+fn json(value: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(value).expect("requests and replies hold only what JSON can")
+}

@@ -1,0 +1,1 @@
+//! Puts a Strandlog server together, for the command line and for embedding.
