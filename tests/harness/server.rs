@@ -1,0 +1,140 @@
+//! A server on a loopback port and a data directory of its own.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rustix::process::Signal;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{Finished, Running, command, run};
+
+/// `strandlog serve`. Dropping it kills the process and removes its files.
+pub struct Server {
+    // Before `scratch`, so that the process is gone when its files are removed.
+    process: Option<Running>,
+    address: String,
+    flags: Vec<String>,
+    scratch: TempDir,
+}
+
+impl Server {
+    /// Starts a server with two shards, and waits until it is ready.
+    #[track_caller]
+    pub fn start() -> Self {
+        Self::start_with(&[])
+    }
+
+    /// Like [`Server::start`], with more flags for `serve`. They may include `--shards`.
+    #[track_caller]
+    pub fn start_with(flags: &[&str]) -> Self {
+        // Under the target directory, since /tmp is often memory and has no direct I/O.
+        let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let shards = if flags.contains(&"--shards") { &[][..] } else { &["--shards", "2"] };
+        let flags = shards.iter().chain(flags).map(|&flag| flag.to_owned()).collect();
+        let mut server = Self { process: None, address: "127.0.0.1:0".into(), flags, scratch };
+        server.restart();
+        server
+    }
+
+    /// Starts it again on the same port and data, after stopping it if it runs.
+    #[track_caller]
+    pub fn restart(&mut self) {
+        if self.process.is_some() {
+            self.stop();
+        }
+        let mut serve = command(&["serve", "--listen", &self.address]);
+        serve.arg("--data").arg(self.data()).args(&self.flags);
+        let line = self.process.insert(Running::start(serve)).line();
+        let address = line.strip_prefix("strandlog ready on ");
+        self.address = address.unwrap_or_else(|| panic!("{line:?} is no ready line")).to_owned();
+    }
+
+    /// Ends it with `kill -9`.
+    #[track_caller]
+    pub fn kill(&mut self) {
+        let ended = self.end(Signal::KILL);
+        assert_eq!(ended.code, None, "it had already ended: {}", ended.stderr);
+    }
+
+    /// Ends it with SIGTERM, checks that it exits with 0, and gives its log.
+    #[track_caller]
+    pub fn stop(&mut self) -> String {
+        let ended = self.end(Signal::TERM);
+        ended.ok();
+        ended.stderr
+    }
+
+    /// Sends it `signal` and waits for its end.
+    #[track_caller]
+    pub fn end(&mut self, signal: Signal) -> Finished {
+        let process = self.process.take().expect("the server runs");
+        process.signal(signal);
+        process.finish()
+    }
+
+    /// Where it listens, as `127.0.0.1:PORT`.
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    /// Its process id.
+    #[track_caller]
+    pub fn pid(&self) -> u32 {
+        self.process.as_ref().expect("the server runs").pid()
+    }
+
+    /// What it has logged since it last started.
+    #[track_caller]
+    pub fn log(&self) -> String {
+        self.process.as_ref().expect("the server runs").stderr()
+    }
+
+    /// Its data directory.
+    pub fn data(&self) -> PathBuf {
+        self.scratch().join("data")
+    }
+
+    /// A directory for the test's own files, in which commands run.
+    pub fn scratch(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    /// The binary with `args`, aimed at this server.
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = command(&["--server", &self.address]);
+        command.args(args).current_dir(self.scratch());
+        command
+    }
+
+    /// Runs a command to its end.
+    #[track_caller]
+    pub fn run(&self, args: &[&str]) -> Finished {
+        self.pipe(args, b"")
+    }
+
+    /// Runs a command to its end, with `input` on its stdin.
+    #[track_caller]
+    pub fn pipe(&self, args: &[&str], input: &[u8]) -> Finished {
+        run(self.command(args), input)
+    }
+
+    /// Runs a command with `--json`, checks that it succeeds, and gives its lines.
+    #[track_caller]
+    pub fn json(&self, args: &[&str]) -> Vec<Value> {
+        self.run(&[&["--json"], args].concat()).json()
+    }
+
+    /// Starts a command, and leaves it running.
+    pub fn spawn(&self, args: &[&str]) -> Running {
+        Running::start(self.command(args))
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if let (true, Some(process)) = (std::thread::panicking(), &self.process) {
+            eprintln!("the server's log:\n{}", process.stderr());
+        }
+    }
+}
