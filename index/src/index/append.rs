@@ -1,0 +1,145 @@
+//! The path of an append: find the key's slot, then add a version to it.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use strandlog_model::{KeyHash, Offset, Result, Timestamp, TopicId, Version};
+
+use super::State;
+use crate::entry::{Digest, state_key};
+use crate::memtable::Slots;
+use crate::{Head, Index, Slot, Tree};
+
+/// How many calls after its bucket a key's slot is prefetched.
+const LAG: usize = 4;
+
+/// The keys of the last calls to [`Index::prefetch`].
+#[derive(Default)]
+pub(super) struct Lookahead {
+    digests: [Digest; LAG],
+    next: usize,
+}
+
+impl State {
+    /// The slots that are older than the active ones, newest first.
+    fn older_slots(&self) -> impl Iterator<Item = &Rc<RefCell<Slots>>> {
+        self.frozen.iter().map(|frozen| &frozen.keys.slots).chain(self.generations.iter())
+    }
+
+    #[inline]
+    fn active_slot(&self, topic: TopicId, key: &[u8], digest: Digest) -> Option<Slot> {
+        self.active.keys.slots.borrow().find(topic, key, digest)
+    }
+
+    fn older_head(&self, topic: TopicId, key: &[u8], digest: Digest) -> Option<Option<Head>> {
+        self.older_slots().find_map(|slots| {
+            let slots = slots.borrow();
+            slots.find(topic, key, digest).map(|slot| slots.get(slot).head())
+        })
+    }
+
+    /// The key's head, if a memtable or the head cache knows it.
+    pub(super) fn head(&self, topic: TopicId, key: &[u8], digest: Digest) -> Option<Option<Head>> {
+        match self.active_slot(topic, key, digest) {
+            Some(slot) => Some(self.active.keys.slots.borrow().get(slot).head()),
+            None => self.older_head(topic, key, digest),
+        }
+    }
+
+    fn new_slot(&self, topic: TopicId, key: &[u8], digest: Digest, head: Option<Head>) -> Slot {
+        self.active.keys.slots.borrow_mut().insert(topic, key, digest, head)
+    }
+}
+
+impl Index {
+    /// Warms the processor's cache for [`Index::slot`]. Call it 8 to 64 keys ahead.
+    #[inline]
+    pub fn prefetch(&self, topic: TopicId, hash: KeyHash) {
+        let (state, digest) = (&mut *self.state.borrow_mut(), Digest::new(topic, hash));
+        let Lookahead { digests, next } = &mut state.lookahead;
+        let earlier = std::mem::replace(&mut digests[*next % LAG], digest);
+        *next = next.wrapping_add(1);
+        let active = state.active.keys.slots.borrow();
+        active.prefetch_bucket(digest);
+        if !active.prefetch_slot(earlier) {
+            state.older_slots().for_each(|slots| slots.borrow().prefetch_bucket(earlier));
+        }
+    }
+
+    /// Finds or makes the key's slot, without I/O. `None` means: [`Index::load`] it first.
+    ///
+    /// `key` is a valid, whole key, and `hash` is its [`KeyHash`].
+    #[inline]
+    pub fn slot(&self, topic: TopicId, key: &[u8], hash: KeyHash) -> Option<Slot> {
+        let (state, digest) = (self.state.borrow(), Digest::new(topic, hash));
+        state.active_slot(topic, key, digest).or_else(|| self.admit(&state, topic, key, digest))
+    }
+
+    fn admit(&self, state: &State, topic: TopicId, key: &[u8], digest: Digest) -> Option<Slot> {
+        let head = state.older_head(topic, key, digest).or_else(|| {
+            let runs = &state.forest[Tree::KEY_STATE.number()];
+            let head = runs.try_get(&state_key(topic, key), digest, Head::decode)?;
+            self.count_lookup();
+            Some(head)
+        })?;
+        Some(state.new_slot(topic, key, digest, head))
+    }
+
+    /// Reads the key's head and gives it a slot, which [`Index::slot`] then finds.
+    pub async fn load(&self, topic: TopicId, key: &[u8], hash: KeyHash) -> Result<()> {
+        let (digest, stored) = (Digest::new(topic, hash), state_key(topic, key));
+        let mut read = None;
+        loop {
+            let flushes = self.store.counted().flushes;
+            {
+                let state = self.state.borrow();
+                if state.active_slot(topic, key, digest).is_some() {
+                    return Ok(());
+                }
+                // What was read holds only if no flush has ended since it began:
+                //
+                //   load:   reads head 5 ........................................ installs 5?
+                //   others:    load, push 6, freeze, flush, evict from the head cache
+                let fresh = read.and_then(|(head, since)| (since == flushes).then_some(head));
+                if let Some(head) = state.older_head(topic, key, digest).or(fresh) {
+                    state.new_slot(topic, key, digest, head);
+                    return Ok(());
+                }
+            }
+            self.count_lookup();
+            let runs = self.runs(Tree::KEY_STATE);
+            read = Some((runs.get(&stored, digest, Head::decode).await?, flushes));
+        }
+    }
+
+    /// The head of the slot's key, or `None` if it has no record.
+    #[inline]
+    pub fn head_at(&self, slot: Slot) -> Option<Head> {
+        self.state.borrow().active.keys.slots.borrow().get(slot).head()
+    }
+
+    /// Adds the key's next version, and gives its former head.
+    #[inline]
+    pub fn push(&self, slot: Slot, offset: Offset, time: Timestamp) -> Option<Head> {
+        self.state.borrow().active.keys.add(slot, |before| {
+            let version = before.map_or(Version(1), |head| head.version.next());
+            Some(Head { version, offset, time })
+        })
+    }
+
+    /// Adds exactly this version, without asking the tables what came before.
+    ///
+    /// It must be later than any in the tables. Versions may be skipped, and one that
+    /// is not later than the last replayed is ignored.
+    pub fn replay(&self, topic: TopicId, key: &[u8], hash: KeyHash, head: Head) {
+        let (state, digest) = (self.state.borrow(), Digest::new(topic, hash));
+        if head.version == Version(0) {
+            return;
+        }
+        let slot = state.active_slot(topic, key, digest).unwrap_or_else(|| {
+            state.new_slot(topic, key, digest, state.older_head(topic, key, digest).flatten())
+        });
+        let is_later = |before: Option<Head>| before.is_none_or(|b| b.version < head.version);
+        state.active.keys.add(slot, |before| is_later(before).then_some(head));
+    }
+}

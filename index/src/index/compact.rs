@@ -1,0 +1,241 @@
+//! Merges neighbouring runs of a tree into one, and drops what is no longer wanted.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use smallvec::SmallVec;
+use strandlog_model::{Result, TopicId, Version};
+
+use super::Turn;
+use super::plain::assert_plain;
+use crate::entry::{Digest, RUN_VERSIONS, VersionRun, put_version, split_topic, split_version};
+use crate::merge::{Merge, Source};
+use crate::run::{Run, RunCursor, RunWriter, Runs, Size};
+use crate::table::Purpose;
+use crate::{Index, Liveness, Tree, policy};
+
+/// Which runs of which tree to merge.
+type Job = (Tree, Range<usize>);
+
+impl Index {
+    /// Whether [`Index::compact`] has work.
+    pub fn wants_compaction(&self) -> bool {
+        self.due_job().is_some()
+    }
+
+    /// Whether a tree has so many runs that the next flush should wait for compaction.
+    pub fn is_behind(&self) -> bool {
+        self.state.borrow().forest.iter().any(|runs| runs.0.len() >= policy::TOO_MANY_RUNS)
+    }
+
+    /// Does one merge, if one is due. After an error nothing has changed.
+    pub async fn compact(&self, live: &dyn Liveness) -> Result<()> {
+        self.run_job(self.due_job(), live).await
+    }
+
+    /// Whether [`Index::tidy`] has work.
+    pub fn wants_tidying(&self) -> bool {
+        self.tidying_job().is_some()
+    }
+
+    /// In place of [`Index::compact`] on an idle shard: does one merge that is not
+    /// yet due, so that a cold key is in fewer runs and takes fewer reads.
+    pub async fn tidy(&self, live: &dyn Liveness) -> Result<()> {
+        self.run_job(self.tidying_job(), live).await
+    }
+
+    /// Makes a merge of all key states and histories due, to free those of dead topics.
+    pub fn sweep_keys(&self) {
+        self.request_sweep(Tree::KEY_STATE);
+        self.request_sweep(Tree::HISTORY);
+    }
+
+    /// Makes a merge of all of `tree` due, to free its dead entries.
+    pub fn sweep(&self, tree: Tree) {
+        assert_plain(tree);
+        self.request_sweep(tree);
+    }
+
+    fn request_sweep(&self, tree: Tree) {
+        let mut state = self.state.borrow_mut();
+        state.sweeps |= u64::from(!state.forest[tree.number()].0.is_empty()) << tree.0;
+    }
+
+    fn due_job(&self) -> Option<Job> {
+        let sweeps = self.state.borrow().sweeps;
+        self.choose(|tree, runs| match sweeps >> tree.0 & 1 {
+            1 => Some(0..runs.len()),
+            _ => policy::due(tree, runs),
+        })
+    }
+
+    fn tidying_job(&self) -> Option<Job> {
+        self.choose(|_, runs| policy::tidying(runs))
+    }
+
+    /// Of the trees with a job, the one with the most runs.
+    fn choose(&self, job: impl Fn(Tree, &[Size]) -> Option<Range<usize>>) -> Option<Job> {
+        let state = self.state.borrow();
+        let trees = Tree::all().zip(&state.forest).filter(|(_, runs)| !runs.0.is_empty());
+        let jobs = trees.filter_map(|(tree, runs)| {
+            let sizes: SmallVec<[_; 16]> = runs.0.iter().map(|run| run.size).collect();
+            Some((tree, job(tree, &sizes)?))
+        });
+        jobs.max_by_key(|(tree, _)| state.forest[tree.number()].0.len())
+    }
+
+    async fn run_job(&self, job: Option<Job>, live: &dyn Liveness) -> Result<()> {
+        let _turn = Turn::take(&self.state.borrow().is_compacting, "compaction");
+        let Some((tree, range)) = job else { return Ok(()) };
+        let before = self.runs(tree).0;
+        let sweep = Sweep::begin(self, tree, range.len() == before.len());
+        let inputs = &before[range.clone()];
+        let output = self.merge(tree, inputs, range.end == before.len(), live).await?;
+
+        output.iter().for_each(|run| run.set_retired(false));
+        inputs.iter().for_each(|run| run.set_retired(true));
+        // Flushes may have put newer runs in front meanwhile.
+        let mut runs = self.runs(tree).0.to_vec();
+        let newer = runs.len() - before.len();
+        debug_assert!(Rc::ptr_eq(&runs[newer + range.start].tables, &inputs[0].tables));
+        runs.splice(newer + range.start..newer + range.end, output);
+        self.state.borrow_mut().forest[tree.number()] = Runs(runs.into());
+        self.store.count(|stats| stats.compactions += 1);
+        sweep.complete();
+        Ok(())
+    }
+
+    async fn merge(
+        &self,
+        tree: Tree,
+        inputs: &[Run],
+        is_oldest: bool,
+        live: &dyn Liveness,
+    ) -> Result<Option<Run>> {
+        let mut sources = Vec::new();
+        for run in inputs {
+            let cursor = RunCursor::seek(run, &[], &[], Purpose::Compaction).await?;
+            sources.extend(cursor.map(|cursor| Source::Run(Box::new(cursor))));
+        }
+        let mut merge = Merge::new(sources);
+        let writer = RunWriter::new(&self.store, tree);
+        let mut output =
+            Output { writer, tree, is_oldest, live, topic: None, joined: Joined::default() };
+        while let Some(source) = merge.current() {
+            output.add(source.key(), source.value()).map_err(|error| source.blame(error))?;
+            if output.writer.is_due() {
+                output.writer.drain().await?;
+            }
+            merge.advance().await?;
+        }
+        output.joined.write(&mut output.writer)?;
+        output.writer.finish().await
+    }
+}
+
+/// Takes a request for a sweep as the merge begins, so that one made meanwhile is not
+/// lost, and puts it back unless the merge completes.
+struct Sweep<'a> {
+    index: &'a Index,
+    taken: u64,
+}
+
+impl<'a> Sweep<'a> {
+    fn begin(index: &'a Index, tree: Tree, is_whole: bool) -> Self {
+        let sweeps = &mut index.state.borrow_mut().sweeps;
+        let taken = *sweeps & u64::from(is_whole) << tree.0;
+        *sweeps &= !taken;
+        Self { index, taken }
+    }
+
+    fn complete(mut self) {
+        self.taken = 0;
+    }
+}
+
+impl Drop for Sweep<'_> {
+    fn drop(&mut self) {
+        self.index.state.borrow_mut().sweeps |= self.taken;
+    }
+}
+
+/// Decides what becomes of each merged entry.
+struct Output<'a> {
+    writer: RunWriter,
+    tree: Tree,
+    /// Whether no run lies beneath the merged ones.
+    is_oldest: bool,
+    live: &'a dyn Liveness,
+    /// The last topic asked about, and the answer.
+    topic: Option<(TopicId, bool)>,
+    joined: Joined,
+}
+
+impl Output<'_> {
+    #[inline]
+    fn add(&mut self, key: &[u8], mut value: Option<&[u8]>) -> Result<()> {
+        self.writer.spend(60);
+        if self.tree.is_plain() {
+            // A dead entry becomes a tombstone, or it would uncover an older value.
+            value = value.filter(|value| self.live.entry(self.tree, key, value));
+        } else if !self.is_live(split_topic(key)?.0) {
+            return Ok(());
+        }
+        match (self.tree, value) {
+            (_, None) if self.is_oldest => {}
+            (Tree::HISTORY, Some(value)) => self.joined.add(key, value, &mut self.writer)?,
+            _ => {
+                self.joined.write(&mut self.writer)?;
+                self.writer.add(key, value, Digest::of_stored(self.tree, key)?);
+            }
+        }
+        Ok(())
+    }
+
+    fn is_live(&mut self, topic: TopicId) -> bool {
+        let known = self.topic.filter(|&(last, _)| last == topic);
+        self.topic.insert(known.unwrap_or_else(|| (topic, self.live.topic(topic)))).1
+    }
+}
+
+/// A history entry that is held back, in case the next one continues it.
+#[derive(Default)]
+struct Joined {
+    state_key: Vec<u8>,
+    last: Version,
+    /// Of no versions if nothing is held.
+    run: VersionRun<Vec<u8>>,
+    value: Vec<u8>,
+}
+
+impl Joined {
+    fn add(&mut self, key: &[u8], value: &[u8], writer: &mut RunWriter) -> Result<()> {
+        let ((state_key, last), run) = (split_version(key)?, VersionRun::decode(value)?);
+        let continues = self.run.len > 0
+            && self.run.len + run.len <= RUN_VERSIONS
+            && self.last.0.checked_add(run.len as u64) == Some(last.0)
+            && self.state_key == state_key;
+        if continues {
+            self.run.join(run);
+        } else {
+            self.write(writer)?;
+            state_key.clone_into(&mut self.state_key);
+            self.run.assign(run);
+        }
+        self.last = last;
+        Ok(())
+    }
+
+    #[inline]
+    fn write(&mut self, writer: &mut RunWriter) -> Result<()> {
+        if self.run.len > 0 {
+            let digest = Digest::of_stored(Tree::KEY_STATE, &self.state_key)?;
+            put_version(&mut self.state_key, self.last);
+            self.value.clear();
+            self.run.encode(&mut self.value);
+            writer.add(&self.state_key, Some(&self.value), digest);
+            self.run.len = 0;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,107 @@
+//! A run: tables of one tree whose ranges do not overlap, in order of their keys.
+
+mod cursor;
+mod writer;
+
+use std::rc::Rc;
+
+use strandlog_model::Result;
+
+pub(crate) use cursor::RunCursor;
+pub(crate) use writer::RunWriter;
+
+use crate::entry::Digest;
+use crate::table::{Decode, Found, Table};
+
+/// It has at least one table.
+#[derive(Clone)]
+pub(crate) struct Run {
+    pub tables: Rc<[Rc<Table>]>,
+    pub size: Size,
+}
+
+/// How much a run holds.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Size {
+    pub bytes: u64,
+    pub entries: u64,
+    pub tombstones: u64,
+}
+
+impl Run {
+    /// `None` if there are no tables.
+    pub fn new(tables: Vec<Rc<Table>>) -> Option<Self> {
+        let mut size = Size::default();
+        for table in &tables {
+            size.bytes += table.layout.bytes();
+            size.entries += table.layout.entries;
+            size.tombstones += table.layout.tombstones;
+        }
+        (!tables.is_empty()).then(|| Self { tables: tables.into(), size })
+    }
+
+    pub fn set_retired(&self, retired: bool) {
+        self.tables.iter().for_each(|table| table.set_retired(retired));
+    }
+
+    /// The place of the first table that has a key from `key` on.
+    #[inline]
+    fn place_of(&self, key: &[u8]) -> usize {
+        self.tables.partition_point(|table| *table.layout.last_key < *key)
+    }
+
+    /// The first table that may have a key from `from` on that starts with `prefix`.
+    pub fn first_with(&self, prefix: &[u8], from: &[u8]) -> Option<&Rc<Table>> {
+        self.tables.get(self.place_of(from)).filter(|table| {
+            *table.layout.first_key <= *from || table.layout.first_key.starts_with(prefix)
+        })
+    }
+
+    #[inline]
+    fn covering(&self, key: &[u8]) -> Option<&Rc<Table>> {
+        self.tables.get(self.place_of(key)).filter(|table| *table.layout.first_key <= *key)
+    }
+}
+
+/// The runs of a tree, newest first. A clone is a snapshot that keeps its tables alive.
+#[derive(Clone, Default)]
+pub(crate) struct Runs(pub Rc<[Run]>);
+
+impl Runs {
+    pub fn tables(&self) -> impl Iterator<Item = &Rc<Table>> {
+        self.0.iter().flat_map(|run| run.tables.iter())
+    }
+
+    /// Whether `key` is within the range of any table.
+    pub fn cover(&self, key: &[u8]) -> bool {
+        self.0.iter().any(|run| run.covering(key).is_some())
+    }
+
+    /// The newest value of `key`. The outer `None` means that only a read can tell.
+    pub fn try_get<T>(&self, key: &[u8], digest: Digest, decode: Decode<T>) -> Option<Option<T>> {
+        for table in self.0.iter().filter_map(|run| run.covering(key)) {
+            if table.try_may_hold(digest)? {
+                match table.try_get(key, decode)? {
+                    Found::Nothing => {}
+                    Found::Tombstone => break,
+                    Found::Value(value) => return Some(Some(value)),
+                }
+            }
+        }
+        Some(None)
+    }
+
+    /// The newest value of `key`.
+    pub async fn get<T>(&self, key: &[u8], digest: Digest, decode: Decode<T>) -> Result<Option<T>> {
+        for table in self.0.iter().filter_map(|run| run.covering(key)) {
+            if table.may_hold(digest).await? {
+                match table.get(key, decode).await? {
+                    Found::Nothing => {}
+                    Found::Tombstone => break,
+                    Found::Value(value) => return Ok(Some(value)),
+                }
+            }
+        }
+        Ok(None)
+    }
+}

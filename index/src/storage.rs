@@ -1,0 +1,80 @@
+//! What the index needs from its host.
+
+use std::fmt;
+
+use futures_util::future::LocalBoxFuture;
+use strandlog_model::{Result, TopicId};
+
+/// An operation of the host's that can fail.
+pub type Io<'a, T> = LocalBoxFuture<'a, Result<T>>;
+
+/// Names a table, and so its file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TableId(pub u64);
+
+impl fmt::Display for TableId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A sorted map from bytes to bytes with tables of its own, numbered from 16 to 63.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Tree(pub u8);
+
+impl Tree {
+    pub(crate) const KEY_STATE: Self = Self(0);
+    pub(crate) const HISTORY: Self = Self(1);
+    pub(crate) const COUNT: usize = 64;
+
+    pub(crate) fn all() -> impl Iterator<Item = Self> {
+        (0..Self::COUNT as u8).map(Self)
+    }
+
+    pub(crate) fn is_plain(self) -> bool {
+        (16..Self::COUNT).contains(&self.number())
+    }
+
+    pub(crate) fn number(self) -> usize {
+        self.0.into()
+    }
+}
+
+/// The files that hold tables.
+pub trait Storage {
+    /// Exactly `len` bytes of a finished table, at any alignment.
+    fn read(&self, table: TableId, position: u64, len: usize) -> Io<'_, Vec<u8>>;
+
+    /// Starts a table's file. A flush writes two at once, and a compaction one more.
+    fn create(&self, table: TableId) -> Io<'_, Box<dyn TableSink>>;
+
+    /// A fresh random number for a file's header.
+    fn salt(&self) -> u64;
+
+    /// Yields if the core has other work. Long jobs call it about every 100 µs.
+    fn pause(&self) -> LocalBoxFuture<'_, ()>;
+
+    /// Says, once, that the manifest does not name `table` and nothing reads it.
+    ///
+    /// The last stored manifest may still name it. If [`Storage::create`] failed
+    /// or was dropped, its file may not exist.
+    fn release(&self, table: TableId);
+}
+
+/// A table's file while it is written.
+pub trait TableSink {
+    /// Appends `bytes`.
+    fn write<'a>(&'a mut self, bytes: &'a [u8]) -> Io<'a, ()>;
+
+    /// Makes the file durable and readable. It may be padded at its end.
+    fn finish(self: Box<Self>) -> Io<'static, ()>;
+}
+
+/// Tells a compaction what is still wanted. It may drop whatever gets `false`.
+pub trait Liveness {
+    /// Whether the keys of `topic` are wanted.
+    fn topic(&self, topic: TopicId) -> bool;
+
+    /// Whether this entry is wanted. Dropping it never uncovers an older value.
+    fn entry(&self, tree: Tree, key: &[u8], value: &[u8]) -> bool;
+}

@@ -1,0 +1,203 @@
+//! A table: an immutable file of sorted entries, read through the cache.
+//!
+//! A lookup goes from a filter page to the root, a fence block and a data
+//! block. Every error that leaves this module names the table.
+
+mod block;
+mod builder;
+mod cursor;
+mod filter;
+mod layout;
+mod verify;
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use futures_util::FutureExt;
+use strandlog_model::bytes::Reader;
+use strandlog_model::file::{Header, Kind};
+use strandlog_model::{Error, Result};
+
+pub(crate) use builder::TableBuilder;
+pub(crate) use cursor::{Purpose, TableCursor};
+pub(crate) use layout::Layout;
+use layout::{Child, Handle};
+pub use verify::{TableSummary, verify_table};
+
+use crate::cache::{Block, Part};
+use crate::entry::Digest;
+use crate::store::Store;
+
+/// What a table, or a run of them, says about a key.
+pub(crate) enum Found<T> {
+    /// Nothing: ask older ones.
+    Nothing,
+    Tombstone,
+    Value(T),
+}
+
+/// Turns a stored value into what the caller wants.
+pub(crate) type Decode<T> = fn(&[u8]) -> Result<T>;
+
+pub(crate) struct Table {
+    pub layout: Layout,
+    store: Rc<Store>,
+    /// Whether there is a file that the manifest does not name.
+    retired: Cell<bool>,
+}
+
+impl Table {
+    pub fn new(store: Rc<Store>, layout: Layout) -> Self {
+        Self { layout, store, retired: Cell::new(false) }
+    }
+
+    /// A retired table is released when its last reader lets go of it.
+    pub fn set_retired(&self, retired: bool) {
+        self.retired.set(retired);
+    }
+
+    #[cold]
+    pub fn blame(&self, error: Error) -> Error {
+        error.at(format_args!("index table {}", self.layout.id))
+    }
+
+    /// Asks the filter, if the page is cached.
+    #[inline]
+    pub fn try_may_hold(&self, digest: Digest) -> Option<bool> {
+        let pages = self.layout.filter_pages;
+        let mut cache = self.store.cache.borrow_mut();
+        let page = cache.get(self.layout.id(), Part::Filter(filter::page_of(digest, pages)))?;
+        self.count_probe(page);
+        Some(filter::may_hold(page, pages, digest))
+    }
+
+    pub async fn may_hold(self: &Rc<Self>, digest: Digest) -> Result<bool> {
+        if let Some(answer) = self.try_may_hold(digest) {
+            return Ok(answer);
+        }
+        let pages = self.layout.filter_pages;
+        let number = filter::page_of(digest, pages);
+        let root = self.block(Part::Root, self.layout.root).await?;
+        let handle = Handle::of_filter_page(&root, number).map_err(|error| self.blame(error))?;
+        let page = self.fetch(Part::Filter(number), handle).await?;
+        self.count_probe(&page);
+        Ok(filter::may_hold(&page, pages, digest))
+    }
+
+    /// Looks up a key within the table's range in cached blocks alone.
+    ///
+    /// Damage gives `None` too, and so is left for [`Table::get`] to report.
+    pub fn try_get<T>(&self, key: &[u8], decode: Decode<T>) -> Option<Found<T>> {
+        let fence = self.child(&self.cached(Part::Root)?, key).ok()?;
+        let data = self.child(&self.cached(Part::Fence(fence.number))?, key).ok()?;
+        self.search(&self.cached(Part::Data(data.number))?, key, decode).ok()
+    }
+
+    /// Looks up a key within the table's range.
+    pub async fn get<T>(self: &Rc<Self>, key: &[u8], decode: Decode<T>) -> Result<Found<T>> {
+        let fence = self.child(&self.block(Part::Root, self.layout.root).await?, key)?;
+        let data = self.child(&self.block(Part::Fence(fence.number), fence.handle).await?, key)?;
+        self.search(&self.block(Part::Data(data.number), data.handle).await?, key, decode)
+    }
+
+    fn child(&self, parent: &[u8], key: &[u8]) -> Result<Child> {
+        block::find(parent, key)
+            .and_then(|entry| Child::decode(entry.and_then(|entry| entry.value)))
+            .map_err(|error| self.blame(error))
+    }
+
+    fn search<T>(&self, data: &[u8], key: &[u8], decode: Decode<T>) -> Result<Found<T>> {
+        block::find(data, key)
+            .and_then(|entry| match entry.filter(|entry| entry.is(key)).map(|entry| entry.value) {
+                None => Ok(Found::Nothing),
+                Some(None) => Ok(Found::Tombstone),
+                Some(Some(value)) => decode(value).map(Found::Value),
+            })
+            .map_err(|error| self.blame(error))
+    }
+
+    #[inline]
+    fn count_probe(&self, page: &[u8]) {
+        self.store.count(|stats| {
+            stats.bytes_asked += page.len() as u64;
+            stats.filter_bytes_asked += page.len() as u64;
+        });
+    }
+
+    fn count_asked(&self, block: Block) -> Block {
+        self.store.count(|stats| stats.bytes_asked += block.len() as u64);
+        block
+    }
+
+    fn cached(&self, part: Part) -> Option<Block> {
+        let block = self.store.cache.borrow_mut().get(self.layout.id(), part)?.clone();
+        Some(self.count_asked(block))
+    }
+
+    async fn block(self: &Rc<Self>, part: Part, handle: Handle) -> Result<Block> {
+        match self.cached(part) {
+            Some(block) => Ok(block),
+            None => Ok(self.count_asked(self.fetch(part, handle).await?)),
+        }
+    }
+
+    /// Reads a block into the cache. All who want it meanwhile share the one read.
+    async fn fetch(self: &Rc<Self>, part: Part, handle: Handle) -> Result<Block> {
+        let name = (self.layout.id(), part);
+        let under_way = self.store.reading.borrow().get(&name).and_then(|read| read.upgrade());
+        let read = under_way.unwrap_or_else(|| {
+            let read = Fetch { table: self.clone(), part }.run(handle).boxed_local().shared();
+            self.store.reading.borrow_mut().extend(read.downgrade().map(|weak| (name, weak)));
+            read
+        });
+        read.await
+    }
+
+    /// The stored bytes of one or more blocks.
+    async fn read(&self, extent: Handle) -> Result<Vec<u8>> {
+        self.layout.check(extent).map_err(|error| self.blame(error))?;
+        self.store.count(|stats| stats.bytes_read += u64::from(extent.len));
+        let read = self.store.storage.read(self.layout.id(), extent.position, extent.len as usize);
+        read.await.map_err(|error| self.blame(error))
+    }
+
+    fn header(&self) -> Header {
+        Header { kind: Kind::Table, salt: self.layout.salt }
+    }
+
+    fn take_block(&self, position: u64, stored: &mut Reader<'_>) -> Result<Block> {
+        let contents = self.header().take_block(position, stored);
+        contents.map(|contents| Block::from(&*contents)).map_err(|error| self.blame(error))
+    }
+}
+
+impl Drop for Table {
+    fn drop(&mut self) {
+        if self.retired.get() {
+            self.store.cache.borrow_mut().forget(self.layout.id(), self.layout.parts());
+            self.store.storage.release(self.layout.id());
+        }
+    }
+}
+
+/// A shared read, which leaves the list of those under way however it ends.
+struct Fetch {
+    table: Rc<Table>,
+    part: Part,
+}
+
+impl Fetch {
+    async fn run(self, handle: Handle) -> Result<Block> {
+        let stored = self.table.read(handle).await?;
+        let block = self.table.take_block(handle.position, &mut Reader::new(&stored))?;
+        let id = self.table.layout.id();
+        self.table.store.cache.borrow_mut().insert(id, self.part, block.clone());
+        Ok(block)
+    }
+}
+
+impl Drop for Fetch {
+    fn drop(&mut self) {
+        self.table.store.reading.borrow_mut().remove(&(self.table.layout.id(), self.part));
+    }
+}
