@@ -1,1 +1,45 @@
-//! The async Rust client of Strandlog.
+//! The async Rust client of Strandlog, for tokio.
+//!
+//! ```no_run
+//! use strandlog_client::{Client, GroupChange};
+//!
+//! # async fn demo() -> strandlog_client::Result<()> {
+//! let client = Client::connect("127.0.0.1:7420").await?;
+//! client.append("orders/bid/42", "created").await?;
+//!
+//! let mut reader = client.read("orders/**").await?;
+//! while let Some(record) = reader.next().await? {
+//!     println!("{} is at version {}", record.key(), record.version());
+//! }
+//!
+//! client.create_group("billing", "orders/**", GroupChange::new()).await?;
+//! let mut consumer = client.consumer("billing").await?;
+//! consumer.next().await?.ack();
+//! consumer.close().await?;
+//! # Ok(()) }
+//! ```
+//!
+//! Everything starts at [`Client`]. It routes by shard, batches by itself, and
+//! after a lost connection resends without storing a record twice.
+
+mod admin;
+mod append;
+mod client;
+mod consume;
+mod hub;
+mod link;
+mod read;
+mod record;
+
+pub use admin::StuckKeys;
+pub use append::{Appended, IntoBytes, IntoKey, NewRecord, Producer, Progress, Ticket};
+pub use client::{Client, ClientBuilder, DEFAULT_SERVER};
+pub use consume::{Consumer, ConsumerBuilder, Delivery, Flushed, Job};
+pub use read::{Cursor, Event, KeyInfo, Keys, ReadBuilder, Reader};
+pub use record::Record;
+pub use strandlog_model::report::{GroupStatus, KeyState, KeyStatus, Stats, TopicUsage};
+pub use strandlog_model::{
+    Clock, Durability, Error, ErrorKind, GroupChange, GroupInfo, GroupSettings, Key, OnExhausted,
+    Order, Pattern, Result, Start, Timestamp, TopicChange, TopicInfo, TopicSettings, Version,
+    limits,
+};

@@ -1,0 +1,63 @@
+//! Administration. The catalog is asked through shard 0, and reports are added up over all.
+
+mod groups;
+mod stuck;
+mod topics;
+
+use serde::de::DeserializeOwned;
+use strandlog_model::report::Stats;
+use strandlog_model::{Result, ShardId, check_name};
+use strandlog_wire::call::{PAGE, Request};
+
+pub use stuck::StuckKeys;
+
+use crate::Client;
+
+impl Client {
+    /// The server's counters and gauges.
+    pub async fn stats(&self) -> Result<Stats> {
+        self.add_up(Request::Stats {}, Stats::add).await
+    }
+
+    /// Each shard's own counters and gauges.
+    pub async fn shard_stats(&self) -> Result<Vec<Stats>> {
+        self.hub().call_each(Request::Stats {}).await
+    }
+
+    async fn ask_catalog<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
+        self.hub().call(ShardId(0), request).await
+    }
+
+    async fn add_up<T: DeserializeOwned + Default>(
+        &self,
+        request: Request,
+        add: fn(&mut T, &T),
+    ) -> Result<T> {
+        let mut sum = T::default();
+        self.hub().call_each(request).await?.iter().for_each(|part| add(&mut sum, part));
+        Ok(sum)
+    }
+
+    /// Gathers the pages of a listing that is sorted by `name`.
+    async fn list<T: DeserializeOwned>(
+        &self,
+        page_after: fn(String) -> Request,
+        name: fn(&T) -> &str,
+    ) -> Result<Vec<T>> {
+        let mut all = Vec::new();
+        loop {
+            let after = all.last().map_or("", name).to_owned();
+            let page: Vec<T> = self.ask_catalog(page_after(after)).await?;
+            let last = page.len() < PAGE;
+            all.extend(page);
+            if last {
+                return Ok(all);
+            }
+        }
+    }
+}
+
+/// Checks a name here, since a long one would not fit a call's frame.
+pub(crate) fn checked(what: &str, name: &str) -> Result<String> {
+    check_name(what, name).map(|()| name.to_owned())
+}

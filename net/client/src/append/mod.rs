@@ -1,0 +1,23 @@
+//! Appending: from a user's record to a batch, over the wire, and back as a result.
+//!
+//! `pipeline`, `lane`, `queue` and `credit` hold the rules, and do no I/O.
+
+mod admit;
+mod batch;
+mod credit;
+mod lane;
+mod new_record;
+mod pipeline;
+mod producer;
+mod queue;
+mod send;
+mod tally;
+mod ticket;
+
+pub(crate) use admit::reroute;
+pub(crate) use lane::batch_number;
+pub use new_record::{IntoBytes, IntoKey, NewRecord};
+pub(crate) use pipeline::Pipeline;
+pub use producer::Producer;
+pub use tally::Progress;
+pub use ticket::{Appended, Ticket};

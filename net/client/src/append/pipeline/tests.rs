@@ -1,0 +1,1 @@
+//! The rules of credit, resending and failure, against a scripted shard.

@@ -1,0 +1,134 @@
+//! The handle that users hold, and how it is set up.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use strandlog_model::{Result, ShardId, limits};
+use strandlog_wire::call::Request;
+
+use crate::hub::Hub;
+use crate::link::Dialer;
+
+/// Where a server listens unless it is told otherwise.
+pub const DEFAULT_SERVER: &str = "127.0.0.1:7420";
+
+/// A connection to a Strandlog server. Clones are cheap and share everything.
+///
+/// Its sockets are served by tasks on the runtime that it was connected in.
+/// They close once the last clone, producer, reader and consumer are gone and
+/// every queued append is answered.
+#[derive(Clone)]
+pub struct Client(Arc<Owner>);
+
+/// Counts the user's handles apart from the background tasks' own.
+struct Owner(Arc<Hub>);
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+impl Client {
+    /// Connects to the first of `addresses` (`host:port[,host:port…]`) that answers.
+    ///
+    /// This tries each address once. Only later connections are retried.
+    pub async fn connect(addresses: impl AsRef<str>) -> Result<Self> {
+        Self::builder().connect(addresses).await
+    }
+
+    /// Starts a client with other timeouts or limits than the defaults.
+    pub fn builder() -> ClientBuilder {
+        ClientBuilder::default()
+    }
+
+    /// How many shards the server has.
+    pub fn shards(&self) -> u16 {
+        self.hub().welcome.shards
+    }
+
+    /// The server's release, as of the first connection.
+    pub fn server_version(&self) -> &str {
+        &self.hub().welcome.server
+    }
+
+    /// The name of the server's data directory, which no other directory has.
+    pub fn identity(&self) -> &str {
+        &self.hub().welcome.identity
+    }
+
+    /// Makes one round trip to the server.
+    pub async fn ping(&self) -> Result<()> {
+        self.hub().call(ShardId(0), Request::Ping {}).await
+    }
+
+    pub(crate) fn hub(&self) -> &Arc<Hub> {
+        &self.0.0
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client")
+            .field("identity", &self.identity())
+            .field("shards", &self.shards())
+            .finish_non_exhaustive()
+    }
+}
+
+/// The timeouts and limits of a [`Client`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ClientBuilder {
+    pub(crate) connect_timeout: Duration,
+    pub(crate) retry_for: Duration,
+    pub(crate) silence_timeout: Duration,
+    pub(crate) append_buffer: usize,
+}
+
+impl Default for ClientBuilder {
+    fn default() -> Self {
+        Self {
+            connect_timeout: Duration::from_secs(5),
+            retry_for: Duration::from_secs(30),
+            silence_timeout: Duration::from_secs(15),
+            append_buffer: 8 << 20,
+        }
+    }
+}
+
+impl ClientBuilder {
+    /// How long one address may take to accept and greet. The default is 5 s.
+    pub fn connect_timeout(mut self, timeout: Duration) -> Self {
+        self.connect_timeout = timeout.min(limits::DURATION);
+        self
+    }
+
+    /// How long appends, calls and plain reads wait for a lost server. The default is 30 s.
+    ///
+    /// After that, an append that was sent fails with `OutcomeUnknown`, and the
+    /// rest with `Unavailable`. Followers and consumers wait for ever.
+    pub fn retry_for(mut self, span: Duration) -> Self {
+        self.retry_for = span.min(limits::DURATION);
+        self
+    }
+
+    /// How long a server may be silent, though pinged, before its connection
+    /// counts as lost. The default is 15 s, and the least 100 ms.
+    pub fn silence_timeout(mut self, timeout: Duration) -> Self {
+        self.silence_timeout = timeout.clamp(Duration::from_millis(100), limits::DURATION);
+        self
+    }
+
+    /// The bytes of unanswered appends at which further ones wait. The default is 8 MiB.
+    pub fn append_buffer(mut self, bytes: usize) -> Self {
+        self.append_buffer = bytes.max(1);
+        self
+    }
+
+    /// Connects as [`Client::connect`] does.
+    pub async fn connect(self, addresses: impl AsRef<str>) -> Result<Client> {
+        let dialer = Dialer::new(addresses.as_ref(), self.connect_timeout)?;
+        let first = dialer.dial(ShardId(0), None).await?;
+        Ok(Client(Arc::new(Owner(Hub::start(self, dialer, first)?))))
+    }
+}

@@ -1,0 +1,250 @@
+//! The pulling side of a consumer.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use futures_util::future::{BoxFuture, join_all};
+use strandlog_model::{Error, ErrorKind, GroupInfo, Result};
+use strandlog_wire::call::Request;
+use tokio::time::Instant;
+
+use super::Delivery;
+use super::membership::Membership;
+use crate::Client;
+use crate::hub::lock;
+
+/// How long answers may gather while the user never has to wait, and so never yields.
+const GATHER: Duration = Duration::from_micros(500);
+
+/// The settings of a consumer. Await it to get the [`Consumer`].
+#[derive(Clone, Debug)]
+#[must_use = "a consumer joins when it is awaited"]
+pub struct ConsumerBuilder {
+    client: Client,
+    group: String,
+    prefetch: usize,
+}
+
+impl Client {
+    /// Joins `group`, which must exist. In an exclusive group it may be a standby at first.
+    ///
+    /// ```no_run
+    /// # async fn demo(client: strandlog_client::Client) -> strandlog_client::Result<()> {
+    /// let mut consumer = client.consumer("billing").await?;
+    /// loop {
+    ///     let delivery = consumer.next().await?;
+    ///     println!("{:?}", delivery.records());
+    ///     delivery.ack();
+    /// }
+    /// # }
+    /// ```
+    pub fn consumer(&self, group: impl Into<String>) -> ConsumerBuilder {
+        ConsumerBuilder { client: self.clone(), group: group.into(), prefetch: 256 }
+    }
+}
+
+impl ConsumerBuilder {
+    /// How many keys' deliveries to fetch ahead of the user. The default is 256.
+    ///
+    /// It is shared out among the shards, at least one each. Deliveries that
+    /// were taken do not count, however long they are held.
+    pub fn prefetch(mut self, keys: usize) -> Self {
+        self.prefetch = keys;
+        self
+    }
+
+    async fn join(self) -> Result<Consumer> {
+        let hub = self.client.hub();
+        let group = self.client.group(&self.group).await?;
+        hub.check_shard(group.home)?;
+        let membership = Membership::new(hub, group, self.prefetch);
+        hub.runtime.spawn(membership.clone().run());
+        let consumer = Consumer { membership, _client: self.client };
+        loop {
+            {
+                let state = lock(&consumer.membership.state);
+                if let Some(error) = &state.ended {
+                    return Err(error.clone());
+                }
+                if state.group.settings.exclusive || state.has_joined() {
+                    break;
+                }
+            }
+            consumer.membership.arrived.notified().await;
+        }
+        Ok(consumer)
+    }
+}
+
+impl IntoFuture for ConsumerBuilder {
+    type Output = Result<Consumer>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.join())
+    }
+}
+
+/// The acks and nacks since the last flush that may not have counted.
+/// Their records can come again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Flushed {
+    /// Those that came too late, when the delivery was no longer this consumer's.
+    pub stale: u64,
+    /// Those whose connection was lost before the server confirmed them.
+    pub unconfirmed: u64,
+}
+
+impl Flushed {
+    /// Whether every one counted.
+    pub fn is_clean(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// A member of a group. It reconnects and joins again for as long as it lives.
+///
+/// Dropping it hands back what it holds, but only [`close`](Self::close) waits for that.
+pub struct Consumer {
+    membership: Arc<Membership>,
+    /// Keeps the connections open.
+    _client: Client,
+}
+
+impl Consumer {
+    /// Waits for the next delivery. It is cancel-safe.
+    ///
+    /// It fails only for good, as when the group is deleted.
+    pub async fn next(&mut self) -> Result<Delivery> {
+        let mut waiting = None;
+        let mut may_yield = true;
+        loop {
+            match self.pull(may_yield)? {
+                Pull::Delivery(delivery) => return Ok(delivery),
+                Pull::Yield => tokio::task::yield_now().await,
+                Pull::Nothing => {
+                    waiting.get_or_insert_with(|| Waiting::begin(&self.membership));
+                    self.membership.arrived.notified().await;
+                }
+            }
+            may_yield = false;
+        }
+    }
+
+    /// The next delivery if it is at hand. On `None`, flush your output and await `next`.
+    pub fn try_next(&mut self) -> Result<Option<Delivery>> {
+        Ok(match self.pull(false)? {
+            Pull::Delivery(delivery) => Some(delivery),
+            Pull::Yield | Pull::Nothing => None,
+        })
+    }
+
+    #[inline]
+    fn pull(&self, may_yield: bool) -> Result<Pull> {
+        let now = Instant::now();
+        let mut state = lock(&self.membership.state);
+        if let Some(error) = &state.ended {
+            return Err(error.clone());
+        }
+        let was_dirty = state.dirty;
+        if may_yield && was_dirty && now >= state.last_sent + GATHER {
+            (state.last_sent, state.last_pull) = (now, Some(now));
+            return Ok(Pull::Yield);
+        }
+        let run = state.pull(now);
+        let (epoch, ack_wait, dirty) = (state.epoch, state.group.settings.ack_wait, state.dirty);
+        drop(state);
+        if dirty && !was_dirty {
+            self.membership.work.notify_one();
+        }
+        Ok(run.map_or(Pull::Nothing, |run| {
+            Pull::Delivery(Delivery::new(self.membership.clone(), run, epoch, ack_wait))
+        }))
+    }
+
+    /// Waits until the acks and nacks so far are durable, or known not to be.
+    ///
+    /// It fails if the server refused some, as on a full disk.
+    pub async fn flush(&self) -> Result<Flushed> {
+        self.membership.send(true, false);
+        let last = lock(&self.membership.state).serial;
+        loop {
+            let settled = self.membership.settled.notified();
+            {
+                let mut state = lock(&self.membership.state);
+                if state.unanswered.first().is_none_or(|&serial| serial > last) {
+                    let flushed = std::mem::take(&mut state.flushed);
+                    return state.refusal.take().map_or(Ok(flushed), Err);
+                }
+            }
+            settled.await;
+        }
+    }
+
+    /// Flushes, and then hands back every unsettled delivery at no cost in attempts.
+    pub async fn close(self) -> Result<Flushed> {
+        // It asks for nothing more, while it waits.
+        lock(&self.membership.state).last_pull = None;
+        let flushed = self.flush().await;
+        lock(&self.membership.state).restart = true;
+        let told = self.membership.leave();
+        self.membership.end(closed());
+        // Leaving has no answer. A round trip behind it shows that it arrived, so
+        // that the process may exit without its deliveries counting as failed.
+        let hub = &self.membership.hub;
+        let ping = |shard| hub.link(shard).call_once(Request::Ping {}, Instant::now());
+        join_all(told.into_iter().map(ping)).await;
+        flushed
+    }
+
+    /// The group as it was last looked up.
+    pub fn group(&self) -> GroupInfo {
+        lock(&self.membership.state).group.clone()
+    }
+
+    /// In an exclusive group, the number of this consumer's takeover; `None` for a standby.
+    pub fn epoch(&self) -> Option<u64> {
+        lock(&self.membership.state).epoch
+    }
+}
+
+impl Drop for Consumer {
+    fn drop(&mut self) {
+        self.membership.end(closed());
+    }
+}
+
+impl fmt::Debug for Consumer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Consumer").field("group", &self.group().name).finish_non_exhaustive()
+    }
+}
+
+fn closed() -> Error {
+    Error::new(ErrorKind::Fenced, "the consumer was closed")
+}
+
+#[expect(clippy::large_enum_variant, reason = "it is matched at once, and a box costs every pull")]
+enum Pull {
+    Delivery(Delivery),
+    /// The task that sends answers may be waiting for this thread.
+    Yield,
+    Nothing,
+}
+
+/// Marks the user as waiting, until `next` returns or is cancelled.
+struct Waiting<'a>(&'a Membership);
+
+impl<'a> Waiting<'a> {
+    fn begin(membership: &'a Membership) -> Self {
+        lock(&membership.state).waiting = true;
+        Self(membership)
+    }
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        let mut state = lock(&self.0.state);
+        (state.waiting, state.last_pull) = (false, Some(Instant::now()));
+    }
+}

@@ -1,0 +1,158 @@
+//! A consumer's standing with one shard: its credit, and the answers it has yet to send.
+
+use strandlog_model::limits;
+use strandlog_wire::MAX_CONTROL_BODY;
+use strandlog_wire::message::{Ack, Nack, Settle};
+
+/// What the lists of one `Settle` may take, and the most that an entry of each does.
+const FRAME_ROOM: usize = MAX_CONTROL_BODY - 256;
+const ACK_BYTES: usize = 16;
+const NACK_BYTES: usize = 40;
+const ID_BYTES: usize = 8;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Phase {
+    #[default]
+    Vacant,
+    Joining,
+    Joined,
+}
+
+/// Deliveries, and the bytes of their records.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Amount {
+    pub deliveries: i64,
+    pub bytes: i64,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Seat {
+    /// Rises whenever it is vacated. A delivery's id holds only within one term.
+    pub term: u64,
+    pub phase: Phase,
+    /// What the shard may still send, and what it sent that the user has not taken.
+    asked: Amount,
+    acks: Vec<Ack>,
+    nacks: Vec<Nack>,
+    pub extends: Vec<u64>,
+    pub releases: Vec<u64>,
+}
+
+impl Seat {
+    /// Ends its term, and gives the number of acks and nacks that were never sent.
+    pub fn vacate(&mut self) -> u64 {
+        let unsent = self.acks.len() + self.nacks.len();
+        *self = Self { term: self.term + 1, ..Self::default() };
+        unsent as u64
+    }
+
+    /// Notes that a delivery of `bytes` has left the prefetched ones.
+    #[inline]
+    pub fn make_room(&mut self, bytes: u32) {
+        self.asked.deliveries -= 1;
+        self.asked.bytes -= i64::from(bytes);
+    }
+
+    /// Whether half of `window` is used up, so that more is worth a frame.
+    #[inline]
+    pub fn is_low(&self, window: Amount) -> bool {
+        self.asked.deliveries <= window.deliveries / 2 || self.asked.bytes <= window.bytes / 2
+    }
+
+    #[inline]
+    pub fn ack(&mut self, delivery: u64, records: u32) {
+        match self.acks.last_mut() {
+            Some(last) if last.delivery == delivery => last.records = last.records.max(records),
+            _ => self.acks.push(Ack { delivery, records }),
+        }
+    }
+
+    pub fn nack(&mut self, delivery: u64, reason: &str, delay_nanos: Option<u64>) {
+        let reason = reason[..reason.floor_char_boundary(limits::REASON_BYTES)].to_owned();
+        self.nacks.push(Nack { delivery, delay_nanos, reason });
+    }
+
+    /// Takes all that it has to say, as frames in the order that they must be sent.
+    ///
+    /// Acks and nacks have frames to themselves, so that an answer's stale ids are all theirs.
+    pub fn take_frames(&mut self, refill: Option<Amount>) -> Vec<Settle> {
+        let mut frames = Frames::default();
+        for acks in self.acks.chunks(FRAME_ROOM / ACK_BYTES) {
+            frames.with_room(acks.len() * ACK_BYTES).acks.extend_from_slice(acks);
+        }
+        self.acks.clear();
+        for nack in self.nacks.drain(..) {
+            frames.with_room(NACK_BYTES + nack.reason.len()).nacks.push(nack);
+        }
+        frames.room = 0;
+        for id in self.extends.drain(..) {
+            frames.with_room(ID_BYTES).extends.push(id);
+        }
+        for id in self.releases.drain(..) {
+            frames.with_room(ID_BYTES).releases.push(id);
+        }
+        // Credit rides along with any frame, but gets one of its own only when it is low.
+        if let Some(window) = refill.filter(|&window| !frames.all.is_empty() || self.is_low(window))
+        {
+            let more = |window: i64, asked: i64| u32::try_from(window - asked).unwrap_or(0);
+            let last = frames.with_room(0);
+            last.deliveries = more(window.deliveries, self.asked.deliveries);
+            last.bytes = more(window.bytes, self.asked.bytes);
+            self.asked.deliveries += i64::from(last.deliveries);
+            self.asked.bytes += i64::from(last.bytes);
+        }
+        frames.all
+    }
+}
+
+#[derive(Default)]
+struct Frames {
+    all: Vec<Settle>,
+    /// What the last one can still take.
+    room: usize,
+}
+
+impl Frames {
+    fn with_room(&mut self, bytes: usize) -> &mut Settle {
+        if self.all.is_empty() || self.room < bytes {
+            self.all.push(Settle::default());
+            self.room = FRAME_ROOM;
+        }
+        self.room -= bytes;
+        let last = self.all.len() - 1;
+        &mut self.all[last]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use strandlog_wire::{FRAME_HEADER, encode};
+
+    use super::*;
+
+    #[test]
+    fn answers_are_split_into_frames_that_fit_with_acks_first() {
+        let mut seat = Seat::default();
+        for id in 0..10_000 {
+            seat.ack(id, 1);
+            seat.ack(id, 2);
+            seat.nack(id, &"é".repeat(id as usize % 700), Some(1));
+            seat.extends.push(id);
+            seat.releases.push(id);
+        }
+        let frames = seat.take_frames(Some(Amount { deliveries: 7, bytes: 9 }));
+        for frame in &frames {
+            assert!(encode(&mut Vec::new(), 1, frame) <= FRAME_HEADER + MAX_CONTROL_BODY);
+        }
+        let lists = |frame: &Settle| {
+            [frame.acks.len(), frame.nacks.len(), frame.extends.len(), frame.releases.len()]
+        };
+        let order: Vec<_> = (frames.iter().flat_map(|frame| lists(frame).into_iter().enumerate()))
+            .flat_map(|(list, len)| std::iter::repeat_n(list, len))
+            .collect();
+        assert!(order.is_sorted());
+        assert_eq!(order.len(), 40_000);
+        assert_eq!(frames.iter().map(|frame| frame.deliveries).sum::<u32>(), 7);
+        assert!(seat.take_frames(Some(Amount { deliveries: 7, bytes: 9 })).is_empty());
+    }
+}

@@ -1,0 +1,91 @@
+//! A request with one reply, sent again after a lost connection where that is safe.
+
+use serde::de::DeserializeOwned;
+use strandlog_model::{Error, ErrorKind, Result};
+use strandlog_wire::call::{Request, parse_reply};
+use strandlog_wire::message::Reply;
+use strandlog_wire::{Frame, Kind};
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::time::Instant;
+
+use super::{End, Flow, LinkRef, Listener, runtime_gone};
+use crate::hub::broken;
+
+struct Caller {
+    reply: Option<oneshot::Sender<Result<Vec<u8>, End>>>,
+    /// Held until the answer comes: the server still counts a call that its caller gave up.
+    _place: OwnedSemaphorePermit,
+}
+
+impl Caller {
+    fn answer(&mut self, answer: Result<Vec<u8>, End>) {
+        if let Some(reply) = self.reply.take() {
+            _ = reply.send(answer);
+        }
+    }
+}
+
+impl Listener for Caller {
+    fn frame(&mut self, frame: &Frame<'_>) -> Result<Flow> {
+        if frame.kind != Kind::Reply {
+            return Err(broken(format!("the server answered a call with {:?}", frame.kind)));
+        }
+        self.answer(Ok(frame.open::<Reply>()?.json.to_vec()));
+        Ok(Flow::Done)
+    }
+
+    fn end(mut self: Box<Self>, end: End) {
+        self.answer(Err(end));
+    }
+}
+
+impl LinkRef<'_> {
+    pub async fn call<T: DeserializeOwned>(self, request: Request) -> Result<T> {
+        let retry_for = self.hub.config.retry_for;
+        let mut deadline = Instant::now() + retry_for;
+        let mut lost_before = false;
+        loop {
+            match self.call_once(request.clone(), deadline).await {
+                Ok(json) => return parse_reply(&json),
+                Err(End::Failed(error)) => return Err(error),
+                Err(End::Lost(error)) if !is_repeatable(&request) => {
+                    let message = format!("{error}; the request may or may not have taken effect");
+                    return Err(Error::new(ErrorKind::OutcomeUnknown, message));
+                }
+                Err(End::Lost(error)) => {
+                    if !std::mem::replace(&mut lost_before, true) {
+                        deadline = Instant::now() + retry_for;
+                    }
+                    if Instant::now() >= deadline {
+                        return Err(error);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Makes the call on one connection, and gives its reply's JSON.
+    pub async fn call_once(self, request: Request, deadline: Instant) -> Result<Vec<u8>, End> {
+        let place = self.link.calls.clone().acquire_owned().await;
+        let place = place.map_err(|_| End::Failed(runtime_gone()))?;
+        let (reply, answer) = oneshot::channel();
+        self.open(request, Some(deadline), Box::new(Caller { reply: Some(reply), _place: place }));
+        answer.await.unwrap_or_else(|_| Err(End::Failed(runtime_gone())))
+    }
+}
+
+/// Whether a second try does no harm, and is answered as the first would have been.
+fn is_repeatable(request: &Request) -> bool {
+    !matches!(
+        request,
+        Request::DeleteTopic { .. }
+            | Request::DeleteGroup { .. }
+            | Request::RetryKeys { .. }
+            | Request::SkipRecord { .. }
+            | Request::ResetGroup { .. }
+    )
+}
+
+pub(super) fn opens_stream(request: &Request) -> bool {
+    matches!(request, Request::Read { .. } | Request::Keys { .. } | Request::Join { .. })
+}

@@ -1,0 +1,98 @@
+//! Listing and counting keys.
+
+use std::sync::Arc;
+
+use futures_util::Stream;
+use strandlog_model::{Error, Pattern, Result, Timestamp, Version};
+use strandlog_wire::call::Request;
+use tokio::sync::Notify;
+
+use super::feed::{self, Feed, Source};
+use crate::{Client, Record};
+
+/// A key, with the version and time of its newest record.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct KeyInfo {
+    /// The whole key.
+    pub key: String,
+    /// Its newest version.
+    pub version: Version,
+    /// That record's broker time.
+    pub time: Timestamp,
+}
+
+/// The keys that match a pattern, sorted by their bytes.
+#[derive(Debug)]
+pub struct Keys {
+    feeds: Vec<Feed>,
+    bell: Arc<Notify>,
+    failure: Option<Error>,
+}
+
+impl Client {
+    /// Lists the keys that match `pattern`. They are streamed, however many there are.
+    pub async fn keys(&self, pattern: impl AsRef<str>) -> Result<Keys> {
+        let pattern = Pattern::new(pattern.as_ref())?;
+        let (bell, window) = (Arc::new(Notify::new()), feed::window(self.shards().into()));
+        let open = |shard| {
+            let source = Source::Keys { pattern: pattern.clone(), after: String::new() };
+            Feed::open(self, shard, source, None, window, &bell)
+        };
+        let mut keys = Keys { feeds: self.hub().shards().map(open).collect(), bell, failure: None };
+        keys.fill().await?;
+        Ok(keys)
+    }
+
+    /// Counts the keys that match `pattern`.
+    pub async fn count_keys(&self, pattern: impl AsRef<str>) -> Result<u64> {
+        let pattern = Pattern::new(pattern.as_ref())?;
+        let counts: Vec<u64> = self.hub().call_each(Request::CountKeys { pattern }).await?;
+        Ok(counts.into_iter().fold(0, u64::saturating_add))
+    }
+}
+
+impl Keys {
+    /// The next key, or `None` after the last. It is cancel-safe.
+    pub async fn next(&mut self) -> Result<Option<KeyInfo>> {
+        self.fill().await?;
+        let first = (self.feeds.iter_mut().filter(|feed| feed.head().is_some()))
+            .min_by(|a, b| a.head().map(Record::key_bytes).cmp(&b.head().map(Record::key_bytes)));
+        Ok(first.and_then(Feed::take).map(|record| KeyInfo {
+            key: record.key().to_owned(),
+            version: record.version(),
+            time: record.time(),
+        }))
+    }
+
+    /// All the remaining keys.
+    pub async fn collect(mut self) -> Result<Vec<KeyInfo>> {
+        let mut keys = Vec::new();
+        while let Some(key) = self.next().await? {
+            keys.push(key);
+        }
+        Ok(keys)
+    }
+
+    /// The remaining keys as a stream, which ends after an error.
+    pub fn into_stream(self) -> impl Stream<Item = Result<KeyInfo>> + Send + Unpin {
+        Box::pin(futures_util::stream::try_unfold(self, |mut keys| async {
+            Ok(keys.next().await?.map(|key| (key, keys)))
+        }))
+    }
+
+    /// Waits until every shard's next key is known.
+    async fn fill(&mut self) -> Result<()> {
+        if let Some(error) = &self.failure {
+            return Err(error.clone());
+        }
+        for feed in &mut self.feeds {
+            while feed.peek(true).inspect_err(|error| self.failure = Some(error.clone()))?.is_none()
+                && !feed.ended
+            {
+                self.bell.notified().await;
+            }
+        }
+        Ok(())
+    }
+}

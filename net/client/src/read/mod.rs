@@ -1,0 +1,14 @@
+//! Reading: a stream from each shard, merged into one.
+
+mod builder;
+mod cursor;
+mod feed;
+mod keys;
+mod mailbox;
+mod pace;
+mod reader;
+
+pub use builder::ReadBuilder;
+pub use cursor::Cursor;
+pub use keys::{KeyInfo, Keys};
+pub use reader::{Event, Reader};

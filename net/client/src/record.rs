@@ -1,0 +1,162 @@
+//! A stored record in the user's hands.
+
+use std::{fmt, sync::Arc};
+
+use strandlog_model::record::{Body, Stored};
+use strandlog_model::{Clock, Offset, Result, Timestamp, Version, bytes};
+
+use crate::hub::broken;
+
+/// A stored record. Clones are cheap.
+///
+/// It shares the bytes of the frame that it came in, and keeps all of them
+/// alive. Copy out what you keep of a few records among many.
+#[derive(Clone)]
+pub struct Record {
+    frame: Arc<[u8]>,
+    offset: Offset,
+    version: Version,
+    time: Timestamp,
+    event_time: Option<Timestamp>,
+    key: Span,
+    headers: Span,
+    id: Option<Span>,
+    value: Option<Span>,
+    total: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Span {
+    start: u32,
+    len: u32,
+}
+
+impl Record {
+    /// Takes the record at `*at` out of a frame's `records`, and moves `at` past it.
+    #[inline]
+    pub(crate) fn decode(records: &Arc<[u8]>, at: &mut usize, total: bool) -> Result<Self> {
+        let mut input = bytes::Reader::new(records.get(*at..).unwrap_or_default());
+        let Stored { stamp, body, bytes } = Stored::decode(&mut input)
+            .map_err(|error| broken(format!("the server sent a malformed record: {error}")))?;
+        if !body.key.is_ascii() && str::from_utf8(body.key).is_err() {
+            return Err(broken("the server sent a key that is not UTF-8"));
+        }
+        *at += bytes.len();
+        let span = |part: &[u8]| match part.len() {
+            // An absent part does not point into the frame.
+            0 => Span { start: 0, len: 0 },
+            len => Span {
+                start: (part.as_ptr().addr() - records.as_ptr().addr()) as u32,
+                len: len as u32,
+            },
+        };
+        Ok(Self {
+            frame: records.clone(),
+            offset: stamp.offset,
+            version: stamp.version,
+            time: stamp.time,
+            event_time: body.event_time,
+            key: span(body.key),
+            headers: span(body.headers),
+            id: body.id.map(span),
+            value: body.value.map(span),
+            total,
+        })
+    }
+
+    /// Its whole key, topic included.
+    #[inline]
+    pub fn key(&self) -> &str {
+        // Checked when it was decoded.
+        str::from_utf8(self.key_bytes()).unwrap_or_default()
+    }
+
+    /// Its key as bytes, which is a little quicker to get.
+    #[inline]
+    pub fn key_bytes(&self) -> &[u8] {
+        self.part(self.key)
+    }
+
+    /// Its place in its key, from 1.
+    #[inline]
+    pub fn version(&self) -> Version {
+        self.version
+    }
+
+    /// When the broker stored it.
+    #[inline]
+    pub fn time(&self) -> Timestamp {
+        self.time
+    }
+
+    /// When the event happened, if its producer said so.
+    #[inline]
+    pub fn event_time(&self) -> Option<Timestamp> {
+        self.event_time
+    }
+
+    /// Its value. `None` is null, which differs from empty.
+    #[inline]
+    pub fn value(&self) -> Option<&[u8]> {
+        self.value.map(|span| self.part(span))
+    }
+
+    /// Its value, if it has one and that is UTF-8.
+    pub fn text(&self) -> Option<&str> {
+        str::from_utf8(self.value()?).ok()
+    }
+
+    /// Its headers in order. Names may repeat, and a value may be null.
+    pub fn headers(&self) -> impl Iterator<Item = (&str, Option<&[u8]>)> {
+        Body { headers: self.part(self.headers), ..Body::default() }.headers()
+    }
+
+    /// The value of the first header called `name`, unless that is null.
+    pub fn header(&self, name: &str) -> Option<&[u8]> {
+        self.headers().find(|header| header.0 == name)?.1
+    }
+
+    /// The id that it was appended with.
+    pub fn id(&self) -> Option<&[u8]> {
+        self.id.map(|span| self.part(span))
+    }
+
+    /// Its place in its topic, from 0, if the topic's order is total.
+    #[inline]
+    pub fn seq(&self) -> Option<u64> {
+        self.total.then_some(self.offset.0)
+    }
+
+    pub(crate) fn offset(&self) -> Offset {
+        self.offset
+    }
+
+    pub(crate) fn time_by(&self, clock: Clock) -> Timestamp {
+        match clock {
+            Clock::Broker => self.time,
+            Clock::Event => self.event_time.unwrap_or(self.time),
+        }
+    }
+
+    /// Whether both came in one frame, where an offset names one record.
+    pub(crate) fn shares_frame(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.frame, &other.frame)
+    }
+
+    #[inline]
+    fn part(&self, span: Span) -> &[u8] {
+        &self.frame[span.start as usize..][..span.len as usize]
+    }
+}
+
+impl fmt::Debug for Record {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let start = self.value().map(|value| &value[..value.len().min(80)]);
+        f.debug_struct("Record")
+            .field("key", &self.key())
+            .field("version", &self.version.0)
+            .field("time", &self.time.0)
+            .field("value", &start.map(String::from_utf8_lossy))
+            .finish_non_exhaustive()
+    }
+}
