@@ -78,6 +78,10 @@ impl Table {
         let pages = self.layout.filter_pages;
         let number = filter::page_of(digest, pages);
         let root = self.block(Part::Root, self.layout.root).await?;
+        // Another lookup may have read the page while this one waited for the root.
+        if let Some(answer) = self.try_may_hold(digest) {
+            return Ok(answer);
+        }
         let handle = Handle::of_filter_page(&root, number).map_err(|error| self.blame(error))?;
         let page = self.fetch(Part::Filter(number), handle).await?;
         self.count_probe(&page);
