@@ -1,5 +1,6 @@
 //! The block cache: second-chance eviction, with a class that data cannot push out.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
@@ -29,7 +30,7 @@ type Name = (TableId, Part);
 
 struct Cached {
     block: Block,
-    used: bool,
+    used: Cell<bool>,
 }
 
 struct Class {
@@ -52,11 +53,8 @@ impl Class {
 
     fn evict_one(&mut self) {
         while let Some(name) = self.queue.pop_front() {
-            match self.blocks.get_mut(&name) {
-                Some(cached) if cached.used => {
-                    cached.used = false;
-                    self.queue.push_back(name);
-                }
+            match self.blocks.get(&name) {
+                Some(cached) if cached.used.replace(false) => self.queue.push_back(name),
                 Some(_) => return self.remove(name),
                 None => {}
             }
@@ -85,9 +83,10 @@ impl Cache {
     }
 
     #[inline]
-    pub fn get(&mut self, table: TableId, part: Part) -> Option<&Block> {
-        let cached = self.class(part).blocks.get_mut(&(table, part))?;
-        cached.used = true;
+    pub fn get(&self, table: TableId, part: Part) -> Option<&Block> {
+        let class = if matches!(part, Part::Data(_)) { &self.data } else { &self.guides };
+        let cached = class.blocks.get(&(table, part))?;
+        cached.used.set(true);
         Some(&cached.block)
     }
 
@@ -97,7 +96,8 @@ impl Cache {
             return;
         }
         let (class, len) = (self.class(part), block.len());
-        if class.blocks.try_insert((table, part), Cached { block, used: false }).is_err() {
+        if class.blocks.try_insert((table, part), Cached { block, used: Cell::new(false) }).is_err()
+        {
             return;
         }
         class.queue.push_back((table, part));

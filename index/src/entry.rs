@@ -59,7 +59,7 @@ pub(crate) fn check_flags(flags: u64) -> Result<()> {
 }
 
 /// The hash by which memtables and filters know a key. It is part of the format.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Digest(pub u64);
 
 impl Digest {

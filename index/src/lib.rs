@@ -14,6 +14,7 @@ mod manifest;
 mod memtable;
 mod merge;
 mod policy;
+mod prefetch;
 mod run;
 mod scan;
 mod storage;

@@ -1,7 +1,5 @@
 //! Merges memtables and runs into one ascending stream with each key's newest entry.
 
-use std::cmp::{Ordering, Reverse};
-
 use strandlog_model::{Error, Result};
 
 use crate::memtable::MemtableCursor;
@@ -39,37 +37,45 @@ impl Source {
     }
 }
 
+/// A source that has an entry.
+#[derive(Clone, Copy)]
+struct Contender {
+    /// The first sixteen bytes in which keys can differ, which settle most comparisons.
+    lead: u128,
+    age: usize,
+}
+
 /// After an error or a dropped await it is of no more use.
 pub(crate) struct Merge {
     /// Newest first.
     sources: Vec<Source>,
-    /// The sources that have an entry, by key and then by age, with the least at the end.
-    order: Vec<usize>,
-    /// The key that is being left behind.
-    passed: Vec<u8>,
+    shared_len: usize,
+    /// By key and then by age, with the least at the end.
+    order: Vec<Contender>,
 }
 
 impl Merge {
-    /// `sources` come newest first.
-    pub fn new(sources: Vec<Source>) -> Self {
-        let mut order: Vec<_> = (0..sources.len()).collect();
-        order.sort_unstable_by_key(|&age| Reverse((sources[age].key(), age)));
-        Self { sources, order, passed: Vec::new() }
+    /// `sources` come newest first, and all their keys agree in `shared_len` bytes.
+    pub fn new(sources: Vec<Source>, shared_len: usize) -> Self {
+        let mut merge = Self { order: Vec::with_capacity(sources.len()), sources, shared_len };
+        (0..merge.sources.len()).for_each(|age| merge.enter(age));
+        merge
     }
 
     /// The source with the newest entry for the least key.
     #[inline]
     pub fn current(&self) -> Option<&Source> {
-        self.order.last().map(|&age| &self.sources[age])
+        self.order.last().map(|least| &self.sources[least.age])
     }
 
-    /// Moves past the current key in every source. The next key is greater.
+    /// Moves past the current key in every source.
     #[inline]
     pub async fn advance(&mut self) -> Result<()> {
-        let Some(&age) = self.order.last() else { return Ok(()) };
-        self.sources[age].key().clone_into(&mut self.passed);
-        while let Some(age) = self.order.pop() {
-            let has_entry = match &mut self.sources[age] {
+        while let Some(least) = self.order.pop() {
+            let hides_next = self.order.last().is_some_and(|next| {
+                next.lead == least.lead && self.key(next.age) == self.key(least.age)
+            });
+            let has_entry = match &mut self.sources[least.age] {
                 Source::Memtable(cursor) => cursor.advance(),
                 Source::Run(cursor) => match cursor.try_advance()? {
                     Some(has_entry) => has_entry,
@@ -77,19 +83,44 @@ impl Merge {
                 },
             };
             if has_entry {
-                let moved = (self.sources[age].key(), age);
-                let place = self.order.partition_point(|&o| (self.sources[o].key(), o) > moved);
-                self.order.insert(place, age);
+                self.enter(least.age);
             }
-            let Some(next) = self.current() else { break };
-            match next.key().cmp(&self.passed) {
-                Ordering::Greater => break,
-                Ordering::Equal => {}
-                Ordering::Less => {
-                    return Err(next.blame(Error::damaged("its keys are out of order")));
-                }
+            if !hides_next {
+                break;
             }
         }
         Ok(())
+    }
+
+    #[inline]
+    fn enter(&mut self, age: usize) {
+        let key = self.sources[age].key();
+        let new = Contender { lead: lead(key, self.shared_len), age };
+        let mut place = self.order.len();
+        self.order.push(new);
+        while let Some(&other) = self.order[..place].last()
+            && (other.lead < new.lead
+                || other.lead == new.lead && (self.key(other.age), other.age) < (key, age))
+        {
+            self.order[place] = other;
+            place -= 1;
+        }
+        self.order[place] = new;
+    }
+
+    #[inline]
+    fn key(&self, age: usize) -> &[u8] {
+        self.sources[age].key()
+    }
+}
+
+/// Sixteen bytes of `key` from `start` on, padded with 0.
+#[inline]
+fn lead(key: &[u8], start: usize) -> u128 {
+    let rest = key.get(start..).unwrap_or_default();
+    match (rest.first_chunk(), key.last_chunk()) {
+        (Some(bytes), _) => u128::from_be_bytes(*bytes),
+        (_, Some(bytes)) => u128::from_be_bytes(*bytes).unbounded_shl(128 - 8 * rest.len() as u32),
+        _ => (0..16).rev().zip(rest).map(|(place, &byte)| u128::from(byte) << (8 * place)).sum(),
     }
 }

@@ -98,7 +98,7 @@ impl Entries {
             sources.extend(cursor.map(|cursor| Source::Run(Box::new(cursor))));
         }
         let memtables = held.iter().map(Rc::downgrade).collect();
-        Ok((Box::new(View { merge: Merge::new(sources), memtables }), held))
+        Ok((Box::new(View { merge: Merge::new(sources, prefix.len()), memtables }), held))
     }
 
     /// The next entry's source, which has a value.

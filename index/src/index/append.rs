@@ -10,19 +10,9 @@ use crate::entry::{Digest, state_key};
 use crate::memtable::Slots;
 use crate::{Head, Index, Slot, Tree};
 
-/// How many calls after its bucket a key's slot is prefetched.
-const LAG: usize = 4;
-
-/// The keys of the last calls to [`Index::prefetch`].
-#[derive(Default)]
-pub(super) struct Lookahead {
-    digests: [Digest; LAG],
-    next: usize,
-}
-
 impl State {
     /// The slots that are older than the active ones, newest first.
-    fn older_slots(&self) -> impl Iterator<Item = &Rc<RefCell<Slots>>> {
+    pub(super) fn older_slots(&self) -> impl Iterator<Item = &Rc<RefCell<Slots>>> {
         self.frozen.iter().map(|frozen| &frozen.keys.slots).chain(self.generations.iter())
     }
 
@@ -52,33 +42,25 @@ impl State {
 }
 
 impl Index {
-    /// Warms the processor's cache for [`Index::slot`]. Call it 8 to 64 keys ahead.
-    #[inline]
-    pub fn prefetch(&self, topic: TopicId, hash: KeyHash) {
-        let (state, digest) = (&mut *self.state.borrow_mut(), Digest::new(topic, hash));
-        let Lookahead { digests, next } = &mut state.lookahead;
-        let earlier = std::mem::replace(&mut digests[*next % LAG], digest);
-        *next = next.wrapping_add(1);
-        let active = state.active.keys.slots.borrow();
-        active.prefetch_bucket(digest);
-        if !active.prefetch_slot(earlier) {
-            state.older_slots().for_each(|slots| slots.borrow().prefetch_bucket(earlier));
-        }
-    }
-
     /// Finds or makes the key's slot, without I/O. `None` means: [`Index::load`] it first.
     ///
     /// `key` is a valid, whole key, and `hash` is its [`KeyHash`].
     #[inline]
     pub fn slot(&self, topic: TopicId, key: &[u8], hash: KeyHash) -> Option<Slot> {
-        let (state, digest) = (self.state.borrow(), Digest::new(topic, hash));
+        let (mut state, digest) = (self.state.borrow_mut(), Digest::new(topic, hash));
+        state.drain_lookahead();
         state.active_slot(topic, key, digest).or_else(|| self.admit(&state, topic, key, digest))
     }
 
     fn admit(&self, state: &State, topic: TopicId, key: &[u8], digest: Digest) -> Option<Slot> {
         let head = state.older_head(topic, key, digest).or_else(|| {
             let runs = &state.forest[Tree::KEY_STATE.number()];
-            let head = runs.try_get(&state_key(topic, key), digest, Head::decode)?;
+            let head = runs.try_get(
+                &self.store.cache.borrow(),
+                &state_key(topic, key),
+                digest,
+                Head::decode,
+            )?;
             self.count_lookup();
             Some(head)
         })?;

@@ -8,7 +8,9 @@ use strandlog_model::{Result, TopicId, Version};
 
 use super::Turn;
 use super::plain::assert_plain;
-use crate::entry::{Digest, RUN_VERSIONS, VersionRun, put_version, split_topic, split_version};
+use crate::entry::{
+    Digest, RUN_VERSIONS, VersionRun, put_version, shared_len, split_topic, split_version,
+};
 use crate::merge::{Merge, Source};
 use crate::run::{Run, RunCursor, RunWriter, Runs, Size};
 use crate::table::Purpose;
@@ -117,7 +119,10 @@ impl Index {
             let cursor = RunCursor::seek(run, &[], &[], Purpose::Compaction).await?;
             sources.extend(cursor.map(|cursor| Source::Run(Box::new(cursor))));
         }
-        let mut merge = Merge::new(sources);
+        let tables = inputs.iter().flat_map(|run| run.tables.iter());
+        let bounds = tables.flat_map(|table| [&table.layout.first_key, &table.layout.last_key]);
+        let (least, most) = (bounds.clone().min(), bounds.max());
+        let mut merge = Merge::new(sources, least.zip(most).map_or(0, |(a, b)| shared_len(a, b)));
         let writer = RunWriter::new(&self.store, tree);
         let mut output =
             Output { writer, tree, is_oldest, live, topic: None, joined: Joined::default() };

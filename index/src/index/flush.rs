@@ -12,7 +12,7 @@ use crate::run::{Run, RunWriter, Runs};
 use crate::{Index, Slot, Tree};
 
 /// How many chains are walked side by side, and how far ahead slots are prefetched.
-const BATCH: usize = 16;
+const BATCH: usize = 32;
 
 impl Index {
     /// Whether the active memtables have outgrown their budget.

@@ -3,6 +3,7 @@
 mod append;
 mod compact;
 mod flush;
+mod lookahead;
 mod plain;
 mod read;
 
@@ -11,7 +12,7 @@ use std::rc::Rc;
 
 use strandlog_model::Result;
 
-use append::Lookahead;
+use lookahead::Lookahead;
 pub use plain::{PLAIN_KEY_BYTES, PLAIN_VALUE_BYTES};
 
 use crate::manifest::{self, Forest};

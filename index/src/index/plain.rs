@@ -42,7 +42,12 @@ impl Index {
     /// The value of `key`, without I/O. The outer `None` means that only a read can tell.
     pub fn try_get(&self, tree: Tree, key: &[u8]) -> Option<Option<Vec<u8>>> {
         self.get_unflushed(tree, key).or_else(|| {
-            let value = self.runs(tree).try_get(key, Digest::of_plain(key), copy)?;
+            let value = self.runs(tree).try_get(
+                &self.store.cache.borrow(),
+                key,
+                Digest::of_plain(key),
+                copy,
+            )?;
             self.count_lookup();
             Some(value)
         })

@@ -7,6 +7,7 @@ use strandlog_model::{Offset, Timestamp, TopicId, Version, limits};
 
 use crate::Head;
 use crate::entry::{Digest, TOPIC_BYTES};
+use crate::prefetch::prefetch;
 
 /// Slots start at multiples of this, so that 32 bits reach 32 GiB of them.
 const ALIGN: usize = 8;
@@ -77,12 +78,18 @@ impl Slots {
 
     #[inline]
     pub fn find(&self, topic: TopicId, key: &[u8], digest: Digest) -> Option<Slot> {
-        self.candidates(digest).find(|&slot| {
-            !self.bytes(slot).is_empty() && {
-                let (stored_topic, stored_key) = self.key(slot).split_at(TOPIC_BYTES);
-                *stored_topic == topic.0.to_be_bytes() && stored_key == key
+        let mut place = self.home(digest.0);
+        loop {
+            let slot = self.next_candidate(&mut place, digest)?;
+            if let Some((fixed, rest)) =
+                self.bytes(slot).split_first_chunk::<{ KEY + TOPIC_BYTES }>()
+                && usize::from(u16::from_le_bytes(field(fixed, KEY_LEN))) == TOPIC_BYTES + key.len()
+                && field(fixed, KEY) == topic.0.to_be_bytes()
+                && starts_with(rest, key)
+            {
+                return Some(slot);
             }
-        })
+        }
     }
 
     /// Adds a key that is not here.
@@ -190,7 +197,9 @@ impl Slots {
     /// The same for its slot, and says whether it seems to have one.
     #[inline]
     pub fn prefetch_slot(&self, digest: Digest) -> bool {
-        let Some(slot) = self.candidates(digest).next() else { return false };
+        let Some(slot) = self.next_candidate(&mut self.home(digest.0), digest) else {
+            return false;
+        };
         self.prefetch(slot);
         true
     }
@@ -199,24 +208,23 @@ impl Slots {
     pub fn prefetch(&self, slot: Slot) {
         // A slot with a key of a usual length lies across two cache lines.
         let bytes = self.bytes(slot);
-        [bytes.first(), bytes.get(KEY + 23)].into_iter().flatten().for_each(prefetch);
+        bytes.first().inspect(|&byte| prefetch(byte));
+        bytes.get(63).inspect(|&byte| prefetch(byte));
     }
 
+    /// The next slot from bucket `place` on that has the same half of a digest.
     #[inline]
-    fn candidates(&self, digest: Digest) -> impl Iterator<Item = Slot> {
-        let mut place = self.home(digest.0);
-        std::iter::from_fn(move || {
-            loop {
-                let bucket = self.buckets[place];
-                place = (place + 1) & (self.buckets.len() - 1);
-                if bucket == 0 {
-                    return None;
-                }
-                if bucket >> 32 == digest.0 >> 32 {
-                    return Some(Slot(bucket as u32 - 1));
-                }
+    fn next_candidate(&self, place: &mut usize, digest: Digest) -> Option<Slot> {
+        loop {
+            let bucket = self.buckets[*place];
+            *place = (*place + 1) & (self.buckets.len() - 1);
+            if bucket == 0 {
+                return None;
             }
-        })
+            if bucket >> 32 == digest.0 >> 32 {
+                return Some(Slot(bucket as u32 - 1));
+            }
+        }
     }
 
     /// By the top bits, so that growing moves through both tables in order.
@@ -264,20 +272,19 @@ fn slot_bytes(key_len: usize) -> usize {
     (KEY + key_len).next_multiple_of(ALIGN)
 }
 
+/// By words, since `memcmp` loads past a short key into a cache line that is not there yet.
+#[inline]
+fn starts_with(stored: &[u8], key: &[u8]) -> bool {
+    let stored = &stored[..key.len()];
+    match (stored.last_chunk::<8>(), key.last_chunk::<8>()) {
+        (Some(a), Some(b)) => {
+            a == b && stored.as_chunks::<8>().0.iter().zip(key.as_chunks().0).all(|(a, b)| a == b)
+        }
+        _ => stored.iter().zip(key).all(|(a, b)| a == b),
+    }
+}
+
 #[inline]
 fn field<const N: usize>(bytes: &[u8], start: usize) -> [u8; N] {
     *bytes[start..].first_chunk().expect("a slot has all its fields")
 }
-
-#[cfg(target_arch = "x86_64")]
-#[expect(unsafe_code, reason = "safe Rust has no prefetch, and a load would stall")]
-#[inline]
-fn prefetch<T>(place: &T) {
-    use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-    // SAFETY: every x86-64 processor has SSE, and a prefetch neither faults nor changes memory.
-    unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(place).cast()) }
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-#[inline]
-fn prefetch<T>(_: &T) {}

@@ -13,6 +13,7 @@ use strandlog_model::{Offset, Version};
 use super::slots::{KeyState, Slot};
 use crate::Head;
 use crate::entry::VersionRun;
+use crate::prefetch::prefetch;
 
 const CHAIN_VERSIONS: usize = 64;
 /// What a closed run takes in a tree whose nodes are half full.
@@ -107,15 +108,22 @@ impl Versions {
 
     /// Walks several chains side by side, so that their cache misses overlap.
     pub fn gather<const N: usize>(&self, chains: &[Chain], steps: &mut [Steps; N]) {
-        let mut next = [0; N];
-        next.iter_mut().zip(chains).for_each(|(next, chain)| *next = chain.link);
-        for back in 2..=chains.iter().map(|chain| chain.len).max().unwrap_or(0) {
-            for ((chain, next), steps) in chains.iter().zip(&mut next).zip(steps.iter_mut()) {
-                if let Some(place) = chain.len.checked_sub(back) {
-                    let page = &self.pages[(*next >> self.page_shift) as usize];
-                    let link = page[*next as usize & ((1 << self.page_shift) - 1)];
-                    (steps[usize::from(place)], *next) = (link.step, link.before);
-                }
+        // For each chain with steps to go: its place, how many, and its next link.
+        let (mut walks, mut walking) = ([(0, 0, 0); N], 0);
+        for (place, chain) in chains.iter().enumerate().filter(|(_, chain)| chain.len > 1) {
+            prefetch(self.link(chain.link));
+            walks[walking] = (place, usize::from(chain.len) - 1, chain.link);
+            walking += 1;
+        }
+        while walking > 0 {
+            for walk in 0..std::mem::take(&mut walking) {
+                let (place, left, link) = walks[walk];
+                let Link { before, step } = *self.link(link);
+                // A chain's first link points to some other that exists, so this needs no branch.
+                prefetch(self.link(before));
+                steps[place][left - 1] = step;
+                walks[walking] = (place, left - 1, before);
+                walking += usize::from(left > 1);
             }
         }
     }
@@ -125,6 +133,12 @@ impl Versions {
         let mut steps = [NO_STEPS];
         self.gather(&[chain], &mut steps);
         chain.encode(&steps[0], out);
+    }
+
+    #[inline]
+    fn link(&self, number: u32) -> &Link {
+        let page = &self.pages[(number >> self.page_shift) as usize];
+        &page[number as usize & ((1 << self.page_shift) - 1)]
     }
 
     #[inline]

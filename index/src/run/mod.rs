@@ -5,11 +5,13 @@ mod writer;
 
 use std::rc::Rc;
 
+use smallvec::SmallVec;
 use strandlog_model::Result;
 
 pub(crate) use cursor::RunCursor;
 pub(crate) use writer::RunWriter;
 
+use crate::cache::Cache;
 use crate::entry::Digest;
 use crate::table::{Decode, Found, Table};
 
@@ -78,9 +80,20 @@ impl Runs {
     }
 
     /// The newest value of `key`. The outer `None` means that only a read can tell.
-    pub fn try_get<T>(&self, key: &[u8], digest: Digest, decode: Decode<T>) -> Option<Option<T>> {
+    pub fn try_get<T>(
+        &self,
+        cache: &Cache,
+        key: &[u8],
+        digest: Digest,
+        decode: Decode<T>,
+    ) -> Option<Option<T>> {
+        // All probes start before any is judged, so that their cache misses overlap.
+        let mut probes = SmallVec::<[_; 16]>::new();
         for table in self.0.iter().filter_map(|run| run.covering(key)) {
-            if table.try_may_hold(digest)? {
+            probes.push((table, table.probe(cache, digest)));
+        }
+        for &(table, probe) in &probes {
+            if probe?.passes() {
                 match table.try_get(key, decode)? {
                     Found::Nothing => {}
                     Found::Tombstone => break,

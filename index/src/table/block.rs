@@ -44,9 +44,13 @@ impl BlockBuilder {
         } else {
             shared_len(key, &self.last_key)
         };
-        self.bytes.put_varint(shared as u64);
-        self.bytes.put_sized(&key[shared..]);
-        self.bytes.put_varint(value.map_or(0, |value| value.len() as u64 + 1));
+        let lens = [shared, key.len() - shared, value.map_or(0, |value| value.len() + 1)];
+        if lens[0] | lens[1] | lens[2] < 0x80 {
+            self.bytes.put(&lens.map(|len| len as u8));
+        } else {
+            lens.into_iter().for_each(|len| self.bytes.put_varint(len as u64));
+        }
+        self.bytes.put(&key[shared..]);
         self.bytes.put(value.unwrap_or_default());
         self.last_key.clear();
         self.last_key.put(key);
@@ -76,15 +80,16 @@ pub(super) struct Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
-    #[inline]
+    // Returning an entry through memory slows every merge.
+    #[inline(always)]
     fn at(entries: &'a [u8], start: usize) -> Result<Self> {
         let mut fields = Reader::new(entries.get(start..).ok_or_else(malformed)?);
-        let shared = fields.varint32()? as usize;
-        let suffix = fields.sized()?;
-        let value = match fields.varint32()? {
-            0 => None,
-            len => Some(fields.take(len as usize - 1)?),
+        let [shared, suffix_len, value_len] = match fields.rest().first_chunk() {
+            Some(&[a, b, c]) if a | b | c < 0x80 => fields.array()?.map(usize::from),
+            _ => long_lens(&mut fields)?,
         };
+        let suffix = fields.take(suffix_len)?;
+        let value = value_len.checked_sub(1).map(|len| fields.take(len)).transpose()?;
         Ok(Self { shared, suffix, value, end: entries.len() - fields.rest().len() })
     }
 
@@ -92,6 +97,11 @@ impl<'a> Entry<'a> {
     pub fn is(&self, target: &[u8]) -> bool {
         target[self.shared..] == *self.suffix
     }
+}
+
+#[inline(never)]
+fn long_lens(fields: &mut Reader<'_>) -> Result<[usize; 3]> {
+    Ok([fields.varint32()?, fields.varint32()?, fields.varint32()?].map(|len| len as usize))
 }
 
 /// Parts a block into its entries and its restarts.
@@ -170,8 +180,10 @@ impl BlockCursor {
             return Ok(false);
         }
         let entry = Entry::at(&self.block[..self.entries_len], self.next)?;
-        if entry.shared > self.key.len() {
-            return Err(malformed());
+        let replaced = self.key.get(entry.shared..).ok_or_else(malformed)?;
+        // Except at a restart, the first byte settles it.
+        if entry.suffix.first() <= replaced.first() && entry.suffix <= replaced {
+            return Err(out_of_order());
         }
         self.key.truncate(entry.shared);
         self.key.put(entry.suffix);
@@ -184,4 +196,9 @@ impl BlockCursor {
 #[cold]
 pub(super) fn malformed() -> Error {
     Error::damaged("a block is not laid out as its kind requires")
+}
+
+#[cold]
+pub(super) fn out_of_order() -> Error {
+    Error::damaged("its keys are out of order")
 }

@@ -7,7 +7,7 @@ use strandlog_model::Result;
 use strandlog_model::bytes::Reader;
 
 use super::Table;
-use super::block::BlockCursor;
+use super::block::{BlockCursor, out_of_order};
 use super::layout::{Child, Handle};
 use crate::cache::{Block, Part};
 
@@ -24,7 +24,8 @@ pub(crate) enum Purpose {
     Compaction,
 }
 
-/// Stands on one entry of a table. After an error or a dropped await it is of no more use.
+/// Stands on one entry of a table. Its keys ascend within the table's range, or it fails
+/// before it ends. After an error or a dropped await it is of no more use.
 pub(crate) struct TableCursor {
     pub table: Rc<Table>,
     /// These two stand on the last block that was fetched.
@@ -44,6 +45,9 @@ impl TableCursor {
         let fence = seek(table.block(Part::Fence(child.number), child.handle).await?)?;
         let child = child_of(&table, &fence)?;
         let data = seek(table.block(Part::Data(child.number), child.handle).await?)?;
+        if data.key() < target.max(&table.layout.first_key) {
+            return Err(table.blame(out_of_order()));
+        }
         let ahead_bytes = if purpose == Purpose::Read { SINGLE_BYTES } else { MAX_AHEAD_BYTES };
         Ok(Self { table, root, fence, data, ahead: VecDeque::new(), ahead_bytes })
     }
@@ -69,8 +73,16 @@ impl TableCursor {
         if self.ahead.is_empty() && self.next_fence().await? {
             self.read_ahead(prefix).await?;
         }
-        let Some(block) = self.ahead.pop_front() else { return Ok(false) };
-        self.data = BlockCursor::seek(block, &[]).map_err(|error| self.table.blame(error))?;
+        let blame = |error| self.table.blame(error);
+        let Some(block) = self.ahead.pop_front() else {
+            let is_last = self.key() == self.table.layout.last_key;
+            return if is_last { Ok(false) } else { Err(blame(out_of_order())) };
+        };
+        let next = BlockCursor::seek(block, &[]).map_err(blame)?;
+        if next.key() <= self.key() {
+            return Err(blame(out_of_order()));
+        }
+        self.data = next;
         Ok(true)
     }
 

@@ -4,6 +4,7 @@
 //! probe needs one page and touches one place in memory.
 
 use crate::entry::Digest;
+use crate::prefetch::prefetch;
 
 const LINE_BYTES: usize = 32;
 const PAGE_LINES: usize = 127;
@@ -37,14 +38,30 @@ fn bits(digest: Digest) -> [u32; 8] {
     SPREAD.map(|odd| 1 << ((digest.0 as u32).wrapping_mul(odd) >> 27))
 }
 
-/// Whether the table may hold `digest`. A page without lines rules out nothing.
-#[inline]
-pub(super) fn may_hold(page: &[u8], pages: u32, digest: Digest) -> bool {
-    let lines = page.as_chunks::<LINE_BYTES>().0;
-    lines.get(line_of(digest, pages, lines.len())).is_none_or(|line| {
-        let words = line.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word));
-        words.zip(bits(digest)).fold(0, |missing, (word, bit)| missing | bit & !word) == 0
-    })
+/// A question to a filter, whose line is on its way from memory.
+#[derive(Clone, Copy)]
+pub(crate) struct Probe<'a> {
+    line: &'a [u8; LINE_BYTES],
+    digest: Digest,
+}
+
+impl<'a> Probe<'a> {
+    /// A page without lines rules out nothing.
+    #[inline]
+    pub(super) fn start(page: &'a [u8], pages: u32, digest: Digest) -> Self {
+        let lines = page.as_chunks().0;
+        let line = lines.get(line_of(digest, pages, lines.len())).unwrap_or(&[0xff; LINE_BYTES]);
+        prefetch(&line[0]);
+        prefetch(&line[LINE_BYTES - 1]);
+        Self { line, digest }
+    }
+
+    /// Whether the table may hold the key.
+    #[inline]
+    pub fn passes(self) -> bool {
+        let words = self.line.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word));
+        words.zip(bits(self.digest)).fold(0, |missing, (word, bit)| missing | bit & !word) == 0
+    }
 }
 
 pub(super) struct FilterBuilder {
@@ -87,7 +104,7 @@ mod tests {
         let pages: Vec<_> = filter.pages().collect();
         let passes = |&number: &u32| {
             let page = pages[page_of(digest(number), filter.pages) as usize];
-            may_hold(page, filter.pages, digest(number))
+            Probe::start(page, filter.pages, digest(number)).passes()
         };
         assert_eq!((0..20_000).filter(passes).count(), 20_000);
         let strangers = (20_000..120_000).filter(passes).count();

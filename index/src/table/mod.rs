@@ -20,11 +20,12 @@ use strandlog_model::{Error, Result};
 
 pub(crate) use builder::TableBuilder;
 pub(crate) use cursor::{Purpose, TableCursor};
+pub(crate) use filter::Probe;
 pub(crate) use layout::Layout;
 use layout::{Child, Handle};
 pub use verify::{TableSummary, verify_table};
 
-use crate::cache::{Block, Part};
+use crate::cache::{Block, Cache, Part};
 use crate::entry::Digest;
 use crate::store::Store;
 
@@ -61,14 +62,17 @@ impl Table {
         error.at(format_args!("index table {}", self.layout.id))
     }
 
-    /// Asks the filter, if the page is cached.
+    /// Starts to ask the filter, if the page is cached.
     #[inline]
-    pub fn try_may_hold(&self, digest: Digest) -> Option<bool> {
+    pub fn probe<'a>(&self, cache: &'a Cache, digest: Digest) -> Option<Probe<'a>> {
         let pages = self.layout.filter_pages;
-        let mut cache = self.store.cache.borrow_mut();
         let page = cache.get(self.layout.id(), Part::Filter(filter::page_of(digest, pages)))?;
         self.count_probe(page);
-        Some(filter::may_hold(page, pages, digest))
+        Some(Probe::start(page, pages, digest))
+    }
+
+    fn try_may_hold(&self, digest: Digest) -> Option<bool> {
+        self.probe(&self.store.cache.borrow(), digest).map(Probe::passes)
     }
 
     pub async fn may_hold(self: &Rc<Self>, digest: Digest) -> Result<bool> {
@@ -85,7 +89,7 @@ impl Table {
         let handle = Handle::of_filter_page(&root, number).map_err(|error| self.blame(error))?;
         let page = self.fetch(Part::Filter(number), handle).await?;
         self.count_probe(&page);
-        Ok(filter::may_hold(&page, pages, digest))
+        Ok(Probe::start(&page, pages, digest).passes())
     }
 
     /// Looks up a key within the table's range in cached blocks alone.
@@ -134,7 +138,7 @@ impl Table {
     }
 
     fn cached(&self, part: Part) -> Option<Block> {
-        let block = self.store.cache.borrow_mut().get(self.layout.id(), part)?.clone();
+        let block = self.store.cache.borrow().get(self.layout.id(), part)?.clone();
         Some(self.count_asked(block))
     }
 
