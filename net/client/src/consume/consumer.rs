@@ -119,11 +119,11 @@ impl Consumer {
         let mut waiting = None;
         let mut may_yield = true;
         loop {
-            match self.pull(may_yield)? {
+            match self.pull(may_yield, true)? {
                 Pull::Delivery(delivery) => return Ok(delivery),
                 Pull::Yield => tokio::task::yield_now().await,
                 Pull::Nothing => {
-                    waiting.get_or_insert_with(|| Waiting::begin(&self.membership));
+                    waiting.get_or_insert_with(|| Waiting(&self.membership));
                     self.membership.arrived.notified().await;
                 }
             }
@@ -133,14 +133,14 @@ impl Consumer {
 
     /// The next delivery if it is at hand. On `None`, flush your output and await `next`.
     pub fn try_next(&mut self) -> Result<Option<Delivery>> {
-        Ok(match self.pull(false)? {
+        Ok(match self.pull(false, false)? {
             Pull::Delivery(delivery) => Some(delivery),
             Pull::Yield | Pull::Nothing => None,
         })
     }
 
     #[inline]
-    fn pull(&self, may_yield: bool) -> Result<Pull> {
+    fn pull(&self, may_yield: bool, will_wait: bool) -> Result<Pull> {
         let now = Instant::now();
         let mut state = lock(&self.membership.state);
         if let Some(error) = &state.ended {
@@ -152,6 +152,7 @@ impl Consumer {
             return Ok(Pull::Yield);
         }
         let run = state.pull(now);
+        state.waiting = will_wait && run.is_none();
         let (epoch, ack_wait, dirty) = (state.epoch, state.group.settings.ack_wait, state.dirty);
         drop(state);
         if dirty && !was_dirty {
@@ -186,14 +187,13 @@ impl Consumer {
         // It asks for nothing more, while it waits.
         lock(&self.membership.state).last_pull = None;
         let flushed = self.flush().await;
-        lock(&self.membership.state).restart = true;
-        let told = self.membership.leave();
+        let seated = lock(&self.membership.state).joined_shards();
         self.membership.end(closed());
         // Leaving has no answer. A round trip behind it shows that it arrived, so
         // that the process may exit without its deliveries counting as failed.
         let hub = &self.membership.hub;
         let ping = |shard| hub.link(shard).call_once(Request::Ping {}, Instant::now());
-        join_all(told.into_iter().map(ping)).await;
+        join_all(seated.into_iter().map(ping)).await;
         flushed
     }
 
@@ -232,15 +232,8 @@ enum Pull {
     Nothing,
 }
 
-/// Marks the user as waiting, until `next` returns or is cancelled.
+/// Ends the user's wait, also if `next` is cancelled.
 struct Waiting<'a>(&'a Membership);
-
-impl<'a> Waiting<'a> {
-    fn begin(membership: &'a Membership) -> Self {
-        lock(&membership.state).waiting = true;
-        Self(membership)
-    }
-}
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {

@@ -166,24 +166,19 @@ impl Membership {
         }
     }
 
-    /// Sends the last answers and gives up every seat. Gives the shards that were told.
-    pub fn leave(self: &Arc<Self>) -> Vec<ShardId> {
+    /// Sends the last answers and gives up every seat.
+    fn leave(self: &Arc<Self>) {
         let mut streams = lock(&self.streams);
         self.send_on(&streams, true, false);
-        let mut told = Vec::new();
+        let mut state = lock(&self.state);
+        state.epoch = None;
+        self.hub.shards().for_each(|shard| state.vacate(shard));
+        drop(state);
         for (shard, stream) in self.hub.shards().zip(streams.iter_mut()) {
-            let mut state = lock(&self.state);
-            if state.seats[usize::from(shard.0)].phase == Phase::Joined {
-                told.push(shard);
-            }
-            state.vacate(shard);
-            state.epoch = None;
-            drop(state);
             if let Some(stream) = stream.take() {
                 self.hub.link(shard).cancel(stream);
             }
         }
-        told
     }
 
     /// Ends the consumer with `error`, unless it has ended already.

@@ -103,6 +103,11 @@ impl State {
         self.seats.iter().all(|seat| seat.phase == Phase::Joined)
     }
 
+    pub fn joined_shards(&self) -> Vec<ShardId> {
+        let seats = (0..).map(ShardId).zip(&self.seats);
+        seats.filter(|(_, seat)| seat.phase == Phase::Joined).map(|(shard, _)| shard).collect()
+    }
+
     /// Takes in the end of the stream from `shard`.
     pub fn unseat(&mut self, shard: ShardId, end: End) {
         self.vacate(shard);
@@ -159,6 +164,8 @@ impl State {
     /// Hands back what has waited too long, and tells when to look again.
     pub fn expire(&mut self, now: Instant) -> Option<Instant> {
         let life = self.shelf_life();
+        // A `next` that is woken and never polled again waits for nothing.
+        self.waiting &= self.ready.front().is_none_or(|run| now < run.received + life);
         if !self.waiting {
             let busy = !self.is_pulling(now);
             self.hand_back(|run| busy || now >= run.received + life);
@@ -181,3 +188,6 @@ impl State {
         SHELF_LIFE.min(self.group.settings.ack_wait / 4)
     }
 }
+
+#[cfg(test)]
+mod tests;
