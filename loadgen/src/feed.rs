@@ -1,0 +1,132 @@
+//! The sending side of a workload. It checks the version that each append comes back with.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use strandlog_client::{Client, NewRecord, Producer, Ticket};
+use strandlog_model::Result;
+
+use crate::Progress;
+use crate::ledger::Ledger;
+use crate::report::Latencies;
+
+/// A flood times one record in this many, since a clock read costs a good part of a push.
+const SAMPLE_EVERY: usize = 64;
+/// The most records that a paced feed pushes before it looks for answers again.
+const BURST: usize = 256;
+/// Timers fire up to this late, so a paced feed polls for the last stretch of a wait.
+const TIMER_SLACK: Duration = Duration::from_millis(2);
+
+/// Appends records, and keeps the ledger of what was sent.
+pub struct Feed {
+    /// Each key's last version.
+    pub sent: Ledger,
+    client: Client,
+    producer: Producer,
+    unanswered: VecDeque<Pushed>,
+    latencies: Latencies,
+    progress: Progress,
+}
+
+struct Pushed {
+    ticket: Ticket,
+    key: u32,
+    version: u32,
+    /// When it was due, if it is timed.
+    due: Option<Instant>,
+}
+
+impl Feed {
+    /// A feed whose keys stand as in `sent`.
+    pub fn new(client: &Client, sent: Ledger, progress: &Progress) -> Self {
+        Self {
+            sent,
+            client: client.clone(),
+            producer: client.producer(),
+            unanswered: VecDeque::new(),
+            latencies: Latencies::default(),
+            progress: progress.clone(),
+        }
+    }
+
+    /// Appends a record to `key`, and waits for the answer.
+    pub async fn append(&mut self, key: u32) -> Result<()> {
+        let (name, value, version) = self.sent.issue(key);
+        let start = Instant::now();
+        let appended = self.client.append(name, value).await?;
+        self.latencies.record(start.elapsed());
+        self.progress.advance(1);
+        self.sent.check_version(key, version, appended.version)
+    }
+
+    /// Appends a record to each of `keys`, as fast as the server takes them.
+    pub async fn flood(&mut self, keys: impl Iterator<Item = u32>) -> Result<()> {
+        for (place, key) in keys.enumerate() {
+            let due = (place % SAMPLE_EVERY == 0).then(Instant::now);
+            self.push(key, due).await?;
+            if due.is_some() {
+                self.collect()?;
+            }
+        }
+        self.finish().await
+    }
+
+    /// Appends a record to each of `keys`, `rate` a second. A latency counts from when its
+    /// record was due, so a stall is charged to every record that it kept back.
+    pub async fn pace(&mut self, keys: impl Iterator<Item = u32>, rate: u64) -> Result<()> {
+        let start = Instant::now();
+        let times =
+            (0_u64..).map(|place| start + Duration::from_nanos(place * 1_000_000_000 / rate));
+        let mut schedule = keys.zip(times).peekable();
+        while let Some(&(_, next)) = schedule.peek() {
+            let now = Instant::now();
+            if self.unanswered.is_empty() && next > now + TIMER_SLACK {
+                tokio::time::sleep_until((next - TIMER_SLACK).into()).await;
+            }
+            for _ in 0..BURST {
+                let Some((key, due)) = schedule.next_if(|&(_, due)| due <= now) else { break };
+                self.push(key, Some(due)).await?;
+            }
+            tokio::task::yield_now().await;
+            self.collect()?;
+        }
+        self.finish().await
+    }
+
+    /// The latencies of the appends since the last call.
+    pub fn take_latencies(&mut self) -> Latencies {
+        std::mem::take(&mut self.latencies)
+    }
+
+    #[inline]
+    async fn push(&mut self, key: u32, due: Option<Instant>) -> Result<()> {
+        let (name, value, version) = self.sent.issue(key);
+        let ticket = self.producer.push(NewRecord::new(name).value(value)).await?;
+        self.unanswered.push_back(Pushed { ticket, key, version, due });
+        Ok(())
+    }
+
+    /// Checks the answers that have come.
+    fn collect(&mut self) -> Result<()> {
+        let now = Instant::now();
+        while let Some(pushed) = self.unanswered.front()
+            && let Some(result) = pushed.ticket.try_result()
+        {
+            self.sent.check_version(pushed.key, pushed.version, result?.version)?;
+            if let Some(due) = pushed.due {
+                self.latencies.record(now - due);
+            }
+            self.progress.advance(1);
+            self.unanswered.pop_front();
+        }
+        Ok(())
+    }
+
+    async fn finish(&mut self) -> Result<()> {
+        while let Some(oldest) = self.unanswered.front_mut() {
+            (&mut oldest.ticket).await?;
+            self.collect()?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,103 @@
+//! The receiving side of a workload: a group, and the ledger of what it has acknowledged.
+
+use std::time::Duration;
+
+use strandlog_client::{Client, Consumer, Delivery, GroupChange, GroupStatus, Start};
+use strandlog_model::Result;
+
+use crate::Progress;
+use crate::ledger::{Ledger, broken};
+
+/// Longer than any run, so that what is held or put off never comes back by itself.
+pub const HOUR: Duration = Duration::from_secs(3600);
+/// The deliveries that are fetched ahead, enough to keep both cores busy.
+pub const PREFETCH: usize = 4096;
+
+/// A group on a workload's whole topic.
+pub struct Group {
+    /// Its name.
+    pub name: String,
+    /// Each key's last acknowledged version.
+    pub acked: Ledger,
+    progress: Progress,
+}
+
+impl Group {
+    /// Creates one that is owed what comes after `acked`, which is where `from` must put it.
+    pub async fn create(
+        client: &Client,
+        topic: &str,
+        (from, acked): (Start, Ledger),
+        progress: &Progress,
+    ) -> Result<Self> {
+        // A server that was not started for this run may have any groups.
+        let name = format!("bench-{:016x}", fastrand::u64(..));
+        let settings = GroupChange::new().from(from).ack_wait(HOUR);
+        client.create_group(&name, format!("{topic}/**"), settings).await?;
+        Ok(Self { name, acked, progress: progress.clone() })
+    }
+
+    /// Adds a consumer.
+    pub async fn join(&self, client: &Client) -> Result<Consumer> {
+        client.consumer(&self.name).prefetch(PREFETCH).await
+    }
+
+    /// Checks `delivery`, and acknowledges it.
+    #[inline]
+    pub fn ack(&mut self, delivery: Delivery) -> Result<()> {
+        self.progress.advance(delivery.records().len() as u64);
+        self.acked.ack(delivery)
+    }
+
+    /// Checks that `delivery` starts with its key's next record. Gives the key's number.
+    #[inline]
+    pub fn expect(&mut self, delivery: &Delivery) -> Result<u32> {
+        self.acked.expect(&delivery.records()[0])
+    }
+
+    /// Takes the next delivery, which must be the next records of `key`.
+    pub async fn next_of(&mut self, consumer: &mut Consumer, key: u32) -> Result<Delivery> {
+        let delivery = consumer.next().await?;
+        if self.expect(&delivery)? != key {
+            return Err(broken(format!("{} came while it was not its turn", delivery.key())));
+        }
+        Ok(delivery)
+    }
+
+    /// Acknowledges all that comes until `records` are acknowledged in all, and durably.
+    pub async fn ack_until(&mut self, consumer: &mut Consumer, records: u64) -> Result<()> {
+        while self.acked.records() < records {
+            self.ack(consumer.next().await?)?;
+        }
+        flush(consumer).await
+    }
+
+    /// Checks that it has acknowledged all that was `sent`, except of the keys that are `stuck`,
+    /// and that the server takes it to be owed exactly the rest.
+    pub async fn check(
+        &self,
+        client: &Client,
+        sent: &Ledger,
+        stuck: impl Fn(u32) -> bool,
+    ) -> Result<GroupStatus> {
+        self.acked.check_complete(sent, stuck)?;
+        let status = client.group_status(&self.name).await?;
+        let (owed, left) = (status.unacked + status.unread, sent.records() - self.acked.records());
+        if owed != left {
+            return Err(broken(format!("the group is owed {owed} records, where {left} are left")));
+        }
+        Ok(status)
+    }
+}
+
+/// Waits until the answers of `consumer` are durable, and checks that each counted.
+pub async fn flush(consumer: &Consumer) -> Result<()> {
+    let flushed = consumer.flush().await?;
+    if flushed.is_clean() {
+        return Ok(());
+    }
+    Err(broken(format!(
+        "{} answers came after their delivery was taken away, and {} were never confirmed",
+        flushed.stale, flushed.unconfirmed
+    )))
+}

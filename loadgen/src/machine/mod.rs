@@ -1,0 +1,11 @@
+//! The machine under a workload: its cores, its disk and the processes started on it.
+
+mod cores;
+mod device;
+mod process;
+mod scratch;
+
+pub use cores::{Cores, own_cpu_time};
+pub use device::{BLOCK_BYTES, Device};
+pub use process::Process;
+pub use scratch::Scratch;

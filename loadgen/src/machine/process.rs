@@ -1,0 +1,66 @@
+//! A child process that does not outlive its owner.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::Duration;
+
+use strandlog_model::{Error, ErrorKind, Result};
+
+/// A running server. Dropping it kills it, as `kill -9` does.
+#[derive(Debug)]
+pub struct Process(Child);
+
+impl Process {
+    /// Starts `command`.
+    pub fn start(command: &mut Command) -> Result<Self> {
+        let child = command.stdin(Stdio::null()).spawn();
+        let program = command.get_program().display();
+        child.map(Self).map_err(|error| Error::io(format!("start {program}"), &error))
+    }
+
+    /// Starts `command`, and waits for its line `… ready on ADDR`. Gives the address too.
+    pub fn start_listening(command: &mut Command) -> Result<(Self, String)> {
+        let mut process = Self::start(command.stdout(Stdio::piped()))?;
+        let stdout = process.0.stdout.as_mut().expect("stdout is piped");
+        let address = BufReader::new(stdout)
+            .lines()
+            .map_while(Result::ok)
+            .find_map(|line| Some(line.split_once(" ready on ")?.1.to_owned()))
+            .ok_or_else(|| Error::new(ErrorKind::Failed, "the server ended before it was ready"))?;
+        Ok((process, address))
+    }
+
+    /// Its process id.
+    pub fn id(&self) -> u32 {
+        self.0.id()
+    }
+
+    /// The CPU time that all its threads have used, to the kernel's clock tick.
+    pub fn cpu_time(&self) -> Result<Duration> {
+        let path = format!("/proc/{}/stat", self.id());
+        let stat = fs::read_to_string(&path).map_err(|e| Error::io(format!("read {path}"), &e))?;
+        // The program's name may hold spaces, so fields count from its closing bracket.
+        let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
+        let ticks: u64 = fields.skip(11).take(2).filter_map(|f| f.parse::<u64>().ok()).sum();
+        Ok(Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64))
+    }
+
+    /// How it ended, if it has.
+    pub fn ended(&mut self) -> Option<ExitStatus> {
+        self.0.try_wait().ok().flatten()
+    }
+
+    /// Kills it, and waits until its files and ports are free.
+    pub fn kill(&mut self) {
+        // Either call fails only if the process is already gone.
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}

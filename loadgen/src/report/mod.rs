@@ -1,0 +1,25 @@
+//! What workloads find. These types are the JSON that `strandlog bench --json` prints.
+
+mod cost;
+mod growth;
+mod latency;
+mod speed;
+mod verdict;
+
+use serde::{Deserialize, Serialize};
+
+pub use cost::Cost;
+pub use growth::{Growth, MAX_GROWTH, Step};
+pub use latency::{Latencies, Percentiles};
+pub use speed::Speed;
+pub use verdict::{Bound, Verdict};
+
+/// The result of one workload.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Report {
+    /// Of a workload that measures speed.
+    Speed(Speed),
+    /// Of a workload with stuck keys.
+    Growth(Box<Growth>),
+}

@@ -1,0 +1,127 @@
+//! `slow-consumer`: eight consumers share a backlog of 5M, and one takes ten seconds a record.
+
+use std::cell::{Cell, RefCell};
+use std::time::{Duration, Instant};
+
+use futures_util::future::{select_all, try_join_all};
+use strandlog_client::{Consumer, Delivery};
+use strandlog_model::Result;
+
+use super::Trial;
+use crate::data::random_keys;
+use crate::group::{Group, PREFETCH, flush};
+use crate::ledger::{Ledger, broken};
+use crate::report::{Bound, Verdict};
+
+const CONSUMERS: usize = 8;
+const SLOW: Duration = Duration::from_secs(10);
+
+pub async fn run(trial: &mut Trial<'_>) -> Result<()> {
+    let keys = trial.records / 50;
+    let mut feed = trial.feed(keys);
+    trial.fill(&mut feed, random_keys(keys).take(trial.records as usize)).await?;
+
+    trial.begin("with the slow consumer", trial.records);
+    let with = Team::new(trial, keys, &feed.sent).await?.speed(trial, true).await?;
+    trial.stop_meter().await?;
+    if trial.is_largest {
+        trial.begin("without it", trial.records);
+        let without = Team::new(trial, keys, &feed.sent).await?.speed(trial, false).await?;
+        let figure = "the others' speed over that without it";
+        trial.also.push(Verdict::ratio(figure, (with, without), "records/s", Bound::AtLeast(0.9)));
+    }
+    Ok(())
+}
+
+/// What the consumers of one pass over the backlog share.
+struct Team<'a> {
+    name: String,
+    group: RefCell<Group>,
+    sent: &'a Ledger,
+    /// The key that the slow consumer holds.
+    slow_key: Cell<Option<u32>>,
+}
+
+impl<'a> Team<'a> {
+    async fn new(trial: &Trial<'_>, keys: u32, sent: &'a Ledger) -> Result<Self> {
+        let group = trial.group(keys).await?;
+        Ok(Self { name: group.name.clone(), group: group.into(), sent, slow_key: Cell::new(None) })
+    }
+
+    /// The records a second of the quick consumers, until only the slow one's key is left.
+    async fn speed(self, trial: &Trial<'_>, with_slow: bool) -> Result<f64> {
+        let mut slow = None;
+        if with_slow {
+            // It goes first, so that it holds a key however short the run is.
+            let mut consumer = self.join(trial).await?;
+            let delivery = self.take_slowly(&mut consumer).await?;
+            slow = Some((consumer, delivery));
+        }
+        let start = Instant::now();
+        let mut quick = try_join_all((1..CONSUMERS).map(|_| self.join(trial))).await?;
+        match slow {
+            None => self.hurry(&mut quick).await?,
+            Some((consumer, delivery)) => tokio::select! {
+                done = self.hurry(&mut quick) => done?,
+                done = self.dawdle(consumer, delivery) => done?,
+            },
+        }
+        try_join_all(quick.iter().map(flush)).await?;
+        let speed = self.group.borrow().acked.records() as f64 / start.elapsed().as_secs_f64();
+
+        // The slow consumer has left, and the others finish its key.
+        self.slow_key.set(None);
+        self.hurry(&mut quick).await?;
+        try_join_all(quick.iter().map(flush)).await?;
+        self.group.into_inner().check(&trial.client, self.sent, |_| false).await?;
+        Ok(speed)
+    }
+
+    async fn join(&self, trial: &Trial<'_>) -> Result<Consumer> {
+        trial.server.connect().await?.consumer(&self.name).prefetch(PREFETCH / CONSUMERS).await
+    }
+
+    /// Whether the quick consumers have nothing left to get.
+    fn is_done(&self) -> bool {
+        let acked = &self.group.borrow().acked;
+        let behind_slow =
+            self.slow_key.get().map_or(0, |key| self.sent.last(key) - acked.last(key));
+        acked.records() + u64::from(behind_slow) == self.sent.records()
+    }
+
+    async fn hurry(&self, consumers: &mut [Consumer]) -> Result<()> {
+        let work = async |consumer: &mut Consumer| {
+            while !self.is_done() {
+                let delivery = consumer.next().await?;
+                let mut group = self.group.borrow_mut();
+                if Some(group.acked.number(delivery.key())?) == self.slow_key.get() {
+                    return Err(broken(format!("{} is out to two consumers", delivery.key())));
+                }
+                group.ack(delivery)?;
+            }
+            Ok(())
+        };
+        select_all(consumers.iter_mut().map(|consumer| Box::pin(work(consumer)))).await.0
+    }
+
+    async fn dawdle(&self, mut consumer: Consumer, mut delivery: Delivery) -> Result<()> {
+        while !self.is_done() {
+            for record in delivery.records() {
+                tokio::time::sleep(SLOW).await;
+                self.group.borrow_mut().acked.receive(record)?;
+                delivery.ack_through(record);
+            }
+            self.slow_key.set(None);
+            if !self.is_done() {
+                delivery = self.take_slowly(&mut consumer).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn take_slowly(&self, consumer: &mut Consumer) -> Result<Delivery> {
+        let delivery = consumer.next().await?;
+        self.slow_key.set(Some(self.group.borrow_mut().expect(&delivery)?));
+        Ok(delivery)
+    }
+}

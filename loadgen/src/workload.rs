@@ -1,0 +1,141 @@
+//! The workloads' names and sizes.
+
+use std::str::FromStr;
+
+use serde::Serialize;
+use strandlog_model::{Error, Result};
+
+/// A workload that measures speed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Timed {
+    /// Pipelined appends.
+    Append,
+    /// One append at a time, or appends at a fixed rate.
+    Latency,
+    /// A group that acknowledges each record, until its acks are durable.
+    Consume,
+}
+
+/// A workload that measures how cost grows while keys are stuck.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stuck {
+    /// The whole backlog is one held key, and healthy keys come after it.
+    BlockedKey,
+    /// One record is held while all others are acknowledged.
+    OneHole,
+    /// Every second key is acknowledged, and then the server is killed.
+    ManyHoles,
+    /// One of eight consumers takes ten seconds a record.
+    SlowConsumer,
+    /// Every key is nacked for an hour, with four records behind it.
+    BlockedKeys,
+    /// One key in a hundred always fails.
+    Poison,
+    /// Consumers join and leave while keys are out.
+    Churn,
+    /// Interleaved keys are released one at a time.
+    Drain,
+    /// Every record opens a key, under many live subscriptions.
+    Wide,
+}
+
+/// Any workload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Workload {
+    /// One that measures speed.
+    Timed(Timed),
+    /// One with stuck keys.
+    Stuck(Stuck),
+}
+
+impl Timed {
+    /// Each of them.
+    pub const ALL: [Self; 3] = [Self::Append, Self::Latency, Self::Consume];
+
+    /// Its name on the command line and in reports.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Append => "append",
+            Self::Latency => "latency",
+            Self::Consume => "consume",
+        }
+    }
+}
+
+impl Stuck {
+    /// Each of them.
+    pub const ALL: [Self; 9] = [
+        Self::BlockedKey,
+        Self::OneHole,
+        Self::ManyHoles,
+        Self::SlowConsumer,
+        Self::BlockedKeys,
+        Self::Poison,
+        Self::Churn,
+        Self::Drain,
+        Self::Wide,
+    ];
+
+    /// Its name on the command line and in reports.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::BlockedKey => "blocked-key",
+            Self::OneHole => "one-hole",
+            Self::ManyHoles => "many-holes",
+            Self::SlowConsumer => "slow-consumer",
+            Self::BlockedKeys => "blocked-keys",
+            Self::Poison => "poison",
+            Self::Churn => "churn",
+            Self::Drain => "drain",
+            Self::Wide => "wide",
+        }
+    }
+
+    /// The records of its largest backlog at full size.
+    pub fn full_size(self) -> u64 {
+        match self {
+            Self::ManyHoles => 4_000_000,
+            Self::SlowConsumer => 5_000_000,
+            Self::Churn => 1_000_000,
+            Self::BlockedKey
+            | Self::OneHole
+            | Self::BlockedKeys
+            | Self::Poison
+            | Self::Drain
+            | Self::Wide => 10_000_000,
+        }
+    }
+}
+
+impl FromStr for Timed {
+    type Err = Error;
+    fn from_str(text: &str) -> Result<Self> {
+        let found = Self::ALL.into_iter().find(|workload| workload.name() == text);
+        found.ok_or_else(|| unknown(text, &Self::ALL.map(Self::name)))
+    }
+}
+
+impl FromStr for Stuck {
+    type Err = Error;
+    fn from_str(text: &str) -> Result<Self> {
+        let found = Self::ALL.into_iter().find(|workload| workload.name() == text);
+        found.ok_or_else(|| unknown(text, &Self::ALL.map(Self::name)))
+    }
+}
+
+impl FromStr for Workload {
+    type Err = Error;
+    fn from_str(text: &str) -> Result<Self> {
+        text.parse().map(Self::Timed).or_else(|_| text.parse().map(Self::Stuck)).map_err(|_| {
+            unknown(
+                text,
+                &[&Timed::ALL.map(Timed::name)[..], &Stuck::ALL.map(Stuck::name)].concat(),
+            )
+        })
+    }
+}
+
+fn unknown(text: &str, names: &[&str]) -> Error {
+    Error::bad_input(format!("{text:?} is no workload; use one of {}", names.join(", ")))
+}
