@@ -1,0 +1,121 @@
+//! NATS JetStream, at its fastest that still logs every record to a file.
+//!
+//! A key is a subject. The stream persists asynchronously, so an ack waits for neither a
+//! write nor a sync, and Go collects garbage a quarter as often as by default.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use async_nats::jetstream::consumer::{AckPolicy, PullConsumer, pull};
+use async_nats::jetstream::stream::{Config, PersistenceMode, StorageType};
+use async_nats::{Client, jetstream};
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt};
+use serde::Deserialize;
+use strandlog_loadgen::Timed;
+
+use super::peer::{BATCH, BATCHES_IN_FLIGHT, Job, PATIENCE, Records, TOPIC};
+use super::sample::Sample;
+
+/// Runs `job` on a fresh server.
+pub fn measure(binary: &Path, job: &Job<'_>) -> Result<Sample> {
+    let mut command = Command::new(binary);
+    command.env("GOGC", "400").args(["--jetstream", "--store_dir"]).arg(job.dir);
+    let (server, address) = job.start(command.args(["--addr", "127.0.0.1", "--port"]))?;
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let client = runtime.block_on(async_nats::connect(address.to_string()))?;
+    let context = runtime.block_on(async { jetstream::new(client.clone()) });
+    let stream = runtime.block_on(context.create_stream(Config {
+        name: TOPIC.into(),
+        subjects: vec![format!("{TOPIC}.>")],
+        storage: StorageType::File,
+        persist_mode: Some(PersistenceMode::Async),
+        allow_batch_publish: true,
+        ..Config::default()
+    }))?;
+    let records = &mut job.records();
+    match job.workload {
+        Timed::Append => Sample::of_bulk(&server, job.records, || {
+            runtime.block_on(append(&client, records, job.records))
+        }),
+        Timed::Latency => Sample::of_lone(&server, job.records, || {
+            let (subject, value) = message(records);
+            runtime.block_on(async { Ok(context.publish(subject, value).await?.await.map(drop)?) })
+        }),
+        Timed::Consume => {
+            runtime.block_on(append(&client, records, job.records))?;
+            let consumer = runtime.block_on(stream.create_consumer(pull::Config {
+                durable_name: Some("group".into()),
+                ack_policy: AckPolicy::Explicit,
+                max_ack_pending: -1,
+                ..pull::Config::default()
+            }))?;
+            Sample::of_bulk(&server, job.records, || {
+                runtime.block_on(consume(consumer, job.records))
+            })
+        }
+    }
+}
+
+fn message(records: &mut Records) -> (String, Bytes) {
+    let (key, value) = records.draw();
+    (key.replace('/', "."), Bytes::copy_from_slice(value))
+}
+
+/// An answer within a fast batch: an ack up to `seq`, or the last one, with the `count` stored.
+#[derive(Deserialize)]
+struct BatchAnswer {
+    #[serde(default)]
+    seq: u64,
+    count: Option<u64>,
+    error: Option<serde_json::Value>,
+}
+
+/// Appends as one fast batch, which the server acknowledges in runs instead of one by one.
+/// The client has no call for that, but all its terms travel in the reply subject.
+async fn append(client: &Client, records: &mut Records, count: u64) -> Result<()> {
+    let inbox = client.new_inbox();
+    let mut answers = client.subscribe(format!("{inbox}.>")).await?;
+    let (mut sent, mut acked) = (0, 0);
+    loop {
+        while sent < count && sent < acked + BATCH * BATCHES_IN_FLIGHT {
+            sent += 1;
+            let step = match sent {
+                1 => 0,
+                _ if sent < count => 1,
+                _ => 2,
+            };
+            let (subject, value) = message(records);
+            let reply = format!("{inbox}.batch.{BATCH}.fail.{sent}.{step}.$FI");
+            client.publish_with_reply(subject, reply, value).await?;
+        }
+        let answer: BatchAnswer = serde_json::from_slice(&next(&mut answers).await?.payload)?;
+        ensure!(answer.error.is_none(), "NATS refused the batch: {:?}", answer.error);
+        if let Some(stored) = answer.count {
+            ensure!(stored == count, "NATS stored {stored} of {count} records");
+            return Ok(());
+        }
+        acked = answer.seq;
+    }
+}
+
+async fn consume(mut consumer: PullConsumer, count: u64) -> Result<()> {
+    let window = usize::try_from(BATCH * BATCHES_IN_FLIGHT)?;
+    let mut messages = consumer.stream().max_messages_per_batch(window).messages().await?;
+    for received in 1..=count {
+        let message = next(&mut messages).await??;
+        // Acks are handled in order, so the answer to the last stands for all.
+        let acked = if received < count { message.ack().await } else { message.double_ack().await };
+        acked.map_err(|error| anyhow!(error))?;
+    }
+    let floor = consumer.info().await?.ack_floor.stream_sequence;
+    ensure!(floor == count, "NATS took acks for {floor} of {count} records");
+    Ok(())
+}
+
+async fn next<T>(stream: &mut (impl Stream<Item = T> + Unpin)) -> Result<T> {
+    let next = tokio::time::timeout(PATIENCE, stream.next()).await;
+    next.context("NATS fell silent")?.context("NATS hung up")
+}

@@ -1,1 +1,0 @@
-//! Compares Strandlog with its peers and with the hardware.

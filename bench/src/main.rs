@@ -1,0 +1,30 @@
+//! Compares Strandlog with its peers and with the hardware. The scripts beside
+//! this crate build it, and are the way to run it.
+
+mod compare;
+mod markdown;
+mod results;
+mod strandlog;
+mod stuck_keys;
+
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(about)]
+enum Command {
+    /// Measure Strandlog beside NATS JetStream, Valkey and the floor
+    Compare(compare::Args),
+    /// Run the workloads with stuck keys, and chart their cost against their backlog
+    StuckKeys(stuck_keys::Args),
+    /// Be the floor's server
+    #[command(hide = true)]
+    Floor(compare::floor::Args),
+}
+
+fn main() -> anyhow::Result<()> {
+    match Command::parse() {
+        Command::Compare(args) => compare::run(&args),
+        Command::StuckKeys(args) => stuck_keys::run(&args),
+        Command::Floor(args) => compare::floor::serve(&args),
+    }
+}
