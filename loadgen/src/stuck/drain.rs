@@ -32,8 +32,8 @@ pub async fn run(trial: &mut Trial<'_>) -> Result<()> {
             return Err(broken(format!("{} came again while it was held", twice.key())));
         }
     }
-    trial.fill(&mut feed, (1..each).flat_map(|_| 0..KEYS).chain([LAST])).await?;
-    let last = group.next_of(&mut consumer, LAST).await?;
+    let filling = trial.fill(&mut feed, (1..each).flat_map(|_| 0..KEYS).chain([LAST]));
+    let (_, last) = tokio::try_join!(filling, group.next_of(&mut consumer, LAST))?;
     group.ack(last)?;
 
     trial.begin("draining", trial.records);
