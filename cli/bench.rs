@@ -1,0 +1,112 @@
+//! `bench`: runs a workload of the load generator, and prints what it found.
+
+mod bar;
+mod report;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use strandlog_loadgen::machine::Scratch;
+use strandlog_loadgen::report::Report;
+use strandlog_loadgen::{Launch, Options, Progress, Workload};
+use strandlog_model::{Error, ErrorKind, Result};
+
+use crate::exit::Stop;
+use crate::notation::{duration, size};
+use crate::output;
+use crate::signal::Interrupts;
+
+const WORKLOADS: &str = "\
+Workloads that measure speed:
+  append         10M pipelined appends
+  latency        20,000 appends one at a time, or with --rate 10 s of them at that rate
+  consume        a group acknowledges 5M records, until its acks are durable
+
+Workloads with stuck keys, each run at a quarter, half and all of its size:
+  blocked-key    10M records of one held key, then 100,000 healthy keys
+  one-hole       one record is held while 10M others are acknowledged
+  many-holes     every second of 4M keys is acknowledged, then the server is killed
+  slow-consumer  8 consumers share 5M records, and one takes 10 s a record
+  blocked-keys   2M keys are nacked for an hour with 4 records behind each; one is live
+  poison         10M records of 100,000 keys, of which 1% always fail
+  churn          1,000 joins and leaves with 100,000 keys out, among 1M records
+  drain          1,000 interleaved keys of 10,000 records, released one at a time
+  wide           10M keys under 10,000 live subscriptions
+
+Without --server it starts a server on one core, runs the load on another, and removes the
+data afterwards. A lost, doubled or reordered record fails the run; a missed target does not.";
+
+/// The flags of `bench`.
+#[derive(Debug, clap::Args)]
+#[command(after_help = WORKLOADS)]
+pub struct Args {
+    /// One of the workloads below
+    workload: Workload,
+    /// How many records to time, or to have in the largest backlog
+    #[arg(long, value_name = "N")]
+    records: Option<u64>,
+    /// The size of each value
+    #[arg(long, default_value = "100", value_parser = size::parse)]
+    size: u64,
+    /// How many keys the records are drawn from [default: 100000]
+    #[arg(long, value_name = "N")]
+    keys: Option<u32>,
+    /// For latency: append this many records a second, without waiting for answers
+    #[arg(long, value_name = "N")]
+    rate: Option<u64>,
+    /// The topic to append to
+    #[arg(long, default_value = "bench")]
+    topic: String,
+    /// Keep its own server's data under this directory [default: the temporary one]
+    #[arg(long, value_name = "DIR")]
+    dir: Option<PathBuf>,
+    /// Its own server's memory [default: the server's; 256MiB with stuck keys]
+    #[arg(long, value_name = "SIZE", value_parser = size::parse)]
+    memory: Option<u64>,
+    /// How long its own server polls before it sleeps
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    spin: Option<Duration>,
+}
+
+/// Runs the workload on `server`, or else on a server of its own.
+pub fn run(args: Args, server: Option<String>, json: bool) -> Result<()> {
+    let Args { workload, records, size, keys, rate, topic, dir, memory, spin } = args;
+    if server.is_some() && dir.is_some() {
+        return Err(Error::bad_input("--dir is for a server that bench starts; drop --server"));
+    }
+    let dir = dir.unwrap_or_else(std::env::temp_dir);
+    if server.is_none() && Scratch::is_in_memory(&dir) {
+        let dir = dir.display();
+        output::tell(
+            "warning",
+            format!("{dir} is in memory; to measure a disk, name one in --dir"),
+        );
+    }
+    if cfg!(debug_assertions) {
+        output::tell("warning", "this is a debug build; measure with --release");
+    }
+    let binary = std::env::current_exe().map_err(|error| Error::io("find this program", &error))?;
+    let launch = Launch { binary, dir, memory, spin };
+    let size = usize::try_from(size).unwrap_or(usize::MAX);
+    let options = Options { records, size, keys, rate, topic, server, launch };
+
+    match report::print(&measure(workload, &options)?, json) {
+        Ok(()) | Err(Stop::ClosedPipe) => Ok(()),
+        Err(Stop::Failed(error)) => Err(error),
+    }
+}
+
+fn measure(workload: Workload, options: &Options) -> Result<Report> {
+    // One thread, so that the load and its connections stay on one core.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    runtime.map_err(|error| Error::io("start", &error))?.block_on(async {
+        let (mut interrupts, progress) = (Interrupts::catch()?, Progress::default());
+        tokio::select! {
+            // Ctrl-C reaches the server too, and its going is not the cause to report.
+            biased;
+            () = interrupts.next() => Err(Error::new(ErrorKind::Failed, "interrupted")),
+            report = strandlog_loadgen::run(workload, options, &progress) => report,
+            never = bar::show(&progress) => match never {},
+        }
+    })
+}
