@@ -1,1 +1,32 @@
 //! One Strandlog shard: its log, key heads, groups and recovery.
+//!
+//! A shard lives on one thread and knows no sockets. It reaches the disk, the
+//! clock and its neighbours only through the traits in [`host`].
+
+mod append;
+mod budget;
+mod cache;
+pub mod catalog;
+mod checkpoint;
+mod counters;
+mod files;
+mod group;
+pub mod host;
+mod log;
+mod producers;
+mod read;
+mod recovery;
+mod shard;
+pub mod signal;
+mod tables;
+mod topic;
+mod trees;
+pub mod uring;
+
+pub use append::{Batch, Receipt};
+pub use budget::Budget;
+pub use group::{Consumer, Group, Handout, Leaving, Parcel};
+pub use log::Ticket;
+pub use producers::Sender;
+pub use read::{Keys, Page, Read};
+pub use shard::{Options, Parts, Shard};

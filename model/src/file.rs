@@ -20,7 +20,7 @@ const MAGIC: &[u8; 8] = b"STRANDLG";
 const PLAIN: u16 = 0;
 
 /// What a file holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
     /// The identity of a data directory.
     Identity = 1,

@@ -52,6 +52,19 @@ impl<'a> Body<'a> {
         }
     }
 
+    /// The bytes that its encoding takes.
+    pub fn encoded_len(&self) -> usize {
+        struct Count(usize);
+        impl Put for Count {
+            fn put(&mut self, bytes: &[u8]) {
+                self.0 += bytes.len();
+            }
+        }
+        let mut count = Count(0);
+        self.encode(&mut count);
+        count.0
+    }
+
     /// Takes one body off `input`. It checks the shape only; see [`Body::check`].
     #[inline]
     pub fn decode(input: &mut Reader<'a>) -> Result<Self> {

@@ -1,0 +1,351 @@
+//! Upkeep: checkpoints, compaction and tidying, each in a background task.
+//!
+//! A checkpoint names a place in the log, and index tables that hold all that
+//! the log says before that place. Recovery replays only what follows it.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_lite::future::or;
+use strandlog_model::bytes::{Put, Reader};
+use strandlog_model::file::{Header, Kind};
+use strandlog_model::{Epoch, Error, ErrorKind, Offset, Result, Timestamp, TopicId};
+
+use crate::files::Name;
+use crate::host::Priority;
+use crate::log::{Place, SegmentId};
+use crate::shard::stopping;
+use crate::signal::{Gate, Signal};
+use crate::tables::Tables;
+use crate::{Shard, Ticket};
+
+/// The wait before upkeep that failed is tried again.
+const RETRY: Duration = Duration::from_secs(1);
+/// The memory for producers beyond which a checkpoint moves them to the index.
+const PRODUCER_BYTES: usize = 4 << 20;
+
+/// The shard at one place in its log, apart from the index.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Snapshot {
+    pub place: Place,
+    pub epoch: Epoch,
+    pub time: Timestamp,
+    /// The highest id of the catalog, which must never be behind a shard.
+    pub last_id: u32,
+    /// Each topic with records, its next offset and its bytes.
+    pub topics: Vec<(TopicId, Offset, u64)>,
+}
+
+/// What the file `checkpoint` holds.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Checkpoint {
+    pub snapshot: Snapshot,
+    /// The segments up to this one have been tidied.
+    pub tidied: SegmentId,
+    pub manifest: Vec<u8>,
+}
+
+impl Checkpoint {
+    fn encode(&self) -> Vec<u8> {
+        let Snapshot { place, epoch, time, last_id, topics } = &self.snapshot;
+        let mut out = Vec::new();
+        for number in [place.segment.0, place.position, epoch.0, *last_id, self.tidied.0] {
+            out.put_varint(number.into());
+        }
+        out.put_i64(time.0);
+        out.put_sized(&self.manifest);
+        out.put_varint(topics.len() as u64);
+        for (topic, next, bytes) in topics {
+            [topic.0.into(), next.0, *bytes].into_iter().for_each(|number| out.put_varint(number));
+        }
+        out
+    }
+
+    pub fn decode(file: &[u8]) -> Result<Self> {
+        let contents = Header::unwrap(file, Kind::Checkpoint)?;
+        let mut input = Reader::new(&contents);
+        let place = Place { segment: SegmentId(input.varint32()?), position: input.varint32()? };
+        let (epoch, last_id) = (Epoch(input.varint32()?), input.varint32()?);
+        let (tidied, time) = (SegmentId(input.varint32()?), Timestamp(input.i64()?));
+        let manifest = input.sized()?.to_vec();
+        let mut topics = Vec::new();
+        for _ in 0..input.varint()? {
+            topics.push((TopicId(input.varint32()?), Offset(input.varint()?), input.varint()?));
+        }
+        Ok(Self { snapshot: Snapshot { place, epoch, time, last_id, topics }, tidied, manifest })
+    }
+}
+
+pub(crate) struct Upkeep {
+    tables: Rc<Tables>,
+    /// The snapshot that goes with the index's installed tables.
+    flushed: RefCell<Snapshot>,
+    /// The snapshot that goes with its frozen memtables.
+    frozen: RefCell<Option<(Snapshot, Ticket)>>,
+    /// The segment that the checkpoint on disk points into.
+    saved: Cell<SegmentId>,
+    tidied: Cell<SegmentId>,
+    wanted: Cell<bool>,
+    /// Appends that need the memtables to stay as they are.
+    pins: Cell<usize>,
+    freezing: Cell<bool>,
+    /// Why the last checkpoint or compaction failed.
+    trouble: RefCell<Option<Error>>,
+    tasks: Cell<usize>,
+    changed: Signal,
+    saving: Gate,
+}
+
+/// Keeps the memtables from being frozen.
+pub(crate) struct Pin<'a>(&'a Upkeep);
+
+impl Drop for Pin<'_> {
+    fn drop(&mut self) {
+        self.0.pins.set(self.0.pins.get() - 1);
+        if self.0.freezing.get() {
+            self.0.changed.notify();
+        }
+    }
+}
+
+impl Upkeep {
+    pub fn new(tables: Rc<Tables>, checkpoint: &Checkpoint) -> Self {
+        Self {
+            tables,
+            flushed: RefCell::new(checkpoint.snapshot.clone()),
+            frozen: RefCell::default(),
+            saved: Cell::new(checkpoint.snapshot.place.segment),
+            tidied: Cell::new(checkpoint.tidied),
+            wanted: Cell::default(),
+            pins: Cell::default(),
+            freezing: Cell::default(),
+            trouble: RefCell::default(),
+            tasks: Cell::default(),
+            changed: Signal::default(),
+            saving: Gate::new(1),
+        }
+    }
+
+    pub async fn pin(&self) -> Pin<'_> {
+        self.changed.until(|| !self.freezing.get()).await;
+        self.pins.set(self.pins.get() + 1);
+        Pin(self)
+    }
+
+    fn want(&self) {
+        if !self.wanted.replace(true) {
+            self.changed.notify();
+        }
+    }
+}
+
+impl crate::shard::Parts {
+    /// Asks for a checkpoint if the log or the memtables have grown enough.
+    pub(crate) fn consider_flush(&self) {
+        if self.log.since_checkpoint.get() >= self.options.replay_bytes
+            || self.index.is_full()
+            || self.log.has_many_maps()
+        {
+            self.upkeep.want();
+        }
+    }
+
+    /// Waits until the memtables take more.
+    pub(crate) async fn memtable_room(&self) -> Result<()> {
+        self.consider_flush();
+        let room = || match &*self.upkeep.trouble.borrow() {
+            _ if !self.index.is_full() => Some(Ok(())),
+            _ if self.stopping.get() => Some(Err(stopping())),
+            trouble => trouble.clone().map(Err),
+        };
+        loop {
+            // A pinned append may fill the next memtable before this task runs.
+            let full_again = || self.index.is_full() && !self.upkeep.wanted.get();
+            match self
+                .upkeep
+                .changed
+                .wait(|| room().map(Some).or(full_again().then_some(None)))
+                .await
+            {
+                Some(result) => return result,
+                None => self.upkeep.want(),
+            }
+        }
+    }
+}
+
+impl Shard {
+    pub(crate) fn consider_checkpoint(&self) {
+        self.consider_flush();
+        if self.producers.borrow().new_bytes() > PRODUCER_BYTES {
+            self.upkeep.want();
+        }
+    }
+
+    pub(crate) fn start_upkeep(self: &Rc<Self>) {
+        self.repeat(
+            "checkpoint",
+            |shard| shard.upkeep.wanted.get() && !shard.index.is_behind(),
+            Self::checkpoint,
+        );
+        self.repeat("compact the index", |shard| shard.index.wants_compaction(), Self::compact);
+        self.repeat(
+            "tidy a segment",
+            |shard| shard.upkeep.tidied.get().0 + 1 < shard.upkeep.saved.get().0,
+            Self::tidy,
+        );
+        self.consider_checkpoint();
+    }
+
+    /// Starts a task that does `work` whenever it is `due`, until the shard stops.
+    fn repeat(
+        self: &Rc<Self>,
+        doing: &'static str,
+        due: fn(&Self) -> bool,
+        work: impl AsyncFn(&Self) -> Result<()> + 'static,
+    ) {
+        let shard = self.clone();
+        self.upkeep.tasks.set(self.upkeep.tasks.get() + 1);
+        let task = async move {
+            let (upkeep, mut last) = (&shard.upkeep, None);
+            loop {
+                upkeep.changed.until(|| due(&shard) || shard.stopping.get()).await;
+                if shard.stopping.get() {
+                    break;
+                }
+                let error = work(&shard).await.err();
+                if error != last {
+                    error.iter().for_each(|error| {
+                        tracing::error!("cannot {doing}, and will keep trying: {error}")
+                    });
+                    upkeep.trouble.replace(error.clone());
+                }
+                upkeep.changed.notify();
+                last = error;
+                if last.is_some() {
+                    or(shard.runtime().sleep(RETRY), shard.until_stopping()).await;
+                }
+            }
+            upkeep.tasks.set(upkeep.tasks.get() - 1);
+            upkeep.changed.notify();
+        };
+        self.runtime().spawn(Priority::Background, Box::pin(task));
+    }
+
+    async fn until_stopping(&self) {
+        self.upkeep.changed.until(|| self.stopping.get()).await;
+    }
+
+    /// Ends the background tasks, and checkpoints so that the next start has nothing to replay.
+    pub(crate) async fn finish_upkeep(&self) {
+        self.upkeep.changed.notify();
+        self.upkeep.changed.until(|| self.upkeep.tasks.get() == 0).await;
+        // A start and a stop write three pages, which are not worth a table.
+        let worthwhile = self.log.since_checkpoint.get() > 64 << 10 || self.upkeep.wanted.get();
+        if worthwhile && let Err(error) = self.checkpoint().await {
+            tracing::warn!("cannot checkpoint, so the next start will replay more log: {error}");
+        }
+    }
+
+    async fn checkpoint(&self) -> Result<()> {
+        let upkeep = &self.upkeep;
+        if upkeep.frozen.borrow().is_none() {
+            upkeep.freezing.set(true);
+            upkeep.changed.until(|| upkeep.pins.get() == 0).await;
+            upkeep.frozen.replace(Some(self.freeze()));
+            upkeep.freezing.set(false);
+            upkeep.wanted.set(false);
+            upkeep.changed.notify();
+        }
+        let saved = self.flush().await;
+        if saved.is_err() {
+            upkeep.wanted.set(true);
+        }
+        saved
+    }
+
+    /// Moves all state into the memtables and freezes them, at one place in the log.
+    fn freeze(&self) -> (Snapshot, Ticket) {
+        let (place, ticket) = self.log.cut();
+        self.log.since_checkpoint.set(0);
+        self.log.index_sealed(place.segment);
+        self.producers.borrow_mut().save(&self.index);
+        self.groups.borrow().values().for_each(|group| group.save());
+        self.index.freeze();
+        let topics = self.topics.borrow();
+        let topics = topics.values().map(|topic| (topic.id, topic.next.get(), topic.bytes.get()));
+        let snapshot = Snapshot {
+            place,
+            epoch: self.log.epoch.get(),
+            time: self.time.get(),
+            last_id: self.catalog().last_id(),
+            topics: topics.filter(|&(_, next, _)| next > Offset(0)).collect(),
+        };
+        (snapshot, ticket)
+    }
+
+    async fn flush(&self) -> Result<()> {
+        let frozen = self.upkeep.frozen.borrow().as_ref().map(|(at, ticket)| (at.place, *ticket));
+        let Some((place, ticket)) = frozen else { return Ok(()) };
+        // A checkpoint ahead of the log would name records that a crash has lost.
+        self.log.durable(ticket).await.map_err(|error| error.with_kind(ErrorKind::Failed))?;
+        self.log.write_sealed(place.segment).await?;
+        if let Err(error) = self.index.flush().await {
+            return self.remove_released(false).await.and(Err(error));
+        }
+        if let Some((snapshot, _)) = self.upkeep.frozen.take() {
+            self.upkeep.flushed.replace(snapshot);
+        }
+        self.files.counters.checkpoints.add(1);
+        self.upkeep.changed.notify();
+        self.remove_released(true).await
+    }
+
+    async fn compact(&self) -> Result<()> {
+        let stopped = async {
+            self.until_stopping().await;
+            Ok(false)
+        };
+        match or(async { self.index.compact(self).await.map(|()| true) }, stopped).await {
+            Ok(done) => self.remove_released(done).await,
+            Err(error) => self.remove_released(false).await.and(Err(error)),
+        }
+    }
+
+    /// Removes the tables that the index is done with, after saving the checkpoint if `save`.
+    /// Without that it removes only those that no checkpoint ever named.
+    async fn remove_released(&self, save: bool) -> Result<()> {
+        let _turn = self.upkeep.saving.enter().await;
+        let tables = &self.upkeep.tables;
+        if save {
+            let snapshot = self.upkeep.flushed.borrow().clone();
+            let (segment, named) = (snapshot.place.segment, self.index.tables());
+            let checkpoint = Checkpoint {
+                snapshot,
+                tidied: self.upkeep.tidied.get(),
+                manifest: self.index.manifest(),
+            };
+            let file = self.files.header(Kind::Checkpoint).wrap(&checkpoint.encode());
+            // If this fails halfway, either checkpoint may be the one on disk.
+            tables.named.borrow_mut().extend(&named);
+            self.files.replace(Name::Checkpoint, Name::Next(Kind::Checkpoint), &file).await?;
+            tables.named.replace(named.into_iter().collect());
+            self.upkeep.saved.set(segment);
+        }
+        for table in tables.take_unnamed() {
+            self.files.remove(Name::Table(table)).await?;
+        }
+        Ok(())
+    }
+
+    async fn tidy(&self) -> Result<()> {
+        let segment = SegmentId(self.upkeep.tidied.get().0 + 1);
+        // The segment is as good untidied, so no failure here may refuse an append.
+        if let Err(error) = self.log.tidy(segment).await {
+            tracing::warn!("segment {} keeps its padding: {error}", segment.0);
+        }
+        self.upkeep.tidied.set(segment);
+        Ok(())
+    }
+}

@@ -1,0 +1,57 @@
+//! Counts of a shard's work since it started.
+
+use std::cell::Cell;
+
+/// A count that only rises.
+#[derive(Debug, Default)]
+pub(crate) struct Counter(Cell<u64>);
+
+impl Counter {
+    #[inline]
+    pub fn add(&self, amount: usize) {
+        self.0.set(self.0.get() + amount as u64);
+    }
+
+    pub fn get(&self) -> u64 {
+        self.0.get()
+    }
+}
+
+macro_rules! counters {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        #[derive(Debug, Default)]
+        pub(crate) struct Counters {
+            $($(#[$doc])* pub $name: Counter,)*
+        }
+
+        impl Counters {
+            /// Each count, under the name that `stats` shows.
+            pub fn named(&self) -> impl Iterator<Item = (&'static str, u64)> {
+                [$((stringify!($name), self.$name.get()),)*].into_iter()
+            }
+        }
+    };
+}
+
+counters! {
+    records_appended,
+    batches_appended,
+    /// Batches that came again and got their first answer.
+    batches_resent,
+    /// Records that readers and groups took from the log to look at.
+    records_examined,
+    records_read,
+    records_delivered,
+    records_acked,
+    attempts_failed,
+    commits,
+    checkpoints,
+    segments_packed,
+    /// Every block of the log or a map that was asked for, cached or not.
+    bytes_read,
+    /// Every byte written to any file.
+    bytes_written,
+    device_reads,
+    device_bytes_read,
+    device_writes,
+}

@@ -1,0 +1,167 @@
+//! What a group owes, record by record. No I/O: records and time come as arguments.
+//!
+//! The invariant: each key with unacknowledged records has exactly one head, and
+//! that head is either ready, held, or in one delivery that is out.
+
+use std::time::Duration;
+
+use roaring::RoaringTreemap;
+use slab::Slab;
+use strandlog_model::{GroupSettings, Offset, OnExhausted, Timestamp, limits};
+
+use super::holders::{Holder, OutRef};
+use super::marks::{BLOCKED, FAILED, HEAD, HELD, LAST, Marks, UNACKED};
+use super::progress::Progress;
+use super::retry::{Fate, Retry};
+use crate::cache::Map;
+
+/// Work done since it was last counted.
+#[derive(Debug, Default)]
+pub(super) struct Tally {
+    pub delivered: usize,
+    pub acked: usize,
+    pub failed: usize,
+}
+
+/// Why and when an attempt failed.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Failure<'a> {
+    pub reason: &'a str,
+    /// The wait before the retry, in place of the group's backoff.
+    pub delay: Option<Duration>,
+    pub now: Timestamp,
+}
+
+#[derive(Debug)]
+pub(super) struct Ledger {
+    pub settings: GroupSettings,
+    pub progress: Progress,
+    /// The progress that the log has.
+    pub logged: Progress,
+    /// The progress that the index has.
+    pub saved: Progress,
+    pub marks: Marks,
+    /// The heads that may be delivered.
+    pub ready: RoaringTreemap,
+    /// Retries that were changed or ended, for the caller to store.
+    pub retries: Vec<(Offset, Option<Retry>)>,
+    pub tally: Tally,
+    pub holders: Slab<Holder>,
+    /// The records that are out and whose key's next one has not been scanned.
+    pub tails: Map<Offset, OutRef>,
+    /// Deliveries that are still out although a record was taken out from under them.
+    pub undercut: usize,
+    /// Numbers deliveries and joins.
+    pub serial: u64,
+}
+
+impl Ledger {
+    pub fn new(settings: GroupSettings, progress: Progress) -> Self {
+        Self {
+            settings,
+            logged: progress.clone(),
+            saved: progress.clone(),
+            progress,
+            marks: Marks::default(),
+            ready: RoaringTreemap::new(),
+            retries: Vec::new(),
+            tally: Tally::default(),
+            holders: Slab::new(),
+            tails: Map::default(),
+            undercut: 0,
+            serial: 0,
+        }
+    }
+
+    /// Derives what is not stored, once the marks have been recovered.
+    pub fn recovered(&mut self) {
+        let heads = self.marks.each(HEAD, Offset(0)).filter(|&head| !self.marks.has(head, HELD));
+        self.ready = heads.map(|head| head.0).collect();
+        self.logged = self.progress.clone();
+        self.marks.rest();
+    }
+
+    /// Takes in a matching record. Gives the record that it is parked behind, if it is.
+    #[inline]
+    pub fn examine(&mut self, offset: Offset, previous: Option<Offset>) -> Option<Offset> {
+        let parked = previous.filter(|&previous| self.marks.has(previous, UNACKED));
+        let key_is_out = previous
+            .filter(|_| parked.is_some() || self.undercut > 0)
+            .is_some_and(|previous| self.link_out(previous, offset));
+        if let Some(previous) = parked {
+            self.marks.update(previous, |flags| flags & !LAST);
+            self.marks.update(offset, |_| UNACKED | LAST);
+        } else {
+            self.marks.update(offset, |_| UNACKED | HEAD | LAST);
+            if !key_is_out && self.ready.try_push(offset.0).is_err() {
+                self.ready.insert(offset.0);
+            }
+        }
+        parked
+    }
+
+    /// The one way in which a record stops being owed, whatever the cause. Its key's
+    /// `next` record becomes the head; the caller makes it ready once the key is not out.
+    #[inline]
+    pub fn clear(&mut self, offset: Offset, next: Option<Offset>) {
+        if self.marks.update(offset, |_| 0) & FAILED != 0 {
+            self.retries.push((offset, None));
+        }
+        if let Some(next) = next {
+            self.marks.update(next, |flags| if flags & UNACKED != 0 { flags | HEAD } else { 0 });
+        }
+    }
+
+    /// Makes the record at `offset` ready, if it is a head that nothing holds.
+    #[inline]
+    pub fn offer(&mut self, offset: Offset) {
+        if self.marks.get(offset) & (HEAD | HELD) == HEAD {
+            self.ready.insert(offset.0);
+        }
+    }
+
+    /// Stops owing a head without a consumer's ack.
+    pub fn give_up(&mut self, offset: Offset, next: Option<Offset>) {
+        let is_out = !self.ready.remove(offset.0) && !self.marks.has(offset, HELD);
+        if !(is_out && self.undercut_delivery(offset)) {
+            self.clear(offset, next);
+            next.into_iter().for_each(|next| self.offer(next));
+        }
+    }
+
+    /// Notes the `attempts`-th failure of the head at `offset`, which is no longer out.
+    /// Says whether the record is to be given up instead.
+    pub fn fail(&mut self, offset: Offset, attempts: u32, failure: Failure<'_>) -> bool {
+        self.tally.failed += 1;
+        let exhausted = self.settings.max_attempts != 0 && attempts >= self.settings.max_attempts;
+        let delay = failure.delay.unwrap_or_else(|| self.settings.backoff_after(attempts));
+        let (flags, fate) = match (exhausted, &self.settings.on_exhausted) {
+            (false, _) if delay.is_zero() => (0, Fate::Untimed),
+            (false, _) => (HELD, Fate::Retry(failure.now.after(delay.min(limits::DURATION)))),
+            (true, OnExhausted::Skip) => return true,
+            (true, OnExhausted::DeadLetter(_)) => (HELD, Fate::DeadLetter(failure.now)),
+            (true, _) => (HELD | BLOCKED, Fate::Untimed),
+        };
+        self.marks.update(offset, |before| before | FAILED | flags);
+        self.put_retry(offset, attempts, fate, failure.reason);
+        false
+    }
+
+    /// Blocks a held record.
+    pub fn block(&mut self, offset: Offset, attempts: u32, reason: &str) {
+        self.marks.update(offset, |flags| flags | BLOCKED);
+        self.put_retry(offset, attempts, Fate::Untimed, reason);
+    }
+
+    fn put_retry(&mut self, offset: Offset, attempts: u32, fate: Fate, reason: &str) {
+        let reason = reason[..reason.floor_char_boundary(limits::REASON_BYTES)].to_owned();
+        self.retries.push((offset, Some(Retry { attempts, fate, reason })));
+    }
+
+    /// Makes a held record ready.
+    pub fn wake(&mut self, offset: Offset) {
+        if self.marks.update(offset, |flags| flags & !(HELD | BLOCKED)) & HELD != 0 {
+            self.offer(offset);
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! From an offset to its block: the index names the segment, and its map the block.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use strandlog_model::bytes::{Put, Reader};
+use strandlog_model::file::{BLOCK_PREFIX, HEADER_BYTES, Header, Kind};
+use strandlog_model::{Error, Offset, Result, TopicId};
+
+use super::map::{Layout, PageRef, Root, Spot, Strip};
+use super::{Log, SegmentId};
+use crate::cache::Cache;
+use crate::files::Name;
+use crate::host::{Mode, PAGE};
+use crate::trees::{self, TreeKey};
+
+/// Locators kept in memory.
+const SPANS: usize = 8192;
+
+/// A block that holds `spot.first..end` of some topic.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Located {
+    pub layout: Layout,
+    pub spot: Spot,
+    pub end: Offset,
+}
+
+/// What is cached of the maps on disk.
+pub(super) struct Maps {
+    /// (topic, offset after its last in a segment) → its first offset there, and the segment.
+    spans: RefCell<BTreeMap<(TopicId, Offset), (Offset, SegmentId)>>,
+    roots: RefCell<Cache<SegmentId, Rc<Root>>>,
+    /// By the salt of the map's file, so that a rewritten map finds none of the old pages.
+    pages: RefCell<Cache<(u64, u32), Rc<Strip>>>,
+    /// Counts the segments that were rewritten. A read that saw it change may have met either file.
+    pub rewrites: Cell<u64>,
+}
+
+impl Maps {
+    pub fn new(bytes: usize) -> Self {
+        Self {
+            spans: RefCell::default(),
+            roots: RefCell::new(Cache::new(bytes / 8)),
+            pages: RefCell::new(Cache::new(bytes - bytes / 8)),
+            rewrites: Cell::new(0),
+        }
+    }
+
+    pub fn rewritten(&self, segment: SegmentId) {
+        self.roots.borrow_mut().remove(&segment);
+        self.rewrites.set(self.rewrites.get() + 1);
+    }
+}
+
+impl Log {
+    /// Hands `take` the block that holds `offset` and, while it asks for more, some that follow.
+    pub(super) async fn locate(
+        &self,
+        topic: TopicId,
+        offset: Offset,
+        mut take: impl FnMut(Located) -> bool,
+    ) -> Result<()> {
+        let mut offer = |layout: Layout, strip: &Strip| {
+            let mut spots = strip.spots_from(offset).peekable();
+            let found = spots.peek().is_some();
+            spots.all(|(spot, end)| take(Located { layout, spot, end }));
+            found
+        };
+        {
+            let state = &mut *self.state.borrow_mut();
+            // A `buffered` record is visible while its block is still open.
+            if let (Some(draft), Some(map)) = (&mut state.draft, state.fresh_maps.back_mut())
+                && map.topics.get(&topic).is_none_or(|strip| offset >= strip.end)
+            {
+                draft.close_block(false, map);
+            }
+            let mut fresh = state.fresh_maps.iter().rev();
+            if fresh.any(|map| map.topics.get(&topic).is_some_and(|strip| offer(map.layout, strip)))
+            {
+                return Ok(());
+            }
+        }
+        let root = self.root(self.segment_of(topic, offset).await?).await?;
+        if let Some(page) = root.page(topic, offset)
+            && offer(root.layout, &*self.page(&root, page).await?)
+        {
+            return Ok(());
+        }
+        let path = self.files.describe(Name::Map(root.layout.segment));
+        Err(Error::damaged(format!("{path} lacks offset {offset} of topic {topic}")))
+    }
+
+    async fn segment_of(&self, topic: TopicId, offset: Offset) -> Result<SegmentId> {
+        if let Some((&(of, _), &(first, segment))) =
+            self.maps.spans.borrow().range((topic, offset.next())..).next()
+            && of == topic
+            && first <= offset
+        {
+            return Ok(segment);
+        }
+        let prefix = TreeKey::of(topic.0);
+        let mut scan =
+            self.index.scan(trees::LOCATORS, &prefix, &prefix.clone().number(offset.next().0));
+        let Some((key, value)) = scan.next().await? else {
+            return Err(Error::damaged(format!(
+                "no segment holds offset {offset} of topic {topic}"
+            )));
+        };
+        let ([end], mut value) = (trees::numbers(key)?, Reader::new(value));
+        let (first, segment) = (Offset(value.varint()?), SegmentId(value.varint32()?));
+        let mut spans = self.maps.spans.borrow_mut();
+        if spans.len() == SPANS {
+            spans.clear();
+        }
+        spans.insert((topic, Offset(end)), (first, segment));
+        Ok(segment)
+    }
+
+    pub(super) async fn root(&self, segment: SegmentId) -> Result<Rc<Root>> {
+        if let Some(root) = self.maps.roots.borrow_mut().get(segment) {
+            return Ok(root);
+        }
+        let (name, rewrites) = (Name::Map(segment), self.maps.rewrites.get());
+        let at = |error: Error| error.at(self.files.describe(name));
+        // Not the cached handle, which may be of a map that was just replaced.
+        let handle = self.files.open(name, Mode::Read).await?;
+        let mut bytes = self.files.read(&handle, 0, PAGE).await?;
+        let header = Header::decode(&bytes, Kind::Map).map_err(at)?;
+        let len =
+            HEADER_BYTES + BLOCK_PREFIX + Reader::new(&bytes[HEADER_BYTES + 4..]).u32()? as usize;
+        if len > PAGE && len as u64 <= self.files.size(&handle).await? {
+            bytes = self.files.read(&handle, 0, len).await?;
+        }
+        let root = Rc::new(Root::decode(header, &bytes).map_err(at)?);
+        self.files.counters.bytes_read.add(len);
+        if self.maps.rewrites.get() == rewrites {
+            let cost = 128 + size_of_val(&*root.pages);
+            self.maps.roots.borrow_mut().insert(segment, root.clone(), cost);
+        }
+        Ok(root)
+    }
+
+    async fn page(&self, root: &Root, page: PageRef) -> Result<Rc<Strip>> {
+        let key = (root.header.salt, page.start);
+        if let Some(strip) = self.maps.pages.borrow_mut().get(key) {
+            return Ok(strip);
+        }
+        let name = Name::Map(root.layout.segment);
+        let position = root.pages_at + u64::from(page.start);
+        let strip = async {
+            let handle = self.files.reader(name).await?;
+            let bytes = self.files.read(&handle, position, page.len as usize).await?;
+            let block =
+                root.header.take_block(Root::page_place(page.start), &mut Reader::new(&bytes));
+            let path = || self.files.describe(name);
+            Strip::decode(&block.map_err(|_| {
+                Error::damaged(format!(
+                    "{}: the block at byte {position} fails its checksum",
+                    path()
+                ))
+            })?)
+        };
+        let strip = Rc::new(strip.await.inspect_err(|_| self.files.forget(name))?);
+        self.files.counters.bytes_read.add(page.len as usize);
+        self.maps.pages.borrow_mut().insert(key, strip.clone(), 128 + size_of_val(&*strip.spots));
+        Ok(strip)
+    }
+
+    /// Whether so many maps are in memory that a checkpoint should move them to disk.
+    pub fn has_many_maps(&self) -> bool {
+        let maps = &self.state.borrow().fresh_maps;
+        let sealed = maps.iter().take(maps.len().saturating_sub(1));
+        maps.len() > 16 || sealed.map(|map| map.spots()).sum::<usize>() > 1 << 16
+    }
+
+    /// Enters the segments before `segment` in the index.
+    pub fn index_sealed(&self, segment: SegmentId) {
+        for map in self.state.borrow().fresh_maps.iter().filter(|map| map.layout.segment < segment)
+        {
+            for (topic, strip) in &map.topics {
+                let mut value = Vec::new();
+                value.put_varint(strip.spots[0].first.0);
+                value.put_varint(map.layout.segment.0.into());
+                self.index.put(trees::LOCATORS, &TreeKey::of(topic.0).number(strip.end.0), &value);
+            }
+        }
+    }
+
+    /// Writes the maps of the segments before `segment`, and lets go of them.
+    pub async fn write_sealed(&self, segment: SegmentId) -> Result<()> {
+        loop {
+            let oldest = (self.state.borrow().fresh_maps.front())
+                .filter(|map| map.layout.segment < segment)
+                .map(|map| (map.layout.segment, map.encode(self.files.header(Kind::Map))));
+            let Some((sealed, file)) = oldest else { return Ok(()) };
+            self.files.replace(Name::Map(sealed), Name::Next(Kind::Map), &file).await?;
+            self.state.borrow_mut().fresh_maps.pop_front();
+        }
+    }
+}

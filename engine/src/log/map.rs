@@ -1,0 +1,206 @@
+//! A segment's map: which block holds each offset of each topic.
+//!
+//! Its file is a root and then pages, so finding one record reads a few kilobytes of it.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use strandlog_model::bytes::{Put, Reader};
+use strandlog_model::file::{HEADER_BYTES, Header};
+use strandlog_model::{Error, Offset, Result, Timestamp, TopicId};
+
+use super::SegmentId;
+use crate::files::Name;
+
+/// The spots in one page of a map's file.
+const PAGE_SPOTS: usize = 256;
+
+/// One topic's records in one block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Spot {
+    pub first: Offset,
+    /// The broker time of the first.
+    pub time: Timestamp,
+    pub position: u32,
+    pub len: u32,
+}
+
+/// The spots of consecutive offsets of one topic.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Strip {
+    pub spots: Vec<Spot>,
+    /// The offset after the last.
+    pub end: Offset,
+}
+
+impl Strip {
+    /// The spots from the one that holds `offset` on, each with the offset after its last.
+    pub fn spots_from(&self, offset: Offset) -> impl Iterator<Item = (Spot, Offset)> {
+        let after = self.spots.partition_point(|spot| spot.first <= offset);
+        let start = if after == 0 || offset >= self.end { self.spots.len() } else { after - 1 };
+        (start..self.spots.len())
+            .map(|at| (self.spots[at], self.spots.get(at + 1).map_or(self.end, |next| next.first)))
+    }
+
+    fn encode(spots: &[Spot], end: Offset) -> Vec<u8> {
+        let mut page = Vec::new();
+        let mut last = Spot { first: Offset(0), time: Timestamp(0), position: 0, len: 0 };
+        page.put_varint(end.0);
+        for &spot in spots {
+            page.put_varint(spot.first.0 - last.first.0);
+            page.put_varint(spot.time.0.wrapping_sub(last.time.0) as u64);
+            page.put_varint((spot.position - last.position - last.len).into());
+            page.put_varint(spot.len.into());
+            last = spot;
+        }
+        page
+    }
+
+    pub fn decode(page: &[u8]) -> Result<Self> {
+        let mut input = Reader::new(page);
+        let mut strip = Self { end: Offset(input.varint()?), spots: Vec::new() };
+        let mut last = Spot { first: Offset(0), time: Timestamp(0), position: 0, len: 0 };
+        while !input.is_empty() {
+            last = Spot {
+                first: Offset(last.first.0.saturating_add(input.varint()?)),
+                time: Timestamp(last.time.0.wrapping_add(input.varint()? as i64)),
+                position: last.position.saturating_add(last.len).saturating_add(input.varint32()?),
+                len: input.varint32()?,
+            };
+            if last.first >= strip.end || last.len > 1 << 24 || last.position > 1 << 31 {
+                return Err(Error::damaged("a page of the map is out of range"));
+            }
+            strip.spots.push(last);
+        }
+        strip.spots.shrink_to_fit();
+        Ok(strip)
+    }
+}
+
+/// The file that a map describes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Layout {
+    pub segment: SegmentId,
+    /// It is the rewrite of the segment without its padding.
+    pub packed: bool,
+    pub salt: u64,
+    /// The end of its last write.
+    pub len: u32,
+    /// How much of that is blocks, and not padding.
+    pub used: u32,
+}
+
+impl Layout {
+    pub fn name(&self) -> Name {
+        if self.packed { Name::Packed(self.segment) } else { Name::Segment(self.segment) }
+    }
+}
+
+/// A whole map in memory.
+#[derive(Debug)]
+pub(crate) struct SegmentMap {
+    pub layout: Layout,
+    pub(super) topics: BTreeMap<TopicId, Strip>,
+    spots: usize,
+}
+
+impl SegmentMap {
+    pub fn new(segment: SegmentId, salt: u64) -> Self {
+        let layout = Layout { segment, packed: false, salt, len: 0, used: 0 };
+        Self { layout, topics: BTreeMap::new(), spots: 0 }
+    }
+
+    pub fn spots(&self) -> usize {
+        self.spots
+    }
+
+    /// Notes that the block at `position` holds the topic's next `offsets`.
+    pub fn add(
+        &mut self,
+        topic: TopicId,
+        offsets: Range<Offset>,
+        time: Timestamp,
+        position: u32,
+        len: u32,
+    ) {
+        let strip = self.topics.entry(topic).or_default();
+        strip.end = offsets.end;
+        if strip.spots.last().is_none_or(|last| last.position != position) {
+            strip.spots.push(Spot { first: offsets.start, time, position, len });
+            self.spots += 1;
+        }
+    }
+
+    /// The map's file.
+    pub(super) fn encode(&self, header: Header) -> Vec<u8> {
+        let (mut root, mut pages) = (Vec::new(), Vec::new());
+        root.put_varint(self.layout.segment.0.into());
+        root.put_u8(self.layout.packed.into());
+        root.put(&self.layout.salt.to_le_bytes());
+        root.put_varint(self.layout.len.into());
+        root.put_varint(self.layout.used.into());
+        for (topic, strip) in &self.topics {
+            for (number, spots) in strip.spots.chunks(PAGE_SPOTS).enumerate() {
+                let next = strip.spots.get((number + 1) * PAGE_SPOTS);
+                let page = Strip::encode(spots, next.map_or(strip.end, |spot| spot.first));
+                let start = pages.len();
+                header.put_block(Root::page_place(start as u32), &page, &mut pages);
+                root.put_varint(topic.0.into());
+                root.put_varint(spots[0].first.0);
+                root.put_varint((pages.len() - start) as u64);
+            }
+        }
+        [header.wrap(&root), pages].concat()
+    }
+}
+
+/// Where one page of a map lies, counted from the end of the root.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct PageRef {
+    topic: TopicId,
+    first: Offset,
+    pub start: u32,
+    pub len: u32,
+}
+
+/// The start of a map's file.
+#[derive(Debug)]
+pub(super) struct Root {
+    pub header: Header,
+    pub layout: Layout,
+    /// Where in the file the pages start.
+    pub pages_at: u64,
+    pub pages: Vec<PageRef>,
+}
+
+impl Root {
+    /// The position that a page's checksum covers. The real one is unknown until the root is made.
+    pub fn page_place(start: u32) -> u64 {
+        1 << 32 | u64::from(start)
+    }
+
+    /// Reads the root from the first bytes of the file.
+    pub fn decode(header: Header, file: &[u8]) -> Result<Self> {
+        let mut rest = Reader::new(&file[HEADER_BYTES..]);
+        let root = header.take_block(HEADER_BYTES as u64, &mut rest)?;
+        let mut input = Reader::new(&root);
+        let segment = SegmentId(input.varint32()?);
+        let (packed, salt) = (input.u8()? == 1, input.u64()?);
+        let layout =
+            Layout { segment, packed, salt, len: input.varint32()?, used: input.varint32()? };
+        let (mut pages, mut start) = (Vec::new(), 0_u32);
+        while !input.is_empty() {
+            let (topic, first) = (TopicId(input.varint32()?), Offset(input.varint()?));
+            let len = input.varint32()?.min(1 << 20);
+            pages.push(PageRef { topic, first, start, len });
+            start = start.saturating_add(len);
+        }
+        Ok(Self { header, layout, pages_at: (file.len() - rest.rest().len()) as u64, pages })
+    }
+
+    /// The page that holds `offset`, if any does.
+    pub fn page(&self, topic: TopicId, offset: Offset) -> Option<PageRef> {
+        let after = self.pages.partition_point(|page| (page.topic, page.first) <= (topic, offset));
+        self.pages[..after].last().copied().filter(|page| page.topic == topic)
+    }
+}

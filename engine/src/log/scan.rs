@@ -1,0 +1,210 @@
+//! Reading a segment from its start, trusting nothing, and judging where it ends.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use memchr::memmem;
+use strandlog_model::bytes::Reader;
+use strandlog_model::file::{self, Kind};
+use strandlog_model::{Epoch, Error, ErrorKind, Result};
+
+use super::block::{self, Header, Origin};
+use super::{Entry, EntryKind, Opening, SegmentId};
+use crate::files::{Files, Handle, Name, Sink};
+use crate::host::{Mode, PAGE};
+
+const READ_BYTES: usize = 1 << 20;
+/// More than any write holds.
+const WRITE_LIMIT: u32 = 32 << 20;
+
+pub(crate) struct Scanner {
+    files: Rc<Files>,
+    handle: Handle,
+    segment: SegmentId,
+    /// That of its first valid block, once one has been seen.
+    origin: Option<Origin>,
+    size: u32,
+    /// The file's bytes from `base` on.
+    bytes: Vec<u8>,
+    base: u32,
+    /// The end of the last whole write.
+    end: u32,
+    /// Where the first block that failed should have started.
+    bad: u32,
+}
+
+/// One block of a whole write.
+pub(crate) struct Block<'a> {
+    pub position: u32,
+    pub len: u32,
+    pub entries: &'a [u8],
+}
+
+impl Scanner {
+    pub async fn open(files: Rc<Files>, segment: SegmentId) -> Result<Self> {
+        let handle = files.open(Name::Segment(segment), Mode::Read).await?;
+        let size = files.size(&handle).await?.min(1 << 31) as u32;
+        let (origin, bytes) = (None, Vec::new());
+        let mut scanner =
+            Self { files, handle, segment, origin, size, bytes, base: 0, end: 0, bad: 0 };
+        // Blocks vouch for themselves, so a damaged header costs nothing. A newer one must stop us.
+        match file::Header::decode(scanner.view(0, file::HEADER_BYTES, PAGE).await?, Kind::Segment)
+        {
+            Err(error) if error.kind() == ErrorKind::Unsupported => Err(error.at(scanner.path())),
+            _ => Ok(scanner),
+        }
+    }
+
+    fn path(&self) -> String {
+        self.files.describe(self.handle.name)
+    }
+
+    /// The end of the last whole write.
+    pub fn end(&self) -> u32 {
+        self.end
+    }
+
+    /// What the first entry says, with the segment's epoch and salt. It is known to have been durable.
+    pub async fn whole_opening(&mut self) -> Result<(Opening, Epoch, u64)> {
+        let position = file::HEADER_BYTES as u32;
+        if let Some(header) = self.block_at(position, PAGE).await?
+            && let block = self.block(position..position + header.len as u32)
+            && let Ok(Entry { kind: EntryKind::Opening, contents, .. }) =
+                Entry::decode(&mut Reader::new(block.entries))
+        {
+            return Ok((Opening::decode(contents)?, header.origin.epoch, header.origin.salt));
+        }
+        Err(self.damage(0, PAGE as u32))
+    }
+
+    fn damage(&self, from: u32, to: u32) -> Error {
+        Error::damaged(format!(
+            "{} is damaged from byte {from} to byte {to}, in a part that was durable; \
+             nothing has been changed, so a copy of this file from a backup would mend it",
+            self.path(),
+        ))
+    }
+
+    /// The blocks of the next write, if all of them are there.
+    pub async fn next_write(&mut self) -> Result<Option<Vec<Block<'_>>>> {
+        self.forget_before(self.end);
+        let mut position = self.end.max(file::HEADER_BYTES as u32);
+        let mut blocks = Vec::new();
+        while position - self.end < WRITE_LIMIT
+            && let Some(header) = self.block_at(position, READ_BYTES).await?
+        {
+            blocks.push(position..position + header.len as u32);
+            position += header.len as u32;
+            if header.last {
+                self.end = position.next_multiple_of(PAGE as u32);
+                return Ok(Some(blocks.into_iter().map(|range| self.block(range)).collect()));
+            }
+        }
+        self.bad = position;
+        Ok(None)
+    }
+
+    /// Judges what follows the last whole write. If the segment is known to be
+    /// durable up to `vouched`, or a later block's mark says that it was, that
+    /// is damage. Otherwise it is a torn tail, which nobody was told is stored;
+    /// this gives its extent, which is empty if there is none.
+    pub async fn judge(&mut self, vouched: u32) -> Result<Range<u32>> {
+        let (mut mark, mut resumes) = (vouched, None);
+        let mut torn_end =
+            if self.bad > self.end.max(file::HEADER_BYTES as u32) { self.bad } else { self.end };
+        let mut position = self.bad;
+        while let Some(found) = self.find_block(position).await? {
+            position = found + 1;
+            match self.block_at(found, READ_BYTES).await? {
+                Some(header) => {
+                    resumes.get_or_insert(found);
+                    mark = mark.max(header.origin.durable);
+                    position = found + header.len as u32;
+                    torn_end = position;
+                }
+                None if self.origin.is_some() => torn_end = (found + PAGE as u32).min(self.size),
+                None => {}
+            }
+        }
+        if mark <= self.end {
+            return Ok(self.end..torn_end);
+        }
+        Err(self.damage(self.bad, resumes.unwrap_or(mark).max(self.bad)))
+    }
+
+    /// Copies `torn` to a file of its own.
+    pub async fn set_aside(&self, torn: Range<u32>) -> Result<()> {
+        let mut sink = Sink::create(self.files.clone(), Name::Torn(self.segment)).await?;
+        for start in torn.clone().step_by(READ_BYTES) {
+            let len = READ_BYTES.min((torn.end - start) as usize);
+            sink.write(&self.files.read_some(&self.handle, start.into(), len).await?).await?;
+        }
+        sink.finish().await
+    }
+
+    /// The next place from `position` on where a block of this segment may start.
+    async fn find_block(&mut self, mut position: u32) -> Result<Option<u32>> {
+        let segment = self.segment;
+        while position < self.size {
+            self.forget_before(position);
+            let salt = self.origin.map(|origin| origin.salt.to_le_bytes());
+            let bytes = self.view(position, PAGE + block::HEADER, READ_BYTES).await?;
+            let found = match salt {
+                Some(salt) => memmem::find(bytes.get(block::SALT_AT..).unwrap_or_default(), &salt),
+                // Without the salt a value could pass for a block; but every write starts on a page.
+                None => ((position.next_multiple_of(PAGE as u32) - position) as usize..bytes.len())
+                    .step_by(PAGE)
+                    .find(|&at| {
+                        Header::peek(&bytes[at..], segment, position + at as u32).is_some()
+                    }),
+            };
+            if let Some(at) = found {
+                return Ok(Some(position + at as u32));
+            }
+            position += bytes.len().saturating_sub(block::HEADER).max(block::HEADER) as u32;
+        }
+        Ok(None)
+    }
+
+    /// The header of the block at `position`, if a valid one of this segment lies there.
+    async fn block_at(&mut self, position: u32, ahead: usize) -> Result<Option<Header>> {
+        let (segment, origin) = (self.segment, self.origin);
+        let header =
+            Header::peek(self.view(position, block::HEADER, ahead).await?, segment, position)
+                .filter(|header| origin.is_none_or(|origin| origin.salt == header.origin.salt));
+        let Some(header) = header else { return Ok(None) };
+        if header.entries(self.view(position, header.len, ahead).await?).is_none() {
+            return Ok(None);
+        }
+        self.origin.get_or_insert(header.origin);
+        Ok(Some(header))
+    }
+
+    fn block(&self, range: Range<u32>) -> Block<'_> {
+        let bytes =
+            &self.bytes[(range.start - self.base) as usize..(range.end - self.base) as usize];
+        Block { position: range.start, len: bytes.len() as u32, entries: &bytes[block::HEADER..] }
+    }
+
+    /// The bytes from `position` on: at least `len` of them, unless the file ends first.
+    async fn view(&mut self, position: u32, len: usize, ahead: usize) -> Result<&[u8]> {
+        let skip = (position - self.base) as usize;
+        let loaded = self.base + self.bytes.len() as u32;
+        if self.bytes.len() < skip + len && loaded < self.size {
+            let len = (skip + len - self.bytes.len()).max(ahead).next_multiple_of(PAGE);
+            let len = len.min((self.size - loaded) as usize);
+            let more = self.files.read(&self.handle, loaded.into(), len).await?;
+            self.bytes.extend_from_slice(&more);
+        }
+        Ok(self.bytes.get(skip..).unwrap_or_default())
+    }
+
+    fn forget_before(&mut self, position: u32) {
+        let done = ((position - self.base) as usize).min(self.bytes.len());
+        // Moving the rest down only when it is the smaller part keeps the copying linear.
+        if done > self.bytes.len() - done {
+            self.bytes.drain(..done);
+            self.base += done as u32;
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! Readers. The shard keeps nothing for one but its open stream.
+
+mod keys;
+mod plan;
+mod stream;
+mod trie;
+mod versions;
+
+pub use keys::Keys;
+pub use stream::{Page, Read};
+pub(crate) use trie::Trie;

@@ -1,0 +1,315 @@
+//! One read: history, and then live records, with no gap and no repeat.
+//!
+//! Both come from the log. A subscription only saves looking for a follower's
+//! records, so one that falls behind costs no memory and holds up no append.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_lite::future::or;
+use strandlog_model::bytes::Reader;
+use strandlog_model::record::Stored;
+use strandlog_model::{
+    Clock, Error, ErrorKind, Offset, Position, Result, Selection, TenantId, Timestamp, TopicId,
+};
+
+use super::plan::Plan;
+use super::trie::Subscription;
+use crate::Shard;
+use crate::topic::Topic;
+use crate::trees::{self, TreeKey};
+
+/// The least that a read looks through at a time, since much of it may not match.
+const SEARCH_BYTES: usize = 16 << 10;
+
+/// The next part of a read.
+#[derive(Clone, Debug, Default)]
+pub struct Page {
+    /// Stored records, end to end.
+    pub records: Vec<u8>,
+    /// Where the read stands after them.
+    pub position: Position,
+    /// The topic's order is total.
+    pub total: bool,
+    /// History has ended.
+    pub caught_up: bool,
+    /// The read has ended.
+    pub end: bool,
+}
+
+/// An open read.
+pub struct Read {
+    shard: Rc<Shard>,
+    tenant: TenantId,
+    selection: Selection,
+    topic: Option<Rc<Topic>>,
+    next: Offset,
+    /// Below this, only each key's newest record is wanted.
+    newest_end: Offset,
+    history_end: Offset,
+    /// How to get to some offset.
+    plan: Option<(Plan, Offset)>,
+    subscription: Option<Rc<Subscription>>,
+    /// What the last page said about history, if there was one.
+    told_caught_up: Option<bool>,
+    /// A record at or after `until` was seen, and broker time never goes back.
+    expired: bool,
+}
+
+impl Shard {
+    /// Opens a read of this shard's part of `selection`.
+    pub async fn read(
+        self: &Rc<Self>,
+        tenant: TenantId,
+        selection: Selection,
+        resume: Option<Position>,
+    ) -> Result<Read> {
+        selection.check()?;
+        let topic = self.topic(tenant, selection.pattern.topic());
+        let mut end = topic.as_ref().map_or(Offset(0), |topic| topic.visible());
+        let newest_end = resume.map_or(end, |position| position.history_end.min(end));
+        let mut next = resume.map_or(Offset(0), |position| position.next);
+        if let Some(position) =
+            resume.filter(|position| position.topic != TopicId(0) || position.next > Offset(0))
+        {
+            self.check_position(topic.as_deref(), position).await?;
+        }
+        let mut expired = false;
+        if let Some(topic) = topic.as_ref().filter(|_| selection.clock == Clock::Broker) {
+            if let Some(since) = selection.since {
+                next = next.max(self.log.seek(topic.id, since, end).await?);
+            }
+            if let Some(until) = selection.until {
+                let first_unwanted = self.log.seek(topic.id, until, end).await?;
+                (expired, end) = (first_unwanted < end, first_unwanted);
+            }
+        }
+        Ok(Read {
+            shard: self.clone(),
+            tenant,
+            topic,
+            next,
+            newest_end: if selection.last { newest_end.min(end) } else { Offset(0) },
+            history_end: end,
+            selection,
+            plan: None,
+            subscription: None,
+            told_caught_up: None,
+            expired,
+        })
+    }
+
+    /// Checks that the records before `position` are the ones that its reader saw.
+    async fn check_position(&self, topic: Option<&Topic>, position: Position) -> Result<()> {
+        let lost = |why: &str| {
+            Error::new(
+                ErrorKind::CursorLost,
+                format!("the cursor cannot resume: {why}; read without it"),
+            )
+        };
+        let topic = topic.filter(|topic| topic.id == position.topic);
+        let topic = topic.ok_or_else(|| lost("its topic was deleted, or is not this pattern's"))?;
+        let mut end = topic.visible();
+        if position.epoch != self.log.epoch.get() {
+            let key = TreeKey::of(topic.id.0).number(position.epoch.0.into());
+            let ended = self.index.get(trees::EPOCHS, &key).await?;
+            end = Offset(ended.map_or(Ok(0), |value| Reader::new(&value).varint())?);
+        }
+        if position.next > end {
+            return Err(lost("it is past records of a buffered topic that a crash has taken"));
+        }
+        Ok(())
+    }
+}
+
+impl Read {
+    /// Waits until [`Read::next`] has something to do.
+    pub async fn ready(&mut self) {
+        if self.told_caught_up != Some(true) || !self.selection.follow {
+            return;
+        }
+        let shard = self.shard.clone();
+        let until = self.deadline();
+        let expired = async {
+            let Some(until) = until else { return std::future::pending().await };
+            while shard.now() < until {
+                // In steps, since the clock may jump.
+                shard.runtime().sleep(until.since(shard.now()).min(Duration::from_secs(1))).await;
+            }
+            // What was stamped in time may not be visible yet.
+            shard.durable(shard.ticket()).await.ok();
+        };
+        or(self.live_records(), expired).await;
+    }
+
+    fn deadline(&self) -> Option<Timestamp> {
+        self.selection.until.filter(|_| self.selection.clock == Clock::Broker)
+    }
+
+    async fn live_records(&mut self) {
+        let (shard, pattern) = (&self.shard, &self.selection.pattern);
+        let topic = match &self.topic {
+            Some(topic) => topic.clone(),
+            None => shard.catalog_changed.wait(|| shard.topic(self.tenant, pattern.topic())).await,
+        };
+        self.topic = Some(topic.clone());
+        if self.subscription.is_none() && !pattern.is_whole_topic() {
+            let subscription = Rc::new(Subscription::default());
+            subscription.from.set(topic.next.get());
+            topic.followers.borrow_mut().insert(pattern, subscription.clone());
+            self.subscription = Some(subscription);
+        }
+        let mut wanted = self.next;
+        if let Some(subscription) = self.subscription.as_ref().filter(|s| self.next >= s.from.get())
+        {
+            let first = || subscription.pending.borrow().front().copied();
+            subscription.changed.until(|| first().is_some() || topic.deleted.get()).await;
+            if self.next >= subscription.from.get() {
+                wanted = first().unwrap_or(wanted);
+            }
+        }
+        topic.until_visible(wanted).await;
+    }
+
+    /// The next page, of about `bytes`; `None` if what it looked through gave
+    /// nothing to tell. Call [`Read::ready`] first.
+    pub async fn next(&mut self, bytes: usize) -> Result<Option<Page>> {
+        let mut page = Page::default();
+        // Before the step, so that the step sees all that was stamped by then.
+        let overdue = self.deadline().is_some_and(|until| self.shard.now() >= until);
+        let mut drained = true;
+        if let Some(topic) = self.topic.clone() {
+            if topic.deleted.get() {
+                let message = format!("the topic {:?} was deleted", topic.info().name);
+                return Err(Error::new(ErrorKind::NotFound, message));
+            }
+            let stamped = topic.next.get();
+            // The first page goes out at once, so that the client has a position to resume from.
+            if self.told_caught_up.is_some() {
+                page.records = self.step(&topic, bytes).await?;
+            }
+            drained = self.next >= stamped || self.shard.log.has_failed();
+            (page.position.topic, page.total) = (topic.id, topic.is_total());
+        }
+        page.position.epoch = self.shard.log.epoch.get();
+        (page.position.next, page.position.history_end) = (self.next, self.newest_end);
+        page.caught_up = self.next >= self.history_end;
+        page.end =
+            page.caught_up && (!self.selection.follow || self.expired || (overdue && drained));
+        let is_news = self.told_caught_up.replace(page.caught_up) != Some(page.caught_up);
+        Ok((is_news || page.end || !page.records.is_empty()).then_some(page))
+    }
+
+    async fn step(&mut self, topic: &Topic, bytes: usize) -> Result<Vec<u8>> {
+        let is_live = self.next >= self.history_end;
+        let visible = topic.visible();
+        let subscription = self.subscription.clone();
+        let covered = subscription.as_ref().map_or(visible, |subscription| subscription.from.get());
+        let (found, end) = match subscription {
+            Some(subscription) if self.next >= covered && self.plan.is_none() => {
+                let offsets: Vec<_> = {
+                    let pending = subscription.pending.borrow();
+                    pending.iter().copied().take_while(|&offset| offset < visible).collect()
+                };
+                let found = self.shard.log.fetch(topic.id, &offsets, bytes).await?;
+                (found, Some((offsets.last().copied(), visible)))
+            }
+            _ => {
+                let end = match () {
+                    () if self.next < self.newest_end => self.newest_end,
+                    () if is_live => covered.min(visible),
+                    () => self.history_end,
+                };
+                (self.follow_plan(topic.id, end, bytes.max(SEARCH_BYTES)).await?, None)
+            }
+        };
+        let records = self.select(topic, found, is_live).await?;
+        if let Some((last, end)) = end
+            && last.is_none_or(|last| last < self.next)
+        {
+            self.next = self.next.max(end);
+        }
+        if let Some(subscription) = &self.subscription {
+            let mut pending = subscription.pending.borrow_mut();
+            let taken = pending.partition_point(|&offset| offset < self.next);
+            pending.drain(..taken);
+        }
+        self.plan.take_if(|(_, end)| self.next >= *end);
+        Ok(records)
+    }
+
+    /// The next records on the way to `end`, or to the end of the plan that is under way.
+    async fn follow_plan(&mut self, topic: TopicId, end: Offset, bytes: usize) -> Result<Vec<u8>> {
+        let (shard, selection) = (&self.shard, &self.selection);
+        let (plan, end) = match &mut self.plan {
+            Some(plan) => plan,
+            None if self.next >= end => return Ok(Vec::new()),
+            None => {
+                let (pattern, range) = (&selection.pattern, self.next..end);
+                let plan = if self.next < self.newest_end {
+                    Plan::newest(shard, topic, pattern, range).await?
+                } else {
+                    Plan::every(shard, topic, pattern, selection.from_version, range).await?
+                };
+                self.plan.insert((plan, end))
+            }
+        };
+        let found = plan.step(shard, topic, &selection.pattern, self.next..*end, bytes).await?;
+        if found.is_empty() {
+            self.next = *end;
+        }
+        Ok(found)
+    }
+
+    /// Moves past the records in `found`, and gives those that are wanted.
+    async fn select(
+        &mut self,
+        topic: &Topic,
+        mut found: Vec<u8>,
+        is_live: bool,
+    ) -> Result<Vec<u8>> {
+        let (mut taken, mut kept, mut count) = (0, 0, 0);
+        let (deadline, conflate) = (self.deadline(), is_live && self.selection.conflate);
+        while taken < found.len() {
+            let record = Stored::decode(&mut Reader::new(&found[taken..]))?;
+            if deadline.is_some_and(|until| record.stamp.time >= until) {
+                self.expired = true;
+                break;
+            }
+            self.next = record.stamp.offset.next();
+            let mut wanted = self.selection.admits(&record);
+            if wanted
+                && conflate
+                && let Some(head) = self.shard.index.head(topic.id, record.body.key).await?
+            {
+                // Only a newer record that this read is sure to admit may stand in for it.
+                let in_time = match self.selection.clock {
+                    Clock::Broker => deadline.is_none_or(|until| head.time < until),
+                    Clock::Event => self.selection.since.or(self.selection.until).is_none(),
+                };
+                let newest =
+                    self.shard.newest_below(topic.id, record.body.key, head, topic.visible());
+                wanted = !in_time || newest.await?.is_none_or(|(_, offset)| offset < self.next);
+            }
+            let len = record.bytes.len();
+            if wanted {
+                if kept < taken {
+                    found.copy_within(taken..taken + len, kept);
+                }
+                (kept, count) = (kept + len, count + 1);
+            }
+            taken += len;
+        }
+        found.truncate(kept);
+        self.shard.files.counters.records_read.add(count);
+        Ok(found)
+    }
+}
+
+impl Drop for Read {
+    fn drop(&mut self) {
+        if let (Some(topic), Some(subscription)) = (&self.topic, &self.subscription) {
+            topic.followers.borrow_mut().remove(&self.selection.pattern, subscription);
+        }
+    }
+}

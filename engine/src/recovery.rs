@@ -1,0 +1,294 @@
+//! Opening a shard: load the checkpoint, replay the log after it, and start a new epoch.
+//!
+//! Nothing is changed on disk until all that must be read has been read and found whole.
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::rc::Rc;
+
+use strandlog_index::{Head, Index};
+use strandlog_model::bytes::{Put, Reader};
+use strandlog_model::record::Stored;
+use strandlog_model::{Epoch, Error, KeyHash, Offset, Result};
+
+use crate::catalog::Catalog;
+use crate::checkpoint::{Checkpoint, Upkeep};
+use crate::files::{Files, Name};
+use crate::group::{self, Shares};
+use crate::host::{Disk, Mode, Neighbours, Runtime};
+use crate::log::{Claim, Entry, EntryKind, Log, Place, Scanner, SegmentId, SegmentMap};
+use crate::producers::{self, Answer};
+use crate::shard::Parts;
+use crate::tables::Tables;
+use crate::trees::{self, TreeKey};
+use crate::{Options, Shard};
+
+impl Shard {
+    /// Opens the shard in `disk`, which is empty for a new one, and starts its tasks.
+    pub async fn open(
+        options: Options,
+        disk: Rc<dyn Disk>,
+        runtime: Rc<dyn Runtime>,
+        neighbours: Rc<dyn Neighbours>,
+        catalog: &Catalog,
+    ) -> Result<Rc<Self>> {
+        let listed = disk.list().await;
+        let names = listed
+            .map_err(|error| Error::io(format_args!("list {}", disk.describe("")), &error))?;
+        let has = |name: Name| names.contains(&name.to_string());
+        let files = Rc::new(Files::new(disk, runtime));
+        let checkpoint =
+            if has(Name::Checkpoint) { Some(read_checkpoint(&files).await?) } else { None };
+
+        let (budget, tables) = (options.budget, Rc::new(Tables::new(files.clone())));
+        let index_budget = strandlog_index::Budget {
+            memtable: budget.memtable,
+            heads: budget.heads,
+            cache: budget.blocks,
+        };
+        let manifest = checkpoint.as_ref().map(|checkpoint| checkpoint.manifest.as_slice());
+        let index = Index::open(tables.clone(), index_budget, manifest);
+        let index = Rc::new(index.map_err(|error| error.at(files.describe(Name::Checkpoint)))?);
+        tables.named.replace(index.tables().into_iter().collect());
+        let checkpoint = checkpoint.unwrap_or_default();
+        let shard = Rc::new(Self::new(Parts {
+            options,
+            log: Rc::new(Log::new(files.clone(), index.clone(), budget, options.segment_bytes)),
+            files,
+            index,
+            neighbours,
+            upkeep: Upkeep::new(tables.clone(), &checkpoint),
+            shares: Shares::default(),
+            time: Cell::new(checkpoint.snapshot.time),
+            stopping: Cell::new(false),
+        }));
+
+        let groups: Vec<_> = catalog.changes().filter_map(|change| shard.follow(&change)).collect();
+        shard.check_catalog(checkpoint.snapshot.last_id)?;
+        shard.log.epoch.set(checkpoint.snapshot.epoch);
+        for &(id, next, bytes) in &checkpoint.snapshot.topics {
+            if let Some(topic) = shard.topics.borrow().get(&id) {
+                topic.next.set(next);
+                topic.bytes.set(bytes);
+            }
+        }
+        for group in &groups {
+            group.load().await?;
+        }
+        let numbered: Vec<_> = names.iter().filter_map(|name| Name::parse(name)).collect();
+        let segments = numbered.iter().filter_map(|name| match name {
+            Name::Segment(segment) => Some(*segment),
+            _ => None,
+        });
+        shard.replay(checkpoint.snapshot.place, segments.max().unwrap_or_default()).await?;
+
+        for name in numbered {
+            if matches!(name, Name::Table(table) if !tables.named.borrow().contains(&table)) {
+                shard.files.remove(name).await?;
+            }
+        }
+        if has(Name::Spare) {
+            shard.log.adopt_spare();
+        }
+        shard.begin_epoch(Epoch(shard.log.epoch.get().0.saturating_add(1)));
+        shard.topics.borrow().values().for_each(|topic| topic.reveal(topic.next.get()));
+        shard.log.start();
+        if let Err(error) = shard.log.make_room(Claim::upkeep(0, 0)).await {
+            tracing::error!("shard {} serves reads only for now: {error}", options.id);
+        }
+        shard.start_upkeep();
+        groups.iter().for_each(group::Group::start);
+        Ok(shard)
+    }
+
+    /// An id that the catalog lacks would be given out again, to a stranger to these records.
+    fn check_catalog(&self, id: u32) -> Result<()> {
+        if id <= self.catalog().last_id() {
+            return Ok(());
+        }
+        Err(Error::damaged(format!(
+            "the catalog is older than {}; restore the whole data directory from one backup",
+            self.files.disk.describe("")
+        )))
+    }
+
+    /// Notes where the present epoch ended in each topic, by which old cursors are judged.
+    fn begin_epoch(&self, epoch: Epoch) {
+        let ended = self.log.epoch.replace(epoch);
+        for topic in self.topics.borrow().values().filter(|topic| topic.next.get() > Offset(0)) {
+            let mut end = Vec::new();
+            end.put_varint(topic.next.get().0);
+            self.index.put(trees::EPOCHS, &TreeKey::of(topic.id.0).number(ended.0.into()), &end);
+        }
+    }
+
+    async fn replay(&self, from: Place, mut last: SegmentId) -> Result<()> {
+        let mut stillborn = None;
+        if last > from.segment {
+            let mut scanner = Scanner::open(self.files.clone(), last).await?;
+            if scanner.next_write().await?.is_none() {
+                // A crash came before its opening was durable, so it holds nothing.
+                scanner.judge(0).await?;
+                stillborn = Some(Name::Segment(last));
+                last.0 -= 1;
+            }
+        }
+        let mut tail = None;
+        for number in from.segment.0.max(1)..=last.0.max(from.segment.0) {
+            let segment = SegmentId(number);
+            let mut len = None;
+            if segment < last {
+                let mut next = Scanner::open(self.files.clone(), SegmentId(number + 1)).await?;
+                len = Some(next.whole_opening().await?.0.previous_len);
+            }
+            tail = Some(self.replay_segment(segment, from, len).await?);
+        }
+        if let Some(name) = stillborn {
+            self.files.remove(name).await?;
+        }
+        match tail {
+            Some((scanner, torn)) => self.cut_tail(last, &scanner, torn).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Rebuilds a segment's map, and applies its entries from `from` on. Gives its torn tail.
+    async fn replay_segment(
+        &self,
+        segment: SegmentId,
+        from: Place,
+        len: Option<u32>,
+    ) -> Result<(Scanner, Range<u32>)> {
+        let mut scanner = Scanner::open(self.files.clone(), segment).await?;
+        let (_, epoch, salt) = scanner.whole_opening().await?;
+        if epoch > self.log.epoch.get() {
+            self.begin_epoch(epoch);
+        }
+        let mut map = SegmentMap::new(segment, salt);
+        while len.is_none_or(|len| scanner.end() < len) {
+            let start = scanner.end();
+            let Some(blocks) = scanner.next_write().await? else { break };
+            let is_new = Place { segment, position: start } >= from;
+            for block in blocks {
+                map.layout.used += block.len;
+                let at = |error: Error| {
+                    let path = self.files.describe(Name::Segment(segment));
+                    error.at(format_args!("{path}, in the block at byte {}", block.position))
+                };
+                let mut entries = Reader::new(block.entries);
+                while !entries.is_empty() {
+                    let entry = Entry::decode(&mut entries).map_err(at)?;
+                    match entry.kind {
+                        EntryKind::Record => {
+                            let record =
+                                Stored::decode(&mut Reader::new(entry.sized)).map_err(at)?;
+                            let stamp = record.stamp;
+                            let offsets = stamp.offset..stamp.offset.next();
+                            map.add(stamp.topic, offsets, stamp.time, block.position, block.len);
+                            if is_new {
+                                self.replay_record(&record).map_err(at)?;
+                            }
+                        }
+                        EntryKind::Batch if is_new => {
+                            self.replay_batch(entry.contents).await.map_err(at)?
+                        }
+                        EntryKind::Delta if is_new => {
+                            self.replay_delta(entry.contents).map_err(at)?
+                        }
+                        EntryKind::Batch | EntryKind::Delta | EntryKind::Opening => {}
+                    }
+                }
+            }
+            if is_new {
+                self.log.add_debt((scanner.end() - start).into());
+            }
+        }
+        let torn = match len {
+            Some(len) if scanner.end() == len => len..len,
+            Some(len) => scanner.judge(len).await?,
+            None => scanner.judge(if segment == from.segment { from.position } else { 0 }).await?,
+        };
+        map.layout.len = scanner.end();
+        self.log.adopt(map);
+        Ok((scanner, torn))
+    }
+
+    fn replay_record(&self, record: &Stored<'_>) -> Result<()> {
+        let (stamp, key) = (record.stamp, record.body.key);
+        self.time.set(self.time.get().max(stamp.time));
+        let topics = self.topics.borrow();
+        let Some(topic) = topics.get(&stamp.topic) else {
+            return self.check_catalog(stamp.topic.0);
+        };
+        if stamp.offset != topic.next.get() {
+            let (found, wanted) = (stamp.offset, topic.next.get());
+            return Err(Error::damaged(format!(
+                "a record has offset {found} where {wanted} is due"
+            )));
+        }
+        topic.next.set(stamp.offset.next());
+        topic.bytes.set(topic.bytes.get() + record.body.encoded_len() as u64);
+        let head = Head { version: stamp.version, offset: stamp.offset, time: stamp.time };
+        self.index.replay(stamp.topic, key, KeyHash::of(key), head);
+        if let Some(id) = record.body.id {
+            self.remember_id(&stamp, key, id);
+        }
+        Ok(())
+    }
+
+    async fn replay_batch(&self, entry: &[u8]) -> Result<()> {
+        let (tenant, sender, answer) = Answer::from_entry(entry)?;
+        if !self.producers.borrow().is_loaded(tenant, sender.producer) {
+            let key = producers::tree_key(tenant, sender.producer);
+            let saved = self.index.get(trees::PRODUCERS, &key).await?;
+            self.producers.borrow_mut().load(tenant, sender.producer, saved.as_deref())?;
+        }
+        self.producers.borrow_mut().stored(tenant, &sender, answer);
+        Ok(())
+    }
+
+    fn replay_delta(&self, entry: &[u8]) -> Result<()> {
+        let mut delta = Reader::new(entry);
+        let id = delta.varint32()?;
+        match self.groups.borrow().get(&id.into()) {
+            Some(group) => group.replay(&mut delta),
+            None => self.check_catalog(id),
+        }
+    }
+
+    /// Ends the last segment at its last whole write, and makes that durable:
+    /// after a kill it may be only in the device's cache, and it is about to be served.
+    async fn cut_tail(
+        &self,
+        segment: SegmentId,
+        scanner: &Scanner,
+        torn: Range<u32>,
+    ) -> Result<()> {
+        let name = Name::Segment(segment);
+        if !torn.is_empty() {
+            let (path, len) = (self.files.describe(name), torn.len());
+            let kept = match scanner.set_aside(torn.clone()).await {
+                Ok(()) => format!("they are kept in {}", self.files.describe(Name::Torn(segment))),
+                Err(error) => format!("they are not kept ({error})"),
+            };
+            tracing::warn!(
+                "{path} ends in {len} bytes of a write that a crash tore, from byte {}; {kept}",
+                torn.start
+            );
+        }
+        let handle = self.files.open(name, Mode::Commit).await?;
+        let cut = async {
+            handle.file.truncate(torn.start.into()).await?;
+            handle.file.sync().await
+        };
+        cut.await.map_err(|error| self.files.failed("sync", name, &error))?;
+        // The checkpoint that was read, too, may not have reached the device.
+        self.files.sync_directory().await
+    }
+}
+
+async fn read_checkpoint(files: &Files) -> Result<Checkpoint> {
+    let handle = files.open(Name::Checkpoint, Mode::Read).await?;
+    let bytes = files.read(&handle, 0, files.size(&handle).await?.min(1 << 28) as usize).await?;
+    Checkpoint::decode(&bytes).map_err(|error| error.at(files.describe(Name::Checkpoint)))
+}

@@ -1,0 +1,262 @@
+//! A shard: what it is made of, and how it follows the catalog.
+
+use std::cell::{Cell, Ref, RefCell};
+use std::ops::Deref;
+use std::rc::Rc;
+
+use strandlog_index::Index;
+use strandlog_model::report::{Stats, TopicUsage};
+use strandlog_model::{Error, ErrorKind, GroupId, Result, ShardId, TenantId, Timestamp, TopicId};
+
+use crate::cache::Map;
+use crate::catalog::{Catalog, Change};
+use crate::checkpoint::Upkeep;
+use crate::files::Files;
+use crate::group::{Group, Shares};
+use crate::host::{Neighbours, Runtime};
+use crate::log::Log;
+use crate::producers::Producers;
+use crate::signal::Signal;
+use crate::topic::Topic;
+use crate::{Budget, Ticket};
+
+/// How to run a shard.
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// Which shard it is.
+    pub id: ShardId,
+    /// Of how many.
+    pub shards: u16,
+    /// Its memory.
+    pub budget: Budget,
+    /// The size at which a segment ends, from 1 MiB to 1 GiB.
+    pub segment_bytes: u32,
+    /// How much log a recovery may have to replay, which sets how often it checkpoints.
+    pub replay_bytes: u64,
+}
+
+/// The parts of a shard that its groups use too.
+pub struct Parts {
+    pub(crate) options: Options,
+    pub(crate) files: Rc<Files>,
+    pub(crate) log: Rc<Log>,
+    pub(crate) index: Rc<Index>,
+    pub(crate) neighbours: Rc<dyn Neighbours>,
+    pub(crate) upkeep: Upkeep,
+    pub(crate) shares: Shares,
+    /// The newest broker time. It never goes back.
+    pub(crate) time: Cell<Timestamp>,
+    pub(crate) stopping: Cell<bool>,
+}
+
+impl Parts {
+    /// The thread that the shard runs on.
+    pub fn runtime(&self) -> &dyn Runtime {
+        &*self.files.runtime
+    }
+
+    /// How the shard was opened.
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
+    /// The broker time, which no later record will precede.
+    pub(crate) fn now(&self) -> Timestamp {
+        self.time.set(self.time.get().max(self.runtime().now()));
+        self.time.get()
+    }
+
+    /// Waits until `ticket` is durable. After an error, it may or may not be.
+    pub async fn durable(&self, ticket: Ticket) -> Result<()> {
+        self.log.durable(ticket).await
+    }
+
+    /// What [`Parts::durable`] would give, if it would not wait.
+    pub fn outcome(&self, ticket: Ticket) -> Option<Result<()>> {
+        self.log.outcome(ticket)
+    }
+
+    pub(crate) fn check_running(&self) -> Result<()> {
+        if self.stopping.get() { Err(stopping()) } else { Ok(()) }
+    }
+}
+
+pub(crate) fn stopping() -> Error {
+    Error::new(ErrorKind::Unavailable, "the server is stopping")
+}
+
+/// The owner of a range of key hashes, and of everything about those keys.
+pub struct Shard {
+    pub(crate) parts: Rc<Parts>,
+    pub(crate) catalog: RefCell<Catalog>,
+    /// Fires after the catalog or a hold has changed.
+    pub(crate) catalog_changed: Signal,
+    pub(crate) topics: RefCell<Map<TopicId, Rc<Topic>>>,
+    pub(crate) groups: RefCell<Map<GroupId, Rc<Group>>>,
+    /// The groups whose topic does not exist yet.
+    unbound: RefCell<Vec<Rc<Group>>>,
+    pub(crate) producers: RefCell<Producers>,
+}
+
+impl Deref for Shard {
+    type Target = Parts;
+    fn deref(&self) -> &Parts {
+        &self.parts
+    }
+}
+
+impl Shard {
+    pub(crate) fn new(parts: Parts) -> Self {
+        Self {
+            parts: Rc::new(parts),
+            catalog: RefCell::default(),
+            catalog_changed: Signal::default(),
+            topics: RefCell::default(),
+            groups: RefCell::default(),
+            unbound: RefCell::default(),
+            producers: RefCell::default(),
+        }
+    }
+
+    /// This shard's copy of the catalog.
+    pub fn catalog(&self) -> Ref<'_, Catalog> {
+        self.catalog.borrow()
+    }
+
+    /// Follows changes that are durable in the catalog.
+    pub fn apply(&self, changes: &[Change]) {
+        for change in changes {
+            if let Some(group) = self.follow(change) {
+                group.start();
+            }
+        }
+        self.catalog_changed.notify();
+    }
+
+    /// Follows one change, and gives the group that it made.
+    pub(crate) fn follow(&self, change: &Change) -> Option<Rc<Group>> {
+        let mut made = None;
+        match change {
+            Change::PutTopic { tenant, topic: info } => {
+                if let Some(topic) = self.topic(*tenant, &info.name) {
+                    topic.set_info(info.clone());
+                } else {
+                    let topic = Rc::new(Topic::new(*tenant, info.clone()));
+                    self.unbound.borrow_mut().retain(|group| !group.bind(&topic));
+                    self.topics.borrow_mut().insert(info.id, topic);
+                }
+            }
+            Change::DeleteTopic { tenant, name } => {
+                if let Some(topic) = self.topic(*tenant, name) {
+                    self.topics.borrow_mut().remove(&topic.id);
+                    topic.deleted.set(true);
+                    topic.changed.notify();
+                    topic.followers.borrow().wake_all();
+                }
+            }
+            Change::PutGroup { tenant, group: info } => match self.group(*tenant, &info.name) {
+                Ok(group) if group.id() == info.id => group.set_info(info.clone()),
+                _ => {
+                    self.end_group(*tenant, &info.name, ErrorKind::Moved, "lost its topic");
+                    // So that a group from `now` misses nothing if the clock steps back.
+                    self.time.set(self.time.get().max(info.created));
+                    let group = Rc::new(Group::new(self.parts.clone(), *tenant, info.clone()));
+                    if !self.topic(*tenant, info.pattern.topic()).is_some_and(|t| group.bind(&t)) {
+                        self.unbound.borrow_mut().push(group.clone());
+                    }
+                    self.groups.borrow_mut().insert(info.id, group.clone());
+                    made = Some(group);
+                }
+            },
+            Change::DeleteGroup { tenant, name } => {
+                self.end_group(*tenant, name, ErrorKind::NotFound, "was deleted");
+            }
+            Change::UsedIds(_) => {}
+        }
+        self.catalog.borrow_mut().apply(change);
+        made
+    }
+
+    fn end_group(&self, tenant: TenantId, name: &str, kind: ErrorKind, fate: &str) {
+        if let Ok(group) = self.group(tenant, name) {
+            self.groups.borrow_mut().remove(&group.id());
+            self.unbound.borrow_mut().retain(|other| other.id() != group.id());
+            group.end(Error::new(kind, format!("the group {name:?} {fate}")));
+        }
+    }
+
+    /// Has appends to a topic wait, or lets them go on. Gives how many records it has here.
+    ///
+    /// The catalog's writer holds a topic on every shard while it changes its order.
+    pub fn hold(&self, topic: TopicId, held: bool) -> u64 {
+        self.catalog_changed.notify();
+        self.topics.borrow().get(&topic).map_or(0, |topic| {
+            topic.held.set(held);
+            topic.next.get().0
+        })
+    }
+
+    pub(crate) fn topic(&self, tenant: TenantId, name: &str) -> Option<Rc<Topic>> {
+        self.topics.borrow().get(&self.catalog().topics.find(tenant, name)?.id).cloned()
+    }
+
+    /// This shard's part of the group `name`.
+    pub fn group(&self, tenant: TenantId, name: &str) -> Result<Rc<Group>> {
+        let id = self.catalog().groups.get(tenant, name)?.id;
+        self.group_by_id(tenant, id)
+    }
+
+    /// This shard's part of the group `id`.
+    pub fn group_by_id(&self, tenant: TenantId, id: GroupId) -> Result<Rc<Group>> {
+        let group = self.groups.borrow().get(&id).filter(|group| group.tenant() == tenant).cloned();
+        group
+            .ok_or_else(|| Error::new(ErrorKind::Moved, "the group was replaced; look it up again"))
+    }
+
+    /// What this shard holds of the topic `name`.
+    pub fn usage(&self, tenant: TenantId, name: &str) -> Result<TopicUsage> {
+        self.catalog().topics.get(tenant, name)?;
+        let mut usage = TopicUsage::default();
+        if let Some(topic) = self.topic(tenant, name) {
+            (usage.records, usage.bytes) = (topic.visible().0, topic.bytes.get());
+        }
+        Ok(usage)
+    }
+
+    /// This shard's counters and gauges.
+    pub fn stats(&self) -> Stats {
+        let (index, counters) = (self.index.stats(), &self.files.counters);
+        let records = self.topics.borrow().values().map(|topic| topic.visible().0).sum();
+        let figures = counters.named().chain([
+            ("records", records),
+            ("bytes_read", counters.bytes_read.get() + index.bytes_asked),
+            ("index_lookups", index.lookups),
+            ("index_flushes", index.flushes),
+            ("index_compactions", index.compactions),
+            ("index_tables", index.tables),
+            ("index_bytes", index.table_bytes),
+            ("index_memory_bytes", index.memory),
+            ("log_memory_bytes", self.log.tail_bytes() as u64),
+            ("consumers", self.shares.consumers.get() as u64),
+            ("failed_shards", self.log.has_failed().into()),
+        ]);
+        let mut stats = Stats::default();
+        stats.shard.extend(figures.map(|(name, figure)| (name.to_owned(), figure)));
+        stats
+    }
+
+    /// Takes no more work, makes all that it accepted durable, and checkpoints.
+    pub async fn stop(&self) -> Result<()> {
+        self.stopping.set(true);
+        self.catalog_changed.notify();
+        let groups: Vec<_> = self.groups.borrow().values().cloned().collect();
+        for group in groups {
+            group.end(stopping());
+            // What this leaves out was never confirmed to anybody.
+            group.commit().await.ok();
+        }
+        let settled = self.log.settle().await;
+        self.finish_upkeep().await;
+        settled
+    }
+}

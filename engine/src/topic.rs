@@ -1,0 +1,77 @@
+//! A topic's share of one shard.
+
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+
+use strandlog_model::{Durability, Offset, Order, TenantId, TopicId, TopicInfo};
+
+use crate::read::Trie;
+use crate::signal::Signal;
+
+pub(crate) struct Topic {
+    pub id: TopicId,
+    pub tenant: TenantId,
+    info: RefCell<Arc<TopicInfo>>,
+    /// The offset of the next record to be appended.
+    pub next: Cell<Offset>,
+    /// Readers and groups see the records below this offset.
+    visible: Cell<Offset>,
+    /// The encoded bytes of all its records' bodies.
+    pub bytes: Cell<u64>,
+    /// Appends wait, because the catalog is changing its order.
+    pub held: Cell<bool>,
+    pub deleted: Cell<bool>,
+    /// Fires when records become visible, and when it is deleted.
+    pub changed: Signal,
+    pub followers: RefCell<Trie>,
+}
+
+impl Topic {
+    pub fn new(tenant: TenantId, info: Arc<TopicInfo>) -> Self {
+        Self {
+            id: info.id,
+            tenant,
+            info: RefCell::new(info),
+            next: Cell::default(),
+            visible: Cell::default(),
+            bytes: Cell::default(),
+            held: Cell::default(),
+            deleted: Cell::default(),
+            changed: Signal::default(),
+            followers: RefCell::default(),
+        }
+    }
+
+    pub fn info(&self) -> std::cell::Ref<'_, Arc<TopicInfo>> {
+        self.info.borrow()
+    }
+
+    pub fn set_info(&self, info: Arc<TopicInfo>) {
+        self.info.replace(info);
+    }
+
+    pub fn is_total(&self) -> bool {
+        self.info().settings.order == Order::Total
+    }
+
+    pub fn is_buffered(&self) -> bool {
+        self.info().settings.durability == Durability::Buffered
+    }
+
+    pub fn visible(&self) -> Offset {
+        self.visible.get()
+    }
+
+    /// Shows the records below `end` to readers and groups.
+    pub fn reveal(&self, end: Offset) {
+        if end > self.visible.get() {
+            self.visible.set(end);
+            self.changed.notify();
+        }
+    }
+
+    /// Waits until the record at `offset` is visible, or the topic is deleted.
+    pub async fn until_visible(&self, offset: Offset) {
+        self.changed.until(|| self.visible() > offset || self.deleted.get()).await;
+    }
+}

@@ -1,0 +1,200 @@
+//! The real disk and runtime: glommio, on io_uring.
+
+#![expect(clippy::disallowed_methods, reason = "this is where the real clock and randomness enter")]
+
+use std::any::Any;
+use std::cell::Cell;
+use std::path::PathBuf;
+use std::time::{Duration, Instant, SystemTime};
+use std::{io, rc::Rc};
+
+use futures_util::future::LocalBoxFuture;
+use glommio::io::{BufferedFile, Directory, DmaBuffer, DmaFile, OpenOptions};
+use glommio::{GlommioError, Latency, Shares, TaskQueueHandle};
+use strandlog_model::Timestamp;
+
+use crate::host::{Buffer, Bytes, Disk, File, Io, Mode, Priority, Runtime};
+
+/// A directory on a real file system, used from a glommio executor.
+pub struct UringDisk {
+    path: PathBuf,
+    /// Kept open, so that a sync needs no file descriptor that may be lacking.
+    directory: Directory,
+    direct: Cell<bool>,
+}
+
+impl UringDisk {
+    /// Opens the existing directory `path`.
+    pub async fn open(path: PathBuf) -> io::Result<Self> {
+        let directory = Directory::open(&path).await.map_err(plain)?;
+        Ok(Self { path, directory, direct: Cell::new(true) })
+    }
+}
+
+impl Disk for UringDisk {
+    fn buffer(&self, len: usize) -> Rc<dyn Buffer> {
+        Rc::new(glommio::allocate_dma_buffer_global(len))
+    }
+
+    fn open<'a>(&'a self, name: &'a str, mode: Mode) -> Io<'a, Rc<dyn File>> {
+        Box::pin(async move {
+            let path = self.path.join(name);
+            let mut options = OpenOptions::new();
+            options.read(true).mode(0o640);
+            match mode {
+                Mode::Read => &mut options,
+                Mode::Create => options.write(true).create(true).truncate(true),
+                Mode::Commit => options.write(true).create(true).custom_flags(libc::O_DSYNC),
+            };
+            if self.direct.get() {
+                match options.dma_open(&path).await.map_err(plain) {
+                    Ok(file) => return Ok(Rc::new(file) as Rc<dyn File>),
+                    Err(error) if error.kind() != io::ErrorKind::InvalidInput => return Err(error),
+                    Err(_) if self.direct.replace(false) => tracing::warn!(
+                        "{} has no direct I/O; using the page cache, which is as safe but slower",
+                        self.path.display()
+                    ),
+                    Err(_) => {}
+                }
+            }
+            Ok(Rc::new(options.buffered_open(&path).await.map_err(plain)?) as Rc<dyn File>)
+        })
+    }
+
+    fn list(&self) -> Io<'_, Vec<String>> {
+        let names = std::fs::read_dir(&self.path).and_then(|entries| {
+            entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+        });
+        Box::pin(async { names })
+    }
+
+    fn rename<'a>(&'a self, from: &'a str, to: &'a str) -> Io<'a, ()> {
+        let (from, to) = (self.path.join(from), self.path.join(to));
+        Box::pin(glommio::executor().spawn_blocking(|| std::fs::rename(from, to)))
+    }
+
+    fn remove<'a>(&'a self, name: &'a str) -> Io<'a, ()> {
+        let path = self.path.join(name);
+        Box::pin(glommio::executor().spawn_blocking(|| std::fs::remove_file(path)))
+    }
+
+    fn sync_directory(&self) -> Io<'_, ()> {
+        Box::pin(async { self.directory.sync().await.map_err(plain) })
+    }
+
+    fn describe(&self, name: &str) -> String {
+        self.path.join(name).display().to_string()
+    }
+}
+
+impl Buffer for DmaBuffer {
+    fn truncate(&mut self, len: usize) {
+        self.trim_to_size(len);
+    }
+}
+
+/// Implements [`File`] for one of glommio's files, which differ in how they read and write.
+macro_rules! file {
+    ($type:ty, $read:ident, |$file:ident, $position:ident, $buffer:ident| $write:expr) => {
+        impl File for $type {
+            fn read(&self, position: u64, len: usize) -> Io<'_, Bytes> {
+                Box::pin(async move {
+                    Ok(Box::new(self.$read(position, len).await.map_err(plain)?) as Bytes)
+                })
+            }
+
+            fn write(&self, $position: u64, $buffer: Rc<dyn Buffer>) -> Io<'_, usize> {
+                let $file = self;
+                Box::pin(async move { $write.await.map_err(plain) })
+            }
+
+            fn allocate(&self, len: u64) -> Io<'_, ()> {
+                Box::pin(async move {
+                    match self.pre_allocate(len, false).await.map_err(plain) {
+                        // Such a file system reports a full disk at the write.
+                        Err(error) if error.kind() == io::ErrorKind::Unsupported => Ok(()),
+                        result => result,
+                    }
+                })
+            }
+
+            fn truncate(&self, len: u64) -> Io<'_, ()> {
+                Box::pin(async move { <$type>::truncate(self, len).await.map_err(plain) })
+            }
+
+            fn sync(&self) -> Io<'_, ()> {
+                Box::pin(async { self.fdatasync().await.map_err(plain) })
+            }
+
+            fn size(&self) -> Io<'_, u64> {
+                Box::pin(async { self.file_size().await.map_err(plain) })
+            }
+        }
+    };
+}
+
+file!(DmaFile, read_at_aligned, |file, position, buffer| {
+    let buffer = (buffer as Rc<dyn Any>).downcast().expect("a disk writes only its own buffers");
+    file.write_rc_at(buffer, position)
+});
+file!(BufferedFile, read_at, |file, position, buffer| {
+    file.write_at((*buffer).as_ref().to_vec(), position)
+});
+
+/// The system's own error, without glommio's wording around it.
+fn plain(error: GlommioError<()>) -> io::Error {
+    match error {
+        GlommioError::IoError(source) | GlommioError::EnhancedIoError { source, .. } => source,
+        other => other.into(),
+    }
+}
+
+/// The glommio executor of the calling thread.
+pub struct UringRuntime {
+    started: Instant,
+    foreground: TaskQueueHandle,
+    background: TaskQueueHandle,
+}
+
+impl UringRuntime {
+    /// Takes the current task queue as the foreground, and adds one for upkeep.
+    pub fn on_this_executor() -> Self {
+        let executor = glommio::executor();
+        let shares = Shares::Static(400);
+        Self {
+            started: Instant::now(),
+            foreground: executor.current_task_queue(),
+            background: executor.create_task_queue(shares, Latency::NotImportant, "upkeep"),
+        }
+    }
+}
+
+impl Runtime for UringRuntime {
+    fn now(&self) -> Timestamp {
+        SystemTime::now().into()
+    }
+
+    fn uptime(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    fn random(&self) -> u64 {
+        getrandom::u64().expect("a kernel with io_uring has getrandom")
+    }
+
+    fn sleep(&self, span: Duration) -> LocalBoxFuture<'static, ()> {
+        Box::pin(glommio::timer::sleep(span))
+    }
+
+    fn pause(&self) -> LocalBoxFuture<'static, ()> {
+        Box::pin(glommio::yield_if_needed())
+    }
+
+    fn spawn(&self, priority: Priority, task: LocalBoxFuture<'static, ()>) {
+        let queue = match priority {
+            Priority::Foreground => self.foreground,
+            Priority::Background => self.background,
+        };
+        glommio::spawn_local_into(task, queue).expect("our task queues are never removed").detach();
+    }
+}
