@@ -1,1 +1,122 @@
-//! Puts a Strandlog server together, for the command line and for embedding.
+//! Puts a Strandlog server together, for the command line and for programs that embed one.
+//!
+//! ```no_run
+//! let mut config = strandlog_node::Config::default();
+//! config.listen = "127.0.0.1:0".to_owned();
+//! let node = strandlog_node::Node::start(config)?;
+//! println!("serving on {}", node.address());
+//! node.stop()?;
+//! # Ok::<(), strandlog_model::Error>(())
+//! ```
+
+mod catalog;
+mod config;
+mod directory;
+
+use std::io;
+use std::net::{SocketAddr, TcpListener};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Resource, getrlimit, setrlimit};
+use strandlog_model::{Error, ErrorKind, Result};
+use strandlog_server::{Server, Settings};
+
+pub use self::config::Config;
+use self::{catalog::CatalogLog, directory::Directory};
+
+/// The kernel lets go of a killed server's port and lock a moment after the process is gone.
+const HANDOVER: Duration = Duration::from_secs(1);
+
+/// A running server. Dropping it stops it.
+pub struct Node {
+    server: Server,
+    address: SocketAddr,
+    /// After the server, so that the lock outlasts it.
+    _directory: Directory,
+}
+
+impl Node {
+    /// Checks `config`, recovers the data directory, and returns once clients can connect.
+    pub fn start(config: Config) -> Result<Self> {
+        let (address, mut cores) = (config.address()?, config.cores()?);
+        let (segment_bytes, new_shards) =
+            (config.segment_bytes()?, config.new_shards(cores.len())?);
+        strandlog_server::check_io_uring()?;
+        let mut files = getrlimit(Resource::Nofile);
+        files.current = files.maximum;
+        // With the lower limit it serves fewer connections, and says so when it gets there.
+        setrlimit(Resource::Nofile, files).ok();
+
+        let directory = Directory::lock(&config.data)?;
+        let listener = bind(address)?;
+        let address = listener.local_addr().map_err(|error| Error::io("listen", &error))?;
+        let identity = directory.identity(new_shards)?;
+        if let Some(wanted) = config.shards.filter(|&wanted| wanted != identity.shards) {
+            return Err(Error::bad_input(format!(
+                "{} was made with {} shards, and that cannot change to {wanted}; leave --shards out",
+                config.data.display(),
+                identity.shards
+            )));
+        }
+        cores.truncate(identity.shards.into());
+        let settings = Settings {
+            budget: config.budget(identity.shards)?,
+            shards: directory.shards(identity.shards)?,
+            identity: identity.name,
+            cores,
+            spin: config.spin.filter(|spin| !spin.is_zero()),
+            segment_bytes,
+        };
+        let (log, catalog) = CatalogLog::open(&directory)?;
+        let (shards, cores) = (settings.shards.len(), settings.cores.clone());
+        let server = Server::start(settings, listener, catalog, Box::new(log))?;
+        tracing::info!(
+            "serving {} with {shards} shards on the cores {cores:?}",
+            config.data.display()
+        );
+        Ok(Self { server, address, _directory: directory })
+    }
+
+    /// Where it listens, with the real port if it was given port 0.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Answers what it has accepted, makes all of it durable, and stops.
+    pub fn stop(self) -> Result<()> {
+        self.server.stop()
+    }
+}
+
+fn bind(address: SocketAddr) -> Result<TcpListener> {
+    let listener =
+        patiently(|| TcpListener::bind(address), |error| error.kind() == io::ErrorKind::AddrInUse);
+    let listener = listener.map_err(|error| {
+        let why = match error.kind() {
+            io::ErrorKind::AddrInUse => {
+                "the port is in use; stop what has it, or pick another with --listen".to_owned()
+            }
+            _ => format!("{error}; pick another address with --listen"),
+        };
+        Error::new(ErrorKind::Failed, format!("cannot listen on {address}: {why}"))
+    })?;
+    // The standard backlog of 128 drops connections when many clients come back at once.
+    rustix::net::listen(&listener, 4096).map_err(|error| Error::io("listen", &error.into()))?;
+    Ok(listener)
+}
+
+/// Tries `attempt` for a moment, while it fails because something `is_taken`.
+fn patiently<T, E>(
+    mut attempt: impl FnMut() -> Result<T, E>,
+    is_taken: impl Fn(&E) -> bool,
+) -> Result<T, E> {
+    let deadline = Instant::now() + HANDOVER;
+    loop {
+        match attempt() {
+            Err(error) if is_taken(&error) && Instant::now() < deadline => {
+                std::thread::sleep(HANDOVER / 100)
+            }
+            result => return result,
+        }
+    }
+}

@@ -1,1 +1,117 @@
 //! Strandlog's cores and connections.
+//!
+//! Each core runs one pinned executor with its shards and their sockets. Cores
+//! exchange mail only to hand over a new socket, a change of the catalog or a
+//! dead letter: never for an append, a read or an ack.
+
+mod accept;
+mod catalog;
+mod connection;
+mod core;
+mod machine;
+mod mail;
+mod seat;
+
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use strandlog_engine::Budget;
+use strandlog_engine::catalog::Catalog;
+use strandlog_model::{Error, ErrorKind, Result};
+
+pub use self::catalog::CatalogStore;
+pub use self::machine::{allowed_cores, check_io_uring};
+use self::mail::{Mail, Post};
+
+/// How to run a server. The caller has checked all of it.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// Names the data directory to clients.
+    pub identity: String,
+    /// Each shard's directory, which exists.
+    pub shards: Vec<PathBuf>,
+    /// The cores to run on: at least one, and no more than there are shards.
+    pub cores: Vec<usize>,
+    /// How long an idle core polls before it sleeps.
+    pub spin: Option<Duration>,
+    /// Each shard's memory.
+    pub budget: Budget,
+    /// The size at which a segment ends.
+    pub segment_bytes: u32,
+}
+
+/// A running server. Dropping it stops it.
+pub struct Server {
+    post: Arc<Post>,
+    cores: Vec<JoinHandle<Result<()>>>,
+    writer: Option<JoinHandle<()>>,
+}
+
+impl Server {
+    /// Recovers every shard, and then serves `listener`.
+    pub fn start(
+        settings: Settings,
+        listener: TcpListener,
+        catalog: Catalog,
+        store: Box<dyn CatalogStore>,
+    ) -> Result<Self> {
+        let (post, mailboxes, wishes) = Post::new(settings);
+        let mut server = Self { post: post.clone(), cores: Vec::new(), writer: None };
+        let (opened, outcomes) = mpsc::channel();
+        for (index, mailbox) in mailboxes.into_iter().enumerate() {
+            let (post, catalog, opened) = (post.clone(), catalog.clone(), opened.clone());
+            let run = move || core::run(index, post, catalog, mailbox, opened);
+            server.cores.push(spawn(format!("core-{index}"), run)?);
+        }
+        drop(opened);
+        for _ in &server.cores {
+            outcomes.recv().map_err(|_| lost_thread())??;
+        }
+        let run = move || catalog::Writer::new(catalog, store, post).run(&wishes);
+        server.writer = Some(spawn("catalog".to_owned(), run)?);
+        server.post.send(0, Mail::Listen(listener));
+        Ok(server)
+    }
+
+    /// Answers what it has accepted, checkpoints, and ends its threads.
+    pub fn stop(mut self) -> Result<()> {
+        self.join()
+    }
+
+    fn join(&mut self) -> Result<()> {
+        self.post.close_catalog();
+        let written =
+            self.writer.take().map_or(Ok(()), JoinHandle::join).map_err(|_| lost_thread());
+        self.post.broadcast(|| Mail::Stop);
+        let stopped = self.cores.drain(..).map(|core| core.join().map_err(|_| lost_thread())?);
+        stopped.fold(written, Result::and)
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        // Whoever wants to know how it went calls `stop`.
+        self.join().ok();
+    }
+}
+
+fn spawn<T: Send + 'static>(
+    name: String,
+    run: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>> {
+    std::thread::Builder::new()
+        .name(name)
+        .spawn(run)
+        .map_err(|error| Error::io("start a thread", &error))
+}
+
+fn lost_thread() -> Error {
+    Error::new(ErrorKind::Failed, "a thread of the server ended unexpectedly")
+}
+
+fn stopping() -> Error {
+    Error::new(ErrorKind::Unavailable, "the server is stopping")
+}

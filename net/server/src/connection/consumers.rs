@@ -1,0 +1,111 @@
+//! Consumers: deliveries go out as the group makes them, and answers are applied as they are read.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use strandlog_engine::{Consumer, Leaving, Parcel, Ticket};
+use strandlog_model::{Error, ErrorKind, GroupId, Result};
+use strandlog_wire::call::{self, Joined};
+use strandlog_wire::encode;
+use strandlog_wire::message::{ArchivedSettle, Deliveries, Delivery};
+
+use super::outbox::Promise;
+use super::{Connection, Stream};
+
+impl Connection {
+    pub(super) fn join(self: &Rc<Self>, id: u64, group: GroupId, epoch: Option<u64>) -> Result<()> {
+        let group = self.shard().group_by_id(self.tenant, group)?;
+        self.open_stream(id, || Ok(Stream::Consumer(Rc::new(group.join(epoch)?))))?;
+        let Some(consumer) = self.consumer(id) else { return Ok(()) };
+        self.spawn(async move |connection| {
+            let Err(error) = connection.deliver(id, &consumer).await;
+            consumer.leave(Leaving::Cleanly);
+            // One that was cancelled is no longer listed, and its id may be another's by now.
+            if connection.consumer(id).is_some_and(|listed| Rc::ptr_eq(&listed, &consumer)) {
+                connection.streams.borrow_mut().remove(&id);
+                connection.fail(id, &error);
+            }
+        });
+        Ok(())
+    }
+
+    fn consumer(&self, id: u64) -> Option<Rc<Consumer>> {
+        match self.streams.borrow().get(&id)? {
+            Stream::Consumer(consumer) => Some(consumer.clone()),
+            Stream::Read(_) => None,
+        }
+    }
+
+    async fn deliver(&self, id: u64, consumer: &Consumer) -> Result<std::convert::Infallible> {
+        let epoch = consumer.admitted().await?;
+        self.send(|out| call::put_reply(out, id, &Joined { epoch }));
+        loop {
+            consumer.ready().await;
+            consumer.check()?;
+            let (_turn, _) = self.turn_to_produce().await;
+            let mut parcel = Parcel::default();
+            consumer.take(&mut parcel)?;
+            let (ack_wait, total) = consumer.terms();
+            let deliveries = parcel.handouts.iter().map(|handout| Delivery {
+                id: handout.id,
+                attempt: handout.attempt,
+                records: handout.records,
+            });
+            let frame = Deliveries {
+                ack_wait_nanos: ack_wait.as_nanos() as u64,
+                total,
+                deliveries: deliveries.collect(),
+                records: &parcel.records,
+            };
+            self.send(|out| _ = encode(out, id, &frame));
+        }
+    }
+
+    pub(super) async fn settle(self: &Rc<Self>, id: u64, settle: &ArchivedSettle) {
+        let ended = || {
+            Error::new(ErrorKind::Fenced, "this consumer has ended, so its answers do not count")
+        };
+        let admitted = async {
+            let consumer = self.consumer(settle.consumer.into()).ok_or_else(ended)?;
+            if consumer.group().is_backlogged() {
+                consumer.commit().await?;
+            }
+            consumer.check().map(|()| consumer).map_err(|_| ended())
+        };
+        let consumer = match admitted.await {
+            Ok(consumer) => consumer,
+            Err(error) => return self.settled(id, Vec::new(), Err(error)),
+        };
+        let mut stale = Vec::new();
+        consumer.ack(
+            settle.acks.iter().map(|ack| (ack.delivery.into(), ack.records.into())),
+            &mut stale,
+        );
+        consumer.extend(settle.extends.iter().map(|id| id.to_native()), &mut stale);
+        for nack in settle.nacks.iter() {
+            let delay =
+                nack.delay_nanos.as_ref().map(|nanos| Duration::from_nanos(nanos.to_native()));
+            consumer.nack(nack.delivery.into(), delay, &nack.reason, &mut stale);
+        }
+        consumer.release(settle.releases.iter().map(|id| id.to_native()), &mut stale);
+        consumer.grant(settle.deliveries.into(), settle.bytes.into());
+
+        if settle.acks.is_empty() && settle.nacks.is_empty() {
+            return self.settled(id, stale, Ok(Ticket::default()));
+        }
+        match consumer.try_commit() {
+            Some(ticket) => self.settled(id, stale, Ok(ticket)),
+            None => self.spawn_call(async move |connection| {
+                connection.settled(id, stale, consumer.commit().await)
+            }),
+        }
+    }
+
+    fn settled(&self, id: u64, stale: Vec<u64>, logged: Result<Ticket>) {
+        match logged {
+            _ if id == 0 => {}
+            Ok(ticket) => self.promise(ticket, id, Promise::Settled(stale)),
+            Err(error) => self.fail(id, &error),
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! One client's connection to one shard.
+//!
+//! A task reads its frames and another writes its answers. Whatever may have to
+//! wait gets a task of its own, so that no request holds up the socket.
+
+mod appends;
+mod calls;
+mod consumers;
+mod credit;
+mod outbox;
+mod reads;
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::future::poll_fn;
+use std::io;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_lite::AsyncRead;
+use futures_lite::future::or;
+use glommio::net::TcpStream;
+use strandlog_engine::signal::{Gate, Signal};
+use strandlog_engine::{Consumer, Leaving, Shard};
+use strandlog_model::{Error, ErrorKind, Result, TenantId};
+use strandlog_wire::message::{Append, Call, Cancel, Credit, Settle, Want};
+use strandlog_wire::{Frame, Inbox, Kind};
+
+use self::{appends::Queue, credit::Window, outbox::Outbox, reads::Flow};
+use crate::seat::Seat;
+
+/// How long a new connection has to say hello.
+pub(crate) const GREETING: Duration = Duration::from_secs(10);
+/// How long a closing connection has to take its last answers.
+pub(crate) const LINGER: Duration = Duration::from_millis(500);
+/// Connections to one shard.
+const CONNECTIONS: usize = 8192;
+/// Reads and consumers on one connection.
+const STREAMS: usize = 16_384;
+/// Those among them that may be making a frame at once.
+const PRODUCING: usize = 8;
+/// The receive buffer starts small, and doubles up to this while reads fill it.
+const RECEIVE_BYTES: std::ops::RangeInclusive<usize> = 4 << 10..=1 << 20;
+
+enum Stream {
+    Read(Rc<Flow>),
+    Consumer(Rc<Consumer>),
+}
+
+pub(crate) struct Connection {
+    seat: Rc<Seat>,
+    number: u64,
+    tenant: TenantId,
+    socket: RefCell<TcpStream>,
+    greeted: Cell<bool>,
+    closed: Cell<bool>,
+    outbox: Outbox,
+    window: Window,
+    appends: Queue,
+    streams: RefCell<HashMap<u64, Stream>>,
+    producing: Gate,
+    /// Calls and commits that have a task of their own.
+    calls: Cell<usize>,
+    /// Fires when it closes, when its outbox shrinks, and when a call ends.
+    changed: Signal,
+}
+
+pub(crate) fn start(seat: Rc<Seat>, socket: std::net::TcpStream) {
+    let number = seat.accepted.replace(seat.accepted.get() + 1);
+    let connection = Rc::new(Connection {
+        number,
+        tenant: TenantId::DEFAULT,
+        socket: RefCell::new(socket2::Socket::from(socket).into()),
+        greeted: Cell::default(),
+        closed: Cell::default(),
+        outbox: Outbox::default(),
+        window: Window::default(),
+        appends: Queue::default(),
+        streams: RefCell::default(),
+        producing: Gate::new(PRODUCING),
+        calls: Cell::default(),
+        changed: Signal::default(),
+        seat: seat.clone(),
+    });
+    seat.connections.borrow_mut().insert(number, Rc::downgrade(&connection));
+    if seat.connections.borrow().len() > CONNECTIONS {
+        let message = format!("this shard has {CONNECTIONS} connections, its limit; close some");
+        connection.close(Some(Error::new(ErrorKind::Limit, message)));
+    }
+    connection.spawn(async |connection| connection.write_answers().await);
+    connection.spawn(async |connection| {
+        let broken = connection.read_frames().await.err();
+        connection.close(broken);
+    });
+}
+
+fn broken(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Protocol, message)
+}
+
+impl Connection {
+    fn shard(&self) -> &Rc<Shard> {
+        &self.seat.shard
+    }
+
+    fn spawn(self: &Rc<Self>, task: impl AsyncFnOnce(Rc<Self>) + 'static) {
+        let connection = self.clone();
+        glommio::spawn_local(async move { task(connection).await }).detach();
+    }
+
+    /// Stops taking requests. The client is told `why` after the answers that are due.
+    pub fn close(&self, why: Option<Error>) {
+        if self.closed.replace(true) {
+            return;
+        }
+        let is_ours = why.as_ref().is_some_and(|why| why.kind() == ErrorKind::Unavailable);
+        for (_, stream) in self.streams.take() {
+            stream.end(if is_ours { Leaving::Cleanly } else { Leaving::Lost });
+        }
+        self.outbox.end_with(why);
+        self.changed.notify();
+    }
+
+    async fn until_closed(&self) {
+        self.changed.until(|| self.closed.get()).await;
+    }
+
+    async fn receive(&self, space: &mut [u8]) -> io::Result<usize> {
+        poll_fn(|context| Pin::new(&mut *self.socket.borrow_mut()).poll_read(context, space)).await
+    }
+
+    async fn read_frames(self: &Rc<Self>) -> Result<()> {
+        let (mut inbox, mut hint) = (Inbox::new(), *RECEIVE_BYTES.start());
+        let mut greeting = self.shard().runtime().sleep(GREETING);
+        loop {
+            let announced = inbox.announced()?;
+            if let Some((Kind::Append, size)) = announced {
+                self.window.check(size)?;
+            }
+            let space = inbox.space(announced.map_or(hint, |(_, size)| size.min(hint)));
+            let (offered, received) = (space.len(), async { self.receive(space).await.map(Some) });
+            let interrupted = async {
+                if self.greeted.get() {
+                    self.until_closed().await
+                } else {
+                    or(self.until_closed(), &mut greeting).await
+                }
+                Ok(None)
+            };
+            let len = match or(interrupted, received).await {
+                Ok(None) if !self.closed.get() => {
+                    return Err(broken("no hello came within 10 seconds"));
+                }
+                Ok(None | Some(0)) | Err(_) => return Ok(()),
+                Ok(Some(len)) => len,
+            };
+            inbox.filled(len);
+            while let Some(frame) = inbox.next_frame()? {
+                // A client that does not read its answers is not listened to either.
+                if !self.takes_requests() {
+                    self.changed.until(|| self.takes_requests() || self.closed.get()).await;
+                }
+                if self.closed.get() {
+                    return Ok(());
+                }
+                self.dispatch(frame).await?;
+                glommio::yield_if_needed().await;
+            }
+            // Only credit that it holds can justify a large buffer.
+            let most = self.window.size().clamp(*RECEIVE_BYTES.start(), *RECEIVE_BYTES.end());
+            hint = if len == offered { 2 * hint } else { hint }.min(most);
+            if inbox.is_empty() {
+                inbox.shrink(2 * most);
+            }
+            // So that the log's writer can start on what this read brought.
+            futures_lite::future::yield_now().await;
+        }
+    }
+
+    fn takes_requests(&self) -> bool {
+        self.calls.get() < calls::CALLS && !self.is_flooded()
+    }
+
+    async fn dispatch(self: &Rc<Self>, frame: Frame<'_>) -> Result<()> {
+        match frame.kind {
+            Kind::Call => self.call(frame.id, &frame.open::<Call>()?.json)?,
+            _ if !self.greeted.get() => {
+                return Err(broken("the first frame must be the call hello"));
+            }
+            Kind::Append => self.append(frame.id, frame.size, frame.open::<Append>()?)?,
+            Kind::Want => {
+                let want = frame.open::<Want>()?;
+                self.want(
+                    frame.id,
+                    want.need.to_native() as usize,
+                    want.spare.to_native() as usize,
+                )?;
+            }
+            Kind::Credit => {
+                let bytes = frame.open::<Credit>()?.bytes.to_native();
+                if let Some(Stream::Read(flow)) = self.streams.borrow().get(&frame.id) {
+                    flow.grant(bytes);
+                }
+            }
+            Kind::Settle => self.settle(frame.id, frame.open::<Settle>()?).await,
+            Kind::Cancel => {
+                frame.open::<Cancel>()?;
+                let stream = self.streams.borrow_mut().remove(&frame.id);
+                stream.into_iter().for_each(|stream| stream.end(Leaving::Cleanly));
+            }
+            kind => {
+                return Err(broken(format!("only a server sends a frame of the kind {kind:?}")));
+            }
+        }
+        Ok(())
+    }
+
+    fn open_stream(&self, id: u64, stream: impl FnOnce() -> Result<Stream>) -> Result<()> {
+        let mut streams = self.streams.borrow_mut();
+        if id == 0 || streams.contains_key(&id) {
+            return Err(broken(format!("the id {id} is in use")));
+        }
+        if streams.len() == STREAMS {
+            let message =
+                format!("this connection has {STREAMS} reads and consumers, its limit; close some");
+            return Err(Error::new(ErrorKind::Limit, message));
+        }
+        streams.insert(id, stream()?);
+        Ok(())
+    }
+}
+
+impl Stream {
+    fn end(&self, leaving: Leaving) {
+        match self {
+            Self::Read(flow) => flow.cancel(),
+            Self::Consumer(consumer) => consumer.leave(leaving),
+        }
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.resize_window(0);
+        self.seat.outgoing.set(self.seat.outgoing.get() - self.outbox.bytes());
+        self.seat.connections.borrow_mut().remove(&self.number);
+        self.seat.changed.notify();
+    }
+}

@@ -1,0 +1,194 @@
+//! A connection's answers: those that wait for the log, and those that wait for the socket.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io;
+use std::net::Shutdown;
+use std::pin::Pin;
+use std::time::Duration;
+
+use futures_lite::AsyncWrite;
+use futures_lite::future::or;
+use strandlog_engine::signal::Signal;
+use strandlog_engine::{Receipt, Ticket};
+use strandlog_model::{Error, Result};
+use strandlog_wire::message::{Appended, Settled};
+use strandlog_wire::{call, encode};
+
+use super::{Connection, LINGER};
+
+/// Streams add nothing while this much waits for the socket.
+pub(super) const FRAME_BYTES: usize = 256 << 10;
+/// Their frames are this small while the shard's connections hold too much.
+const CONGESTED_BYTES: usize = 8 << 10;
+/// Answers that may wait for the log.
+const PROMISES: usize = 4096;
+/// How long a client may accept no bytes.
+const STALL: Duration = Duration::from_secs(30);
+
+/// An answer that may be given once its ticket is durable.
+pub(super) enum Promise {
+    /// With the credit that the batch cost.
+    Appended(Receipt, usize),
+    Settled(Vec<u64>),
+}
+
+#[derive(Default)]
+pub(super) struct Outbox {
+    frames: RefCell<Vec<u8>>,
+    /// The bytes of `frames`, and of those that are being written.
+    bytes: Cell<usize>,
+    promises: RefCell<VecDeque<(Ticket, u64, Promise)>>,
+    /// The error that the connection ends with.
+    farewell: RefCell<Option<Error>>,
+    changed: Signal,
+}
+
+impl Outbox {
+    pub fn bytes(&self) -> usize {
+        self.bytes.get()
+    }
+
+    pub fn end_with(&self, why: Option<Error>) {
+        self.farewell.replace(why);
+        self.changed.notify();
+    }
+}
+
+impl Connection {
+    /// Queues the frames that `put` appends.
+    pub(super) fn send(&self, put: impl FnOnce(&mut Vec<u8>)) {
+        let mut frames = self.outbox.frames.borrow_mut();
+        let before = frames.len();
+        put(&mut frames);
+        for count in [&self.outbox.bytes, &self.seat.outgoing] {
+            count.set(count.get() + frames.len() - before);
+        }
+        self.outbox.changed.notify();
+    }
+
+    pub(super) fn fail(&self, id: u64, error: &Error) {
+        self.send(|out| call::put_failed(out, id, 0, error));
+    }
+
+    pub(super) fn promise(&self, ticket: Ticket, id: u64, promise: Promise) {
+        match self.shard().outcome(ticket) {
+            Some(outcome) => self.keep(id, promise, outcome),
+            None => {
+                self.outbox.promises.borrow_mut().push_back((ticket, id, promise));
+                self.outbox.changed.notify();
+            }
+        }
+    }
+
+    fn keep(&self, id: u64, promise: Promise, outcome: Result<()>) {
+        match (promise, outcome) {
+            (Promise::Appended(receipt, cost), Ok(())) => {
+                let (time, first_offset, credit) =
+                    (receipt.time.0, receipt.first_offset.0, self.refund(cost));
+                self.send(|out| {
+                    _ = encode(
+                        out,
+                        id,
+                        &Appended { time, first_offset, credit, outcomes: &receipt.outcomes },
+                    )
+                });
+            }
+            (Promise::Appended(_, cost), Err(error)) => self.refuse_append(id, cost, &error),
+            (Promise::Settled(stale), Ok(())) => {
+                self.send(|out| _ = encode(out, id, &Settled { stale }))
+            }
+            (Promise::Settled(_), Err(error)) => self.fail(id, &error),
+        }
+    }
+
+    /// How large a stream's next frame should be; 0 while it should wait.
+    pub(super) fn frame_room(&self) -> usize {
+        let room = if self.seat.is_congested() { CONGESTED_BYTES } else { FRAME_BYTES };
+        if self.outbox.bytes() < room { room } else { 0 }
+    }
+
+    /// Whether its client is so far behind with its answers that it should get no more.
+    pub(super) fn is_flooded(&self) -> bool {
+        let most = if self.seat.is_congested() { 2 * CONGESTED_BYTES } else { 4 * FRAME_BYTES };
+        self.outbox.bytes() > most || self.outbox.promises.borrow().len() >= PROMISES
+    }
+
+    pub(super) async fn write_answers(&self) {
+        let written = self.write_until_closed().await;
+        self.close(None);
+        let how = if written.is_ok() { Shutdown::Write } else { Shutdown::Both };
+        poll_fn(|context| self.socket.borrow().poll_shutdown(context, how)).await.ok();
+        // Closing with bytes unread would reset the connection, and the client might lose its answers.
+        let drain = async {
+            let mut sink = vec![0; 4096];
+            while self.receive(&mut sink).await.is_ok_and(|len| len > 0) {
+                glommio::yield_if_needed().await;
+            }
+        };
+        or(self.shard().runtime().sleep(LINGER), drain).await;
+    }
+
+    async fn write_until_closed(&self) -> io::Result<()> {
+        let (outbox, mut frames) = (&self.outbox, Vec::new());
+        let first_ticket = || outbox.promises.borrow().front().map(|&(ticket, ..)| ticket);
+        loop {
+            while let Some(outcome) = first_ticket().and_then(|ticket| self.shard().outcome(ticket))
+            {
+                let kept = outbox.promises.borrow_mut().pop_front();
+                kept.into_iter()
+                    .for_each(|(_, id, promise)| self.keep(id, promise, outcome.clone()));
+            }
+            let ticket = first_ticket();
+            if self.closed.get() && ticket.is_none() {
+                outbox.farewell.take().iter().for_each(|why| self.fail(0, why));
+            }
+            std::mem::swap(&mut frames, &mut outbox.frames.borrow_mut());
+            if !frames.is_empty() {
+                self.write_all(&frames).await?;
+                for count in [&outbox.bytes, &self.seat.outgoing] {
+                    count.set(count.get() - frames.len());
+                }
+                self.changed.notify();
+                // An idle connection keeps little, and a busy one gets its buffer from the allocator's cache.
+                frames.clear();
+                frames.shrink_to(if frames.capacity() > 4096 { 0 } else { 4096 });
+                continue;
+            }
+            let has_frames = || !outbox.frames.borrow().is_empty();
+            match ticket {
+                Some(ticket) => {
+                    or(outbox.changed.until(has_frames), async {
+                        _ = self.shard().durable(ticket).await
+                    })
+                    .await
+                }
+                None if self.closed.get() => return Ok(()),
+                None => {
+                    outbox
+                        .changed
+                        .until(|| has_frames() || first_ticket().is_some() || self.closed.get())
+                        .await
+                }
+            }
+        }
+    }
+
+    async fn write_all(&self, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            let write = poll_fn(|context| {
+                Pin::new(&mut *self.socket.borrow_mut()).poll_write(context, bytes)
+            });
+            let stalled = async {
+                self.shard().runtime().sleep(STALL).await;
+                Err(io::ErrorKind::TimedOut.into())
+            };
+            match or(write, stalled).await? {
+                0 => return Err(io::ErrorKind::WriteZero.into()),
+                len => bytes = &bytes[len..],
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,172 @@
+//! One core: its executor, its shards and its mailbox.
+
+use std::rc::Rc;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use futures_channel::mpsc::UnboundedReceiver;
+use futures_channel::oneshot;
+use futures_util::StreamExt;
+use futures_util::future::{LocalBoxFuture, join_all};
+use glommio::{LocalExecutorBuilder, Placement};
+use strandlog_engine::catalog::{Catalog, Wish};
+use strandlog_engine::host::Neighbours;
+use strandlog_engine::uring::{UringDisk, UringRuntime};
+use strandlog_engine::{Batch, Options, Shard};
+use strandlog_model::batch::Item;
+use strandlog_model::bytes::Reader;
+use strandlog_model::{
+    Error, ErrorKind, KeyHash, Result, ShardId, TenantId, TopicChange, topic_of,
+};
+
+use crate::mail::{Mail, Post};
+use crate::seat::Seat;
+use crate::{accept, connection, stopping};
+
+/// The longest that one task queue runs before the core looks for finished I/O.
+const TIME_SLICE: Duration = Duration::from_micros(250);
+/// Registered buffers. They count three times against the memlock limit, and running without works too.
+const IO_MEMORY: usize = 256 << 10;
+/// The log that a shard's recovery may have to replay.
+const REPLAY_BYTES: u64 = 128 << 20;
+
+/// Runs core `index` until it is told to stop. It tells `opened` whether its shards opened.
+pub(crate) fn run(
+    index: usize,
+    post: Arc<Post>,
+    catalog: Catalog,
+    mailbox: UnboundedReceiver<Mail>,
+    opened: mpsc::Sender<Result<()>>,
+) -> Result<()> {
+    let core = post.settings.cores[index];
+    let builder = LocalExecutorBuilder::new(Placement::Fixed(core))
+        .io_memory(IO_MEMORY)
+        .ring_depth(256)
+        .preempt_timer(TIME_SLICE);
+    let builder = match post.settings.spin {
+        Some(spin) => builder.spin_before_park(spin),
+        None => builder,
+    };
+    let executor = builder.make().map_err(|error| {
+        let error = Error::new(
+            ErrorKind::Failed,
+            format!("cannot start an executor on core {core}: {error}"),
+        );
+        opened.send(Err(error.clone())).ok();
+        error
+    })?;
+    executor.run(async move {
+        let runtime = Rc::new(UringRuntime::on_this_executor());
+        let own = (0..post.shards()).map(ShardId).filter(|&shard| post.core_of(shard) == index);
+        let results = join_all(own.map(|shard| open(shard, &post, &runtime, &catalog))).await;
+        drop(catalog);
+        opened
+            .send(results.iter().find_map(|result| result.clone().err()).map_or(Ok(()), Err))
+            .ok();
+        drop(opened);
+        let seats: Vec<_> = results.into_iter().flatten().collect();
+        serve(&post, &seats, mailbox).await;
+        join_all(seats.iter().map(|seat| seat.stop())).await.into_iter().collect()
+    })
+}
+
+async fn open(
+    id: ShardId,
+    post: &Arc<Post>,
+    runtime: &Rc<UringRuntime>,
+    catalog: &Catalog,
+) -> Result<Rc<Seat>> {
+    let settings = &post.settings;
+    let path = &settings.shards[usize::from(id.0)];
+    let disk = UringDisk::open(path.clone()).await;
+    let disk = disk.map_err(|error| Error::io(format_args!("open {}", path.display()), &error))?;
+    let options = Options {
+        id,
+        shards: post.shards(),
+        budget: settings.budget,
+        segment_bytes: settings.segment_bytes,
+        replay_bytes: REPLAY_BYTES,
+    };
+    let courier = Rc::new(Courier { post: post.clone(), shard: Default::default() });
+    let shard =
+        Shard::open(options, Rc::new(disk), runtime.clone(), courier.clone(), catalog).await?;
+    courier.shard.replace(Rc::downgrade(&shard));
+    Ok(Rc::new(Seat::new(shard, post.clone())))
+}
+
+async fn serve(post: &Arc<Post>, seats: &[Rc<Seat>], mut mailbox: UnboundedReceiver<Mail>) {
+    let seat = |id: ShardId| seats.iter().find(|seat| seat.shard.options().id == id).cloned();
+    let mut _acceptor = None;
+    while let Some(mail) = mailbox.next().await {
+        match mail {
+            Mail::Listen(listener) => {
+                _acceptor = Some(glommio::spawn_local(accept::run(listener, post.clone())))
+            }
+            Mail::Socket(shard, socket) => {
+                seat(shard).into_iter().zip([socket]).for_each(|(seat, socket)| {
+                    connection::start(seat, socket);
+                })
+            }
+            Mail::Changes(changes, _applied) => {
+                seats.iter().for_each(|seat| seat.shard.apply(&changes))
+            }
+            Mail::Hold(topic, held, count) => {
+                count.send(seats.iter().map(|seat| seat.shard.hold(topic, held)).sum()).ok();
+            }
+            Mail::Append { shard, tenant, topic, batch, done } => {
+                let Some(seat) = seat(shard) else { continue };
+                let append = async move {
+                    seat.shard
+                        .append(&Batch { tenant, topic, sender: None, records: &batch })
+                        .await?;
+                    seat.shard.durable(seat.shard.ticket()).await
+                };
+                glommio::spawn_local(async { done.send(append.await).ok() }).detach();
+            }
+            Mail::Stop => return,
+        }
+    }
+}
+
+/// Takes a shard's dead letters to the shards that own their keys.
+struct Courier {
+    post: Arc<Post>,
+    /// The shard that it works for, whose copy of the catalog it reads.
+    shard: std::cell::RefCell<std::rc::Weak<Shard>>,
+}
+
+impl Neighbours for Courier {
+    fn append(&self, tenant: TenantId, batch: Vec<u8>) -> LocalBoxFuture<'static, Result<()>> {
+        let (post, own) = (self.post.clone(), self.shard.borrow().upgrade());
+        Box::pin(async move {
+            let own = own.ok_or_else(stopping)?;
+            let body = Item::decode(&mut Reader::new(&batch))?.body;
+            body.check()?;
+            let (key, hash) = (String::from_utf8_lossy(body.key), KeyHash::of(body.key));
+            loop {
+                let found = own.catalog().topics.find(tenant, topic_of(&key)).cloned();
+                let Some(topic) = found else {
+                    post.wish(
+                        tenant,
+                        topic_of(&key),
+                        Wish::CreateTopic { settings: TopicChange::new() },
+                    )
+                    .await?;
+                    continue;
+                };
+                let (shard, (done, outcome)) =
+                    (topic.shard_of(hash, post.shards()), oneshot::channel());
+                let mail =
+                    Mail::Append { shard, tenant, topic: topic.id, batch: batch.clone(), done };
+                post.send(post.core_of(shard), mail);
+                match outcome.await.map_err(|_| stopping())? {
+                    // The two shards' copies of the catalog are about to agree.
+                    Err(error) if error.kind() == ErrorKind::Moved => {
+                        own.runtime().sleep(TIME_SLICE).await
+                    }
+                    outcome => return outcome,
+                }
+            }
+        })
+    }
+}

@@ -1,0 +1,172 @@
+//! The catalog of a single node: a log of changes, one block for each commit.
+//!
+//! An empty block follows each commit once it is durable. So a bad block with a
+//! good one after it is damage, and one without is a commit that a crash tore.
+
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use strandlog_engine::catalog::{Catalog, Change};
+use strandlog_model::bytes::Reader;
+use strandlog_model::file::{BLOCK_PREFIX, HEADER_BYTES, Header, Kind};
+use strandlog_model::{Error, ErrorKind, Result};
+use strandlog_server::CatalogStore;
+
+use crate::directory::{self, Directory, failed};
+
+const NAME: &str = "catalog";
+/// The log is rewritten when it has doubled, but not while it is this small.
+const SMALL: u64 = 1 << 20;
+
+pub(crate) struct CatalogLog {
+    path: PathBuf,
+    file: File,
+    header: Header,
+    len: u64,
+    rewrite_at: u64,
+    /// Why it is unknown what the file holds. It lasts until a restart.
+    failure: Option<Error>,
+}
+
+fn encode(changes: &[Change]) -> Vec<u8> {
+    serde_json::to_vec(changes).expect("changes hold only what JSON can")
+}
+
+fn write_whole(path: &Path, catalog: &Catalog) -> Result<()> {
+    let header = Header { kind: Kind::Catalog, salt: directory::random()? };
+    let mut bytes = header.wrap(&encode(&catalog.changes().collect::<Vec<_>>()));
+    header.put_block(bytes.len() as u64, &[], &mut bytes);
+    directory::replace(path, &bytes)
+}
+
+/// The catalog in `bytes`, and where its last whole block ends.
+fn decode(bytes: &[u8]) -> Result<(Header, Catalog, usize)> {
+    let header = Header::decode(bytes, Kind::Catalog)?;
+    let block_at = |at: usize| {
+        let mut input = Reader::new(&bytes[at..]);
+        header
+            .take_block(at as u64, &mut input)
+            .map(|contents| (contents, bytes.len() - input.rest().len()))
+    };
+    let (mut catalog, mut end) = (Catalog::default(), HEADER_BYTES);
+    while let Ok((contents, next)) = block_at(end) {
+        if !contents.is_empty() {
+            let changes: Vec<Change> = serde_json::from_slice(&contents).map_err(|error| {
+                Error::damaged(format!("the block at byte {end} is malformed: {error}"))
+            })?;
+            changes.iter().for_each(|change| catalog.apply(change));
+        }
+        end = next;
+    }
+    let is_mark = |at: usize| bytes[at + 4..at + BLOCK_PREFIX] == [0; 4] && block_at(at).is_ok();
+    let later = end + 1..(bytes.len() + 1).saturating_sub(BLOCK_PREFIX);
+    if end == HEADER_BYTES || later.into_iter().any(is_mark) {
+        return Err(Error::damaged(format!("the block at byte {end} fails its checksum")));
+    }
+    Ok((header, catalog, end))
+}
+
+impl CatalogLog {
+    pub fn create(directory: &Directory) -> Result<()> {
+        write_whole(&directory.file(NAME), &Catalog::default())
+    }
+
+    pub fn open(directory: &Directory) -> Result<(Self, Catalog)> {
+        Self::open_at(directory.file(NAME))
+    }
+
+    fn open_at(path: PathBuf) -> Result<(Self, Catalog)> {
+        let bytes = fs::read(&path).map_err(failed("read", &path))?;
+        let (header, catalog, end) = decode(&bytes).map_err(|error| error.at(path.display()))?;
+        if end < bytes.len() {
+            tracing::warn!(
+                "{} ends in a change that a crash tore, which is dropped",
+                path.display()
+            );
+        }
+        let (file, len) =
+            (File::options().write(true).open(&path).map_err(failed("open", &path))?, end as u64);
+        // After a kill the last commit may be only in the page cache, and shards are about to act on it.
+        file.set_len(len).and_then(|()| file.sync_data()).map_err(failed("sync", &path))?;
+        Ok((
+            Self { path, file, header, len, rewrite_at: SMALL.max(2 * len), failure: None },
+            catalog,
+        ))
+    }
+
+    fn append(&mut self, contents: &[u8]) -> Result<()> {
+        let mut block = Vec::new();
+        self.header.put_block(self.len, contents, &mut block);
+        // What a failed write leaves is a torn tail, which the next one writes over.
+        self.file.write_all_at(&block, self.len).map_err(failed("write", &self.path))?;
+        self.len += block.len() as u64;
+        Ok(())
+    }
+
+    fn commit_or_break(&mut self, catalog: &Catalog, changes: &[Change]) -> Result<Result<()>> {
+        if self.len > self.rewrite_at {
+            // Whether or not that worked, one whole catalog or the other is in place.
+            let rewritten = write_whole(&self.path, catalog);
+            *self = Self::open_at(self.path.clone())?.0;
+            if rewritten.is_err() {
+                return Ok(rewritten);
+            }
+        }
+        if let Err(error) = self.append(&encode(changes)) {
+            return Ok(Err(error));
+        }
+        self.file.sync_data().map_err(failed("sync", &self.path))?;
+        // Without its mark the commit is as durable, and the next commit's mark covers it.
+        self.append(&[]).ok();
+        Ok(Ok(()))
+    }
+}
+
+impl CatalogStore for CatalogLog {
+    fn commit(&mut self, catalog: &Catalog, changes: &[Change]) -> Result<()> {
+        if let Some(failure) = &self.failure {
+            let message =
+                format!("topics and groups cannot change until the server is restarted: {failure}");
+            return Err(Error::new(ErrorKind::Failed, message));
+        }
+        self.commit_or_break(catalog, changes)
+            .inspect_err(|error| self.failure = Some(error.clone()))?
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn log_of_three_commits() -> Vec<u8> {
+        let temporary = tempfile::tempdir().unwrap();
+        let directory = Directory::lock(temporary.path()).unwrap();
+        CatalogLog::create(&directory).unwrap();
+        let (mut log, catalog) = CatalogLog::open(&directory).unwrap();
+        (1..=3).for_each(|id| log.commit(&catalog, &[Change::UsedIds(id)]).unwrap());
+        fs::read(directory.file(NAME)).unwrap()
+    }
+
+    #[test]
+    fn a_flipped_bit_never_drops_a_commit_in_silence() {
+        let bytes = log_of_three_commits();
+        for at in 0..bytes.len() {
+            let mut flipped = bytes.clone();
+            flipped[at] ^= 0x10;
+            match decode(&flipped) {
+                Ok((_, catalog, _)) => {
+                    assert_eq!((catalog.last_id(), at >= bytes.len() - BLOCK_PREFIX), (3, true))
+                }
+                Err(error) => assert_eq!(error.kind(), ErrorKind::Damaged),
+            }
+        }
+    }
+
+    #[test]
+    fn a_torn_commit_is_dropped() {
+        let bytes = log_of_three_commits();
+        let (_, catalog, _) = decode(&bytes[..bytes.len() - BLOCK_PREFIX - 1]).unwrap();
+        assert_eq!(catalog.last_id(), 2);
+    }
+}

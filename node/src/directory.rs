@@ -1,0 +1,141 @@
+//! The data directory: its lock, its identity, and the shards' directories in it.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use strandlog_model::file::{Header, Kind};
+use strandlog_model::{Error, ErrorKind, Result, limits};
+
+use crate::catalog::CatalogLog;
+
+const IDENTITY: &str = "identity";
+
+/// What is fixed when a directory is made.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Identity {
+    /// Random, so that clients and cursors can tell two directories apart.
+    pub name: String,
+    pub shards: u16,
+}
+
+/// A data directory that no other server has.
+pub(crate) struct Directory {
+    path: PathBuf,
+    /// The directory itself carries the lock, so there is no lock file to delete by mistake.
+    _lock: File,
+}
+
+/// Words the failure to `verb` the file at `path`.
+pub(crate) fn failed<'a>(verb: &'a str, path: &'a Path) -> impl Fn(io::Error) -> Error + 'a {
+    move |error| Error::io(format_args!("{verb} {}", path.display()), &error)
+}
+
+pub(crate) fn random() -> Result<u64> {
+    getrandom::u64()
+        .map_err(|error| Error::new(ErrorKind::Failed, format!("cannot get random bits: {error}")))
+}
+
+/// Puts `bytes` in the place of the file at `path`: durably, and all or nothing.
+pub(crate) fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
+    let next = path.with_extension("next");
+    let written = File::create(&next)
+        .and_then(|mut file| file.write_all(bytes).and_then(|()| file.sync_all()));
+    written
+        .and_then(|()| fs::rename(&next, path))
+        .and_then(|()| sync_parent(path))
+        .map_err(failed("write", path))
+}
+
+fn sync_parent(path: &Path) -> io::Result<()> {
+    File::open(path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new(".")))?
+        .sync_all()
+}
+
+impl Directory {
+    pub fn lock(path: &Path) -> Result<Self> {
+        let unusable = |error: io::Error| {
+            let message = format!(
+                "cannot use {} for data: {error}; pick another directory with --data",
+                path.display()
+            );
+            Error::new(ErrorKind::Failed, message)
+        };
+        let missing: Vec<_> =
+            path.ancestors().take_while(|path| *path != Path::new("") && !path.exists()).collect();
+        fs::create_dir_all(path)
+            .and_then(|()| missing.into_iter().try_for_each(sync_parent))
+            .map_err(unusable)?;
+        let lock = File::open(path).map_err(unusable)?;
+        match crate::patiently(
+            || lock.try_lock(),
+            |error| matches!(error, TryLockError::WouldBlock),
+        ) {
+            Ok(()) => Ok(Self { path: path.to_owned(), _lock: lock }),
+            Err(TryLockError::Error(error)) => Err(unusable(error)),
+            Err(TryLockError::WouldBlock) => Err(Error::new(
+                ErrorKind::Failed,
+                format!(
+                    "another server is using {}; stop it, or give this one another --data",
+                    path.display()
+                ),
+            )),
+        }
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.path.join(name)
+    }
+
+    fn shard(&self, shard: u16) -> PathBuf {
+        self.file(&format!("shard-{shard:04}"))
+    }
+
+    /// Reads the identity, after making the directory with `new_shards` if it has none.
+    pub fn identity(&self, new_shards: u16) -> Result<Identity> {
+        let path = self.file(IDENTITY);
+        let bytes = match fs::read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return self.make(new_shards),
+            read => read.map_err(failed("read", &path))?,
+        };
+        let identity = Header::unwrap(&bytes, Kind::Identity).and_then(|json| {
+            let identity = serde_json::from_slice::<Identity>(&json).ok();
+            let valid =
+                identity.filter(|identity| (1..=limits::SHARDS).contains(&identity.shards.into()));
+            valid.ok_or_else(|| Error::damaged("its contents are malformed"))
+        });
+        identity.map_err(|error| error.at(path.display()))
+    }
+
+    /// The identity comes last, so a crash leaves a directory that is simply made again.
+    fn make(&self, shards: u16) -> Result<Identity> {
+        let path = self.file(IDENTITY);
+        if fs::read_dir(self.shard(0)).is_ok_and(|mut files| files.next().is_some()) {
+            return Err(Error::damaged(format!(
+                "{} is missing, though the directory has data",
+                path.display()
+            )));
+        }
+        for shard in (0..shards).map(|shard| self.shard(shard)) {
+            fs::create_dir_all(&shard).map_err(failed("make", &shard))?;
+        }
+        CatalogLog::create(self)?;
+        let identity = Identity { name: format!("{:016x}", random()?), shards };
+        let json = serde_json::to_vec(&identity).expect("a string and a number are JSON");
+        replace(&path, &Header { kind: Kind::Identity, salt: random()? }.wrap(&json))?;
+        Ok(identity)
+    }
+
+    /// The directory of each shard. One that is missing would look like a shard with no records.
+    pub fn shards(&self, shards: u16) -> Result<Vec<PathBuf>> {
+        let check = |path: PathBuf| match path.is_dir() {
+            true => Ok(path),
+            false => Err(Error::damaged(format!(
+                "{} is missing; restore it from a backup",
+                path.display()
+            ))),
+        };
+        (0..shards).map(|shard| check(self.shard(shard))).collect()
+    }
+}
