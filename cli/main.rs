@@ -1,3 +1,60 @@
-//! The `strandlog` command.
+//! The `strandlog` command: arguments, output and file import, over the client and the node.
 
-fn main() {}
+mod append;
+mod args;
+mod bench;
+mod consume;
+mod exit;
+mod group;
+mod import;
+mod json;
+mod keys;
+mod notation;
+mod output;
+mod read;
+mod serve;
+mod signal;
+mod stats;
+mod topic;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use strandlog_model::Error;
+use tokio::runtime::Builder;
+
+use crate::args::{Cli, Command};
+use crate::exit::Done;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    let Cli { global, command } = Cli::parse();
+    exit::code(match command {
+        Command::Serve(args) => run_on(&mut Builder::new_current_thread(), serve::run(args)),
+        Command::Append(args) => run(append::run(args, &global)),
+        Command::Import(args) => run(import::run(args, &global)),
+        Command::Read(args) => run(read::run(args, &global)),
+        Command::Keys(args) => run(keys::run(args, &global)),
+        Command::Group(command) => run(group::run(command, &global)),
+        Command::Consume(args) => run(consume::run(args, &global)),
+        Command::Topic(command) => run(topic::run(command, &global)),
+        Command::Stats(args) => run(stats::run(args, &global)),
+        Command::Bench(args) => bench::run(args, global.server, global.json).map_err(Into::into),
+    })
+}
+
+/// Runs a client's command on this thread, which may block on files and pipes.
+/// The connections have a thread of their own, so they stay alive meanwhile.
+fn run(command: impl Future<Output = Done>) -> Done {
+    run_on(Builder::new_multi_thread().worker_threads(1), command)
+}
+
+fn run_on(builder: &mut Builder, command: impl Future<Output = Done>) -> Done {
+    let runtime = builder.enable_all().build().map_err(|error| Error::io("start", &error))?;
+    let done = runtime.block_on(command);
+    // A write to a pipe that nobody reads must not hold up the exit.
+    runtime.shutdown_background();
+    done
+}

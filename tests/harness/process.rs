@@ -44,13 +44,19 @@ pub struct Running {
 
 impl Running {
     /// Starts `command` with pipes for all three streams.
-    pub fn start(mut command: Command) -> Self {
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    pub fn start(command: Command) -> Self {
+        Self::start_into(command, Stdio::piped())
+    }
+
+    /// Like [`Running::start`], but its output goes to `stdout`.
+    pub fn start_into(mut command: Command, stdout: impl Into<Stdio>) -> Self {
+        command.stdin(Stdio::piped()).stdout(stdout).stderr(Stdio::piped());
         let mut child = command.spawn().expect("the binary starts");
 
         let (sender, lines) = channel();
-        let mut stdout = BufReader::new(child.stdout.take().unwrap());
+        let stdout = child.stdout.take();
         thread::spawn(move || {
+            let Some(mut stdout) = stdout.map(BufReader::new) else { return };
             let mut line = Vec::new();
             while stdout.read_until(b'\n', &mut line).is_ok_and(|len| len > 0) {
                 if sender.send(std::mem::take(&mut line)).is_err() {

@@ -1,0 +1,129 @@
+//! The consumer of `--manual`: records go out on stdout, and answers come in on stdin.
+//!
+//! Answers are taken even while a write is blocked. Otherwise a program that
+//! answers in bursts and this one could each wait for the other to read.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{Fuse, FusedFuture};
+use strandlog_client::{Consumer, Delivery};
+use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
+
+use super::answers::{self, Answer, Verdict};
+use super::{Ends, Lines};
+use crate::exit::{Done, Stop};
+use crate::output::record::Form;
+use crate::output::{self, Out};
+use crate::signal::GRACE;
+
+/// The longest between two looks at the deadlines, the idle time and the pipe.
+const SWEEP: Duration = Duration::from_millis(100);
+
+/// A delivery whose first unacknowledged record was printed.
+struct Held {
+    delivery: Delivery,
+    deadline: Instant,
+}
+
+/// The records that await an answer, by key.
+struct Desk {
+    held: HashMap<String, Held>,
+    out: Out,
+    lines: Lines,
+    left: u64,
+}
+
+/// Serves the program until stdin closes or one of `ends` comes. At most `keys` await an answer.
+pub async fn run(consumer: &mut Consumer, ends: &mut Ends, keys: usize) -> Done {
+    let (out, lines) = (Out::open()?, Lines::new(Form::Json));
+    let mut desk = Desk { held: HashMap::new(), out, lines, left: ends.left };
+    let (mut answers, mut write) = (answers::from_stdin()?, Box::pin(Fuse::terminated()));
+    let mut sweep = interval(ends.idle.clamp(Duration::from_millis(1), SWEEP));
+    sweep.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut active = Instant::now();
+    while desk.left > 0 || !desk.held.is_empty() {
+        if write.is_terminated() && !desk.out.buffer.is_empty() {
+            write.set(desk.out.flush_aside().fuse());
+        }
+        let has_room = |desk: &Desk| desk.held.len() < keys && desk.left > 0 && !desk.out.is_full();
+        tokio::select! {
+            biased;
+            () = ends.interrupts.next() => {
+                std::iter::from_fn(|| answers.try_recv().ok()?.ok()).for_each(|it| desk.settle(it));
+                break;
+            }
+            answer = answers.recv() => {
+                let Some(answer) = answer else { break };
+                desk.settle(answer?);
+                active = Instant::now();
+            }
+            written = &mut write => written?,
+            _ = sweep.tick() => {
+                if !desk.held.is_empty() {
+                    active = Instant::now();
+                    desk.expire(active);
+                } else if output::is_closed() {
+                    return Err(Stop::ClosedPipe);
+                } else if active.elapsed() >= ends.idle {
+                    break;
+                }
+            }
+            delivery = consumer.next(), if has_room(&desk) => {
+                desk.offer(delivery?);
+                while has_room(&desk) && let Some(delivery) = consumer.try_next()? {
+                    desk.offer(delivery);
+                }
+            }
+        }
+    }
+    // So that the output does not end in half a line.
+    if write.is_terminated() { Ok(()) } else { timeout(GRACE, write).await.unwrap_or(Ok(())) }
+}
+
+impl Desk {
+    /// Prints the first unacknowledged record of `delivery`, or else lets it go.
+    fn offer(&mut self, delivery: Delivery) {
+        let Some(record) = delivery.unacked().first().filter(|_| self.left > 0) else { return };
+        let (key, index) =
+            (record.key().to_owned(), delivery.records().len() - delivery.unacked().len());
+        self.lines.put(&mut self.out.buffer, &delivery, index);
+        self.left -= 1;
+        // An earlier delivery of the key has timed out, or the server would not have sent this one.
+        self.held.insert(key, Held { deadline: Instant::now() + delivery.ack_wait(), delivery });
+    }
+
+    fn settle(&mut self, Answer { key, version, verdict }: Answer) {
+        let awaited =
+            |held: &Held| held.delivery.unacked().first().is_some_and(|it| it.version() == version);
+        if !self.held.get(&key).is_some_and(awaited) {
+            let note = format!("ignored an answer for {key} v{version}, which does not await one");
+            return output::tell("note", note);
+        }
+        let Some(Held { delivery, .. }) = self.held.remove(&key) else { return };
+        match verdict {
+            Verdict::Ack => {
+                delivery.ack_first(delivery.records().len() - delivery.unacked().len() + 1);
+                // After a lost connection, the rest may already be with another consumer.
+                if !delivery.unacked().is_empty() && !delivery.is_lost() {
+                    self.offer(delivery);
+                }
+            }
+            Verdict::Nack { reason, delay } => delivery.nack(reason, delay),
+            Verdict::Extend => {
+                delivery.extend();
+                self.held
+                    .insert(key, Held { deadline: Instant::now() + delivery.ack_wait(), delivery });
+            }
+        }
+    }
+
+    /// Makes room where the server has taken a record back. If it is a moment
+    /// late in that, the nack still counts the attempt, which a release would not.
+    fn expire(&mut self, now: Instant) {
+        for (_, held) in self.held.extract_if(|_, held| held.deadline <= now) {
+            held.delivery.nack("no answer within the ack wait", None);
+        }
+    }
+}

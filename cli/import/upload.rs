@@ -1,0 +1,191 @@
+//! The second pass, which appends rows as they are read and counts the answers.
+
+use std::collections::VecDeque;
+use std::pin::pin;
+
+use futures_util::FutureExt;
+use strandlog_client::{Appended, Client, NewRecord, Producer, Ticket};
+use strandlog_model::record::Body;
+use strandlog_model::{Error, ErrorKind, Result, Version};
+use tokio::runtime::Handle;
+
+use super::plan::Plan;
+use super::progress::Progress;
+use super::rejects::Rejects;
+use super::rows::{self, Sink};
+use super::source::Source;
+use crate::output::count;
+
+/// Bounds the tickets behind one that a slow shard holds up.
+const UNANSWERED: usize = 1 << 20;
+/// How many skipped rows are named on stderr.
+const NAMED: u64 = 5;
+
+/// What became of the rows.
+#[derive(Default)]
+pub struct Totals {
+    /// Records that were stored.
+    pub records: u64,
+    /// Records whose id was known. `None` if no record had an id.
+    pub duplicates: Option<u64>,
+}
+
+/// Appends all of `sources`, and waits for every answer. It blocks, so it must not run in a task.
+pub fn all(
+    client: &Client,
+    sources: &[Source],
+    plan: &Plan,
+    skip_bad: bool,
+    rejects: &mut Rejects,
+) -> Result<Totals> {
+    let bytes = sources.iter().map(|source| (!source.is_live()).then_some(source.len)).sum();
+    let progress = Progress::new("importing", bytes);
+    let mut upload = Upload {
+        runtime: Handle::current(),
+        producer: client.producer(),
+        sources,
+        source: 0,
+        unanswered: VecDeque::new(),
+        totals: Totals { records: 0, duplicates: plan.id.as_ref().map(|_| 0) },
+        failure: None,
+        in_doubt: false,
+        skip_bad,
+        rejects,
+        progress: &progress,
+    };
+    let read = sources.iter().enumerate().try_for_each(|(index, source)| {
+        upload.source = index;
+        let read =
+            source.stream(&progress).and_then(|stream| rows::read(stream, plan, &mut upload));
+        read.map_err(|error| error.at(&source.name))
+    });
+    // Also after an error, so that it can say exactly what was stored.
+    upload.collect(0);
+    let Some(error) = upload.failure.or(read.err()) else { return Ok(upload.totals) };
+    let (records, doubt) = (upload.totals.records, if upload.in_doubt { "At least " } else { "" });
+    let stored =
+        format!("{} {}", count(records, "record"), if records == 1 { "was" } else { "were" });
+    Err(Error::new(error.kind(), format!("{error}. {doubt}{stored} stored")))
+}
+
+struct Upload<'a> {
+    runtime: Handle,
+    producer: Producer,
+    sources: &'a [Source],
+    source: usize,
+    /// Each with its source and line.
+    unanswered: VecDeque<(Ticket, usize, u64)>,
+    totals: Totals,
+    /// The earliest answer that ends the import.
+    failure: Option<Error>,
+    /// Some record may or may not be stored.
+    in_doubt: bool,
+    skip_bad: bool,
+    rejects: &'a mut Rejects,
+    progress: &'a Progress,
+}
+
+impl Upload<'_> {
+    /// Takes the answers that have come, and waits until at most `allowed` are missing.
+    #[inline]
+    fn collect(&mut self, allowed: usize) {
+        loop {
+            let must_wait = self.unanswered.len() > allowed;
+            let Some((ticket, source, line)) = self.unanswered.front_mut() else { return };
+            let answer = match ticket.try_result() {
+                Some(answer) => answer,
+                None if must_wait => self.runtime.block_on(ticket),
+                None => return,
+            };
+            let (source, line) = (*source, *line);
+            self.unanswered.pop_front();
+            match answer {
+                Ok(Appended { duplicate: false, .. }) => self.totals.records += 1,
+                Ok(_) => *self.totals.duplicates.get_or_insert(0) += 1,
+                Err(error) => self.refused(source, line, error),
+            }
+        }
+    }
+
+    #[cold]
+    fn refused(&mut self, source: usize, line: u64, error: Error) {
+        self.in_doubt |= error.kind() == ErrorKind::OutcomeUnknown;
+        let failure = match error.kind() {
+            ErrorKind::Conflict | ErrorKind::BadInput => {
+                self.reject(source, line, error, None).err()
+            }
+            _ => Some(error.at(format_args!("line {line}"))),
+        };
+        self.failure = self.failure.take().or(failure.map(|it| it.at(&self.sources[source].name)));
+    }
+
+    fn reject(&mut self, source: usize, line: u64, cause: Error, row: Option<&[u8]>) -> Result<()> {
+        let name = &self.sources[source].name;
+        self.rejects.add(name, line, &cause, row)?;
+        if !self.skip_bad {
+            return Err(cause.at(format_args!("line {line}")));
+        }
+        if self.rejects.count <= NAMED {
+            self.progress.note(format_args!("skipped line {line} of {name}: {cause}"));
+        } else if self.rejects.count == NAMED + 1 {
+            self.progress.note("more rows are skipped; --rejects FILE lists them all");
+        }
+        Ok(())
+    }
+}
+
+impl Sink for Upload<'_> {
+    fn wants_values(&self) -> bool {
+        true
+    }
+
+    #[inline]
+    fn record(&mut self, line: u64, expect: Option<Version>, body: &Body<'_>) -> Result<()> {
+        self.collect(UNANSWERED);
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
+        }
+        if body.id.is_some() {
+            self.totals.duplicates.get_or_insert(0);
+        }
+        let mut push = pin!(self.producer.push(new_record(expect, body)));
+        // Nearly every push is done at once, and need not pay for entering the runtime.
+        let ticket = (&mut push).now_or_never().unwrap_or_else(|| self.runtime.block_on(push))?;
+        self.unanswered.push_back((ticket, self.source, line));
+        Ok(())
+    }
+
+    fn bad(&mut self, line: u64, cause: Error, row: &[u8]) -> Result<()> {
+        self.reject(self.source, line, cause, Some(row))
+    }
+
+    fn note(&mut self, text: String) {
+        // The first pass has told of files.
+        let source = &self.sources[self.source];
+        if source.is_live() {
+            self.progress.note(format_args!("{} {text}", source.name));
+        }
+    }
+}
+
+#[inline]
+fn new_record<'a>(expect: Option<Version>, body: &Body<'a>) -> NewRecord<'a> {
+    // The key was checked, so it is UTF-8.
+    let mut record = NewRecord::new(str::from_utf8(body.key).unwrap_or_default());
+    if let Some(value) = body.value {
+        record = record.value(value);
+    }
+    if let Some(time) = body.event_time {
+        record = record.event_time(time);
+    }
+    if let Some(id) = body.id {
+        record = record.id(id);
+    }
+    if let Some(version) = expect {
+        record = record.expect_version(version);
+    }
+    body.headers().fold(record, |record, (name, value)| match value {
+        Some(value) => record.header(name, value),
+        None => record.null_header(name),
+    })
+}

@@ -1,0 +1,50 @@
+//! `keys`: which keys there are.
+
+use strandlog_model::Pattern;
+
+use crate::args::Global;
+use crate::exit::Done;
+use crate::json::put_string;
+use crate::output::record::put_number;
+use crate::output::time::TimeWriter;
+use crate::output::{Facts, Out, escape};
+
+/// The flags of `keys`.
+#[derive(clap::Args)]
+pub struct Args {
+    /// A pattern like 'orders/*/42' or 'orders/**'
+    pattern: Pattern,
+    /// Print only their number
+    #[arg(long)]
+    count: bool,
+}
+
+/// Runs the command.
+pub async fn run(args: Args, global: &Global) -> Done {
+    let client = global.connect().await?;
+    if args.count {
+        let count = client.count_keys(&args.pattern).await?;
+        return Facts::default().with("keys", count).print_or(global.json, count);
+    }
+    let (mut out, mut times) = (Out::open()?, TimeWriter::default());
+    let mut keys = client.keys(&args.pattern).await?;
+    while let Some(key) = keys.next().await? {
+        let line = &mut out.buffer;
+        if global.json {
+            line.extend_from_slice(b"{\"key\":");
+            put_string(line, &key.key);
+            put_number(line, ",\"version\":", Some(key.version.0));
+            line.extend_from_slice(b",\"time\":\"");
+            times.put(line, key.time);
+            line.extend_from_slice(b"\"}");
+        } else {
+            escape::put(line, key.key.as_bytes());
+            put_number(line, "  v", Some(key.version.0));
+            line.extend_from_slice(b"  ");
+            times.put(line, key.time);
+        }
+        line.push(b'\n');
+        out.flush_if_full()?;
+    }
+    out.flush()
+}

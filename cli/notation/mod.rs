@@ -1,0 +1,29 @@
+//! How people write durations, sizes and times.
+
+pub mod duration;
+pub mod size;
+pub mod time;
+
+/// `number` times `unit`, where `number` is digits with an optional fraction.
+///
+/// It is exact, as floating point would not be for nanoseconds since 1970.
+fn scale(number: &str, unit: u64) -> Option<u128> {
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
+    if whole.len() + fraction.len() == 0 || !digits(whole) || !digits(fraction) {
+        return None;
+    }
+    let value = |text: &str| if text.is_empty() { Some(0) } else { text.parse::<u64>().ok() };
+    let fraction = &fraction[..fraction.len().min(18)];
+    let mut total = u128::from(value(whole)?) * u128::from(unit);
+    if !fraction.is_empty() {
+        total +=
+            u128::from(value(fraction)?) * u128::from(unit) / 10u128.pow(fraction.len() as u32);
+    }
+    Some(total)
+}
+
+/// Splits `text` after its leading number.
+fn split_number(text: &str) -> (&str, &str) {
+    text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()))
+}

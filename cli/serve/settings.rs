@@ -1,0 +1,182 @@
+//! The server's settings. A flag beats its variable, and both beat the file.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::builder::BoolishValueParser;
+use strandlog_model::{Error, Result, limits};
+use strandlog_node::Config;
+use toml::Value;
+use tracing::level_filters::LevelFilter;
+
+use crate::notation::{duration, size};
+
+const NAMES: &str =
+    "data, listen, shards, cores, spin, memory, segment-size, insecure and log-level";
+/// The most that Linux can be built for.
+const CORES: usize = 8192;
+
+/// The flags of `serve`.
+#[derive(clap::Args, Default)]
+pub struct Args {
+    /// The data directory [default: ./strandlog-data]
+    #[arg(long, env = "STRANDLOG_DATA", value_name = "DIR")]
+    data: Option<PathBuf>,
+    /// The address to listen on; port 0 takes a free one [default: 127.0.0.1:7420]
+    #[arg(long, env = "STRANDLOG_LISTEN", value_name = "ADDR")]
+    listen: Option<String>,
+    /// The shards of a new data directory [default: one for each core that the memory allows]
+    #[arg(long, env = "STRANDLOG_SHARDS", value_name = "N", value_parser = shards)]
+    shards: Option<u16>,
+    /// The cores to run on, like 0-3,8 [default: all that the process may use]
+    #[arg(long, env = "STRANDLOG_CORES", value_name = "LIST", value_parser = cores)]
+    cores: Option<Cores>,
+    /// How long an idle core polls before it sleeps
+    #[arg(long, env = "STRANDLOG_SPIN", value_name = "DURATION", value_parser = duration::parse)]
+    spin: Option<Duration>,
+    /// The budget for buffers, indexes and caches [default: 1GiB]
+    #[arg(long, env = "STRANDLOG_MEMORY", value_name = "SIZE", value_parser = size::parse)]
+    memory: Option<u64>,
+    /// The size at which a log segment is sealed [default: 64MiB]
+    #[arg(long, env = "STRANDLOG_SEGMENT_SIZE", value_name = "SIZE", value_parser = size::parse)]
+    segment_size: Option<u64>,
+    /// Listen beyond loopback, where anyone who can connect may read, write and delete
+    #[arg(long, env = "STRANDLOG_INSECURE", value_name = "BOOL", num_args = 0..=1)]
+    #[arg(require_equals = true, default_missing_value = "true", hide_possible_values = true)]
+    #[arg(value_parser = BoolishValueParser::new())]
+    insecure: Option<bool>,
+    /// off, error, warn, info, debug or trace [default: info]
+    #[arg(long, env = "STRANDLOG_LOG_LEVEL", value_name = "LEVEL", value_parser = level)]
+    log_level: Option<LevelFilter>,
+    /// A TOML file whose settings are named like these flags
+    #[arg(long, env = "STRANDLOG_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Cores(Vec<usize>);
+
+impl Args {
+    /// The server's settings, and how much it logs.
+    pub fn resolve(self) -> Result<(Config, LevelFilter)> {
+        let file = self.config.as_deref().map(Self::load).transpose()?.unwrap_or_default();
+        let mut config = Config::default();
+        config.data = self.data.or(file.data).unwrap_or(config.data);
+        config.listen = self.listen.or(file.listen).unwrap_or(config.listen);
+        config.shards = self.shards.or(file.shards);
+        config.cores = self.cores.or(file.cores).map(|cores| cores.0);
+        config.spin = self.spin.or(file.spin).or(config.spin);
+        config.memory = self.memory.or(file.memory).unwrap_or(config.memory);
+        config.segment_size =
+            self.segment_size.or(file.segment_size).unwrap_or(config.segment_size);
+        config.insecure = self.insecure.or(file.insecure).unwrap_or(false);
+        Ok((config, self.log_level.or(file.log_level).unwrap_or(LevelFilter::INFO)))
+    }
+
+    fn load(path: &Path) -> Result<Self> {
+        std::fs::read_to_string(path)
+            .map_err(|error| Error::bad_input(format!("cannot read it: {error}")))
+            .and_then(|text| Self::from_toml(&text))
+            .map_err(|error| error.at(path.display()))
+    }
+
+    fn from_toml(text: &str) -> Result<Self> {
+        let table: toml::Table = toml::from_str(text).map_err(|error| {
+            let before =
+                &text.as_bytes()[..error.span().map_or(0, |span| span.start.min(text.len()))];
+            let line = 1 + before.iter().filter(|&&byte| byte == b'\n').count();
+            Error::bad_input(format!("line {line} is not valid TOML: {}", error.message()))
+        })?;
+        let mut file = Self::default();
+        for (name, value) in &table {
+            file.set(name, &plain(value)).map_err(|error| error.at(name))?;
+        }
+        Ok(file)
+    }
+
+    fn set(&mut self, name: &str, text: &str) -> Result<()> {
+        match name.replace('_', "-").as_str() {
+            "data" => self.data = Some(text.into()),
+            "listen" => self.listen = Some(text.into()),
+            "shards" => self.shards = Some(shards(text)?),
+            "cores" => self.cores = Some(cores(text)?),
+            "spin" => self.spin = Some(duration::parse(text)?),
+            "memory" => self.memory = Some(size::parse(text)?),
+            "segment-size" => self.segment_size = Some(size::parse(text)?),
+            "insecure" => {
+                self.insecure =
+                    Some(text.parse().map_err(|_| Error::bad_input("use true or false"))?);
+            }
+            "log-level" => self.log_level = Some(level(text)?),
+            _ => {
+                return Err(Error::bad_input(format!(
+                    "there is no such setting; there are {NAMES}"
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A value as it would be written after a flag.
+fn plain(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Array(items) => items.iter().map(plain).collect::<Vec<_>>().join(","),
+        other => other.to_string(),
+    }
+}
+
+fn shards(text: &str) -> Result<u16> {
+    let fits = |&count: &u16| (1..=limits::SHARDS).contains(&usize::from(count));
+    let refusal = || Error::bad_input(format!("use a number from 1 to {}", limits::SHARDS));
+    text.parse().ok().filter(fits).ok_or_else(refusal)
+}
+
+fn level(text: &str) -> Result<LevelFilter> {
+    text.parse().map_err(|_| Error::bad_input("use off, error, warn, info, debug or trace"))
+}
+
+fn cores(text: &str) -> Result<Cores> {
+    let core = |text: &str| text.trim().parse().ok().filter(|&core: &usize| core < CORES);
+    let mut cores = std::collections::BTreeSet::new();
+    for part in text.split(',') {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        match (core(first), core(last)) {
+            (Some(first), Some(last)) if first <= last => cores.extend(first..=last),
+            _ => {
+                return Err(Error::bad_input(format!(
+                    "{text:?} is not a list of cores like 0-3,8"
+                )));
+            }
+        }
+    }
+    Ok(Cores(cores.into_iter().collect()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_takes_what_the_flags_take() {
+        let file =
+            Args::from_toml("cores = [0, '2-3']\nsegment_size = '1MiB'\nmemory = 7").unwrap();
+        assert_eq!(file.cores, Some(Cores(vec![0, 2, 3])));
+        assert_eq!((file.segment_size, file.memory), (Some(1 << 20), Some(7)));
+    }
+
+    #[test]
+    fn a_bad_setting_is_refused_by_name() {
+        for (text, cause) in [
+            ("memroy = '1GiB'", "memroy: there is no such setting"),
+            ("[server]\nshards = 2", "server: there is no such setting"),
+            ("shards = 0", "shards: use a number"),
+            ("cores = '3-1'", "cores: "),
+            ("\nmemory = 1GiB", "line 2 is not valid TOML"),
+        ] {
+            let error = Args::from_toml(text).err().unwrap();
+            assert!(error.message().contains(cause), "{error}");
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! `stats`: the server's counters and gauges.
+
+use std::collections::BTreeMap;
+
+use crate::args::Global;
+use crate::exit::Done;
+use crate::output::Facts;
+
+/// The flags of `stats`.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print each shard's figures instead of their sums
+    #[arg(long)]
+    by_shard: bool,
+}
+
+/// Runs the command.
+pub async fn run(args: Args, global: &Global) -> Done {
+    let client = global.connect().await?;
+    if args.by_shard {
+        let mut shards = client.shard_stats().await?.into_iter().enumerate();
+        return shards.try_for_each(|(shard, stats)| {
+            with_all(Facts::default().with("shard", shard), stats.shard).print(global.json)
+        });
+    }
+    let mut stats = client.stats().await?;
+    stats.process.insert("shards".to_owned(), client.shards().into());
+    stats.process.append(&mut stats.shard);
+    with_all(Facts::default(), stats.process).print(global.json)
+}
+
+fn with_all(facts: Facts, figures: BTreeMap<String, u64>) -> Facts {
+    figures.into_iter().fold(facts, |facts, (name, figure)| facts.with(&name, figure))
+}
