@@ -67,11 +67,6 @@ enum Lookup<'a> {
 /// The entries that were read for a batch.
 type Fetched = BTreeMap<(u8, TreeKey), Option<Vec<u8>>>;
 
-struct Prepared<'a> {
-    item: Item<'a>,
-    slot: Slot,
-}
-
 pub(crate) fn id_key(topic: TopicId, key: &[u8], id: &[u8]) -> TreeKey {
     TreeKey::of(topic.0).bytes(key).bytes(&[0]).bytes(id)
 }
@@ -175,18 +170,20 @@ impl Shard {
         if topic.held.get() || (fetched.is_none() && self.index.is_full()) {
             return Ok(Err(Stall::Busy));
         }
-        let prepared = match self.prepare(&topic, batch.records, fetched)? {
-            Ok(prepared) => prepared,
+        let items = self.check(&topic, batch.records)?;
+        let slots = match self.find_slots(topic.id, &items, fetched) {
+            Ok(slots) => slots,
             Err(lookups) => return Ok(Err(Stall::Lookups(lookups))),
         };
-        let outcome_bytes = prepared.len() * VARINT_BYTES + producers::ENTRY_BYTES;
-        let claim = Claim::append(prepared.len() + 1, batch.records.len() + outcome_bytes);
+        let outcome_bytes = items.len() * VARINT_BYTES + producers::ENTRY_BYTES;
+        let claim = Claim::append(items.len() + 1, batch.records.len() + outcome_bytes);
         if !self.log.has_room(claim) {
             return Ok(Err(Stall::Room(claim)));
         }
 
         let (answer, ticket) = self.log.write(claim, |pen| {
-            let answer = self.apply_batch(&topic, &prepared, now, fetched, pen);
+            let prepared = items.iter().map(|(item, _)| item).zip(slots);
+            let answer = self.apply_batch(&topic, prepared, now, fetched, pen);
             if let Some(sender) = &batch.sender {
                 pen.entry(EntryKind::Batch, &answer.entry(tenant, sender));
             }
@@ -220,29 +217,22 @@ impl Shard {
         fetched.and_then(|fetched| fetched.get(&key)).cloned().ok_or(Lookup::Entry(key.0, key.1))
     }
 
-    fn prepare<'a>(
-        &self,
-        topic: &Topic,
-        records: &'a [u8],
-        fetched: Option<&Fetched>,
-    ) -> Result<Result<Vec<Prepared<'a>>, Vec<Lookup<'a>>>> {
+    /// Checks every record of a batch in place.
+    fn check<'a>(&self, topic: &Topic, records: &'a [u8]) -> Result<Vec<(Item<'a>, KeyHash)>> {
         if records.is_empty() || records.len() > limits::BATCH_BYTES {
             let (len, limit) = (records.len(), limits::BATCH_BYTES);
             return Err(Error::bad_input(format!(
                 "a batch has {len} bytes; it must have 1 to {limit}"
             )));
         }
-        let info = topic.info();
-        let mut input = Reader::new(records);
-        let mut prepared = Vec::with_capacity((records.len() / 96).min(4096) + 1);
-        let (mut lookups, mut last_key, mut count) = (Vec::new(), None, 0);
+        let (info, mut input) = (topic.info(), Reader::new(records));
+        let mut items: Vec<(Item<'_>, _)> = Vec::with_capacity((records.len() / 96).min(4096) + 1);
         while !input.is_empty() {
             let item = Item::decode(&mut input)
                 .map_err(|error| Error::bad_input(format!("a batch is malformed: {error}")))?;
             let key = item.body.key;
             item.body.check()?;
-            count += 1;
-            if count > limits::BATCH_RECORDS {
+            if items.len() == limits::BATCH_RECORDS {
                 let limit = limits::BATCH_RECORDS;
                 return Err(Error::bad_input(format!("a batch has over {limit} records")));
             }
@@ -251,28 +241,42 @@ impl Shard {
                 return Err(Error::bad_input(format!("{key} is in a batch for the topic {topic}")));
             }
             if item.terms.joined {
-                check_joined(&item, last_key, topic.is_total())?;
+                check_joined(&item, items.last().map(|(last, _)| last.body.key), topic.is_total())?;
             }
-            last_key = Some(key);
             let hash = KeyHash::of(key);
             if info.shard_of(hash, self.options.shards) != self.options.id {
                 return Err(moved("a key of the batch belongs to another shard"));
             }
-            match self.index.slot(topic.id, key, hash) {
-                Some(slot) => prepared.push(Prepared { item, slot }),
-                None => lookups.push(Lookup::Head(key)),
-            }
-            if let Some(id) = item.body.id {
-                lookups.extend(self.entry(trees::IDS, id_key(topic.id, key, id), fetched).err());
-            }
+            self.index.prefetch(topic.id, hash);
+            items.push((item, hash));
         }
-        Ok(if lookups.is_empty() { Ok(prepared) } else { Err(lookups) })
+        Ok(items)
     }
 
-    fn apply_batch(
+    /// Each record's place in the memtable, or all that must be read before that is known.
+    fn find_slots<'a>(
+        &self,
+        topic: TopicId,
+        items: &[(Item<'a>, KeyHash)],
+        fetched: Option<&Fetched>,
+    ) -> Result<Vec<Slot>, Vec<Lookup<'a>>> {
+        let (mut slots, mut lookups) = (Vec::with_capacity(items.len()), Vec::new());
+        for (Item { body, .. }, hash) in items {
+            match self.index.slot(topic, body.key, *hash) {
+                Some(slot) => slots.push(slot),
+                None => lookups.push(Lookup::Head(body.key)),
+            }
+            if let Some(id) = body.id {
+                lookups.extend(self.entry(trees::IDS, id_key(topic, body.key, id), fetched).err());
+            }
+        }
+        if lookups.is_empty() { Ok(slots) } else { Err(lookups) }
+    }
+
+    fn apply_batch<'a>(
         &self,
         topic: &Topic,
-        prepared: &[Prepared<'_>],
+        prepared: impl ExactSizeIterator<Item = (&'a Item<'a>, Slot)>,
         time: Timestamp,
         fetched: Option<&Fetched>,
         pen: &mut Pen<'_>,
@@ -282,9 +286,9 @@ impl Shard {
         let mut outcomes = Vec::with_capacity(2 * prepared.len());
         let followers = topic.followers.borrow();
         let mut refusal = None;
-        for Prepared { item, slot } in prepared {
+        for (item, slot) in prepared {
             refusal = match refusal {
-                _ if !item.terms.joined => self.refusal(topic, item, *slot, time, fetched),
+                _ if !item.terms.joined => self.refusal(topic, item, slot, time, fetched),
                 Some(Outcome::Duplicate(version)) => Some(Outcome::Duplicate(version.next())),
                 same => same,
             };
@@ -292,7 +296,7 @@ impl Shard {
                 outcome.encode(&mut outcomes);
                 continue;
             }
-            let before = self.index.push(*slot, offset, time);
+            let before = self.index.push(slot, offset, time);
             let version = before.map_or(Version(1), |head| head.version.next());
             let previous = before.map(|head| head.offset);
             let stamp = Stamp { topic: topic.id, offset, version, time, previous, schema: 0 };

@@ -47,6 +47,8 @@ counters! {
     commits,
     checkpoints,
     segments_packed,
+    /// The log that was read at the start.
+    bytes_replayed,
     /// Every block of the log or a map that was asked for, cached or not.
     bytes_read,
     /// Every byte written to any file.

@@ -20,6 +20,9 @@ use crate::signal::Signal;
 use crate::topic::Topic;
 use crate::{Budget, Ticket};
 
+/// A deleted topic with fewer records leaves the index in the course of ordinary merges.
+const SWEEP_RECORDS: u64 = 1 << 20;
+
 /// How to run a shard.
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
@@ -150,6 +153,9 @@ impl Shard {
                 if let Some(topic) = self.topic(*tenant, name) {
                     self.topics.borrow_mut().remove(&topic.id);
                     topic.deleted.set(true);
+                    if topic.next.get().0 >= SWEEP_RECORDS {
+                        self.index.sweep_keys();
+                    }
                     topic.changed.notify();
                     topic.followers.borrow().wake_all();
                 }
@@ -230,6 +236,7 @@ impl Shard {
         let figures = counters.named().chain([
             ("records", records),
             ("bytes_read", counters.bytes_read.get() + index.bytes_asked),
+            ("index_filter_bytes_read", index.filter_bytes_asked),
             ("index_lookups", index.lookups),
             ("index_flushes", index.flushes),
             ("index_compactions", index.compactions),

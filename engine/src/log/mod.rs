@@ -174,6 +174,7 @@ impl Log {
 
     /// Takes over a segment that recovery has read.
     pub fn adopt(&self, map: SegmentMap) {
+        self.files.counters.bytes_replayed.add(map.layout.len as usize);
         let mut state = self.state.borrow_mut();
         state.end = Place { segment: map.layout.segment, position: map.layout.len };
         state.fresh_maps.push_back(map);

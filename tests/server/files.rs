@@ -1,0 +1,74 @@
+//! A data directory that is damaged, incomplete or of a newer format is named, and left as it is.
+
+use std::fs;
+use std::path::Path;
+
+use strandlog_model::file::checksum;
+
+use crate::harness::{Finished, Server, command, run};
+
+fn stopped_with_a_record() -> Server {
+    let mut server = Server::start_with(&["--shards", "1"]);
+    server.run(&["append", "t/k", "a needle in the log"]).ok();
+    server.stop();
+    server
+}
+
+fn serve(data: &Path, flags: &[&str]) -> Finished {
+    let mut serve = command(&["serve", "--listen", "127.0.0.1:0", "--data"]);
+    serve.arg(data).args(flags);
+    run(serve, b"")
+}
+
+#[test]
+fn a_flipped_bit_in_the_log_is_reported_with_its_place() {
+    let server = stopped_with_a_record();
+    let path = server.data().join("shard-0000/0000000001.log");
+    let mut bytes = fs::read(&path).unwrap();
+    let at = bytes.windows(6).position(|window| window == b"needle").unwrap();
+    bytes[at] ^= 1;
+    fs::write(&path, &bytes).unwrap();
+    serve(&server.data(), &[]).fails(1, "0000000001.log is damaged from byte 4096 to byte 8192");
+    assert!(fs::read(&path).unwrap() == bytes);
+}
+
+#[test]
+fn a_newer_format_is_refused_by_name() {
+    for name in ["identity", "catalog", "shard-0000/0000000001.log"] {
+        let server = stopped_with_a_record();
+        let path = server.data().join(name);
+        let mut bytes = fs::read(&path).unwrap();
+        bytes[8] = 99;
+        let sum = checksum(&bytes[..60]);
+        bytes[60..64].copy_from_slice(&sum.to_le_bytes());
+        fs::write(&path, &bytes).unwrap();
+        serve(&server.data(), &[]).fails(1, &format!("{name}: it has format 99"));
+        assert!(fs::read(&path).unwrap() == bytes);
+    }
+}
+
+#[test]
+fn a_missing_part_is_not_taken_for_an_empty_one() {
+    for name in ["identity", "catalog", "shard-0000"] {
+        let server = stopped_with_a_record();
+        fs::rename(server.data().join(name), server.scratch().join("aside")).unwrap();
+        serve(&server.data(), &[]).fails(1, name);
+    }
+}
+
+#[test]
+fn a_catalog_from_an_older_backup_is_refused() {
+    let mut server = stopped_with_a_record();
+    let (path, old) =
+        (server.data().join("catalog"), fs::read(server.data().join("catalog")).unwrap());
+    server.restart();
+    server.run(&["append", "newer/k", "v"]).ok();
+    server.stop();
+    fs::write(path, old).unwrap();
+    serve(&server.data(), &[]).fails(1, "the catalog is older");
+}
+
+#[test]
+fn the_shard_count_is_fixed() {
+    serve(&stopped_with_a_record().data(), &["--shards", "3"]).fails(2, "cannot change to 3");
+}

@@ -1,0 +1,11 @@
+//! The server as its surroundings meet it: bad peers, busy ports, damaged files and limits.
+
+#[path = "../harness/mod.rs"]
+pub mod harness;
+
+mod credit;
+mod files;
+mod peer;
+mod protocol;
+mod scale;
+mod surroundings;
