@@ -111,8 +111,10 @@ impl SettleListener {
             {
                 state.flushed.stale += self.answers;
             }
-            Err(End::Failed(error)) => state.refusal = state.refusal.take().or(Some(error)),
-            Err(End::Lost(_)) => state.flushed.unconfirmed += self.answers,
+            Err(End::Failed(error)) if error.kind() != ErrorKind::Unavailable => {
+                state.refusal.get_or_insert(error);
+            }
+            Err(_) => state.flushed.unconfirmed += self.answers,
         }
         let held_back = state.dirty;
         drop(state);

@@ -1,15 +1,20 @@
 //! A request with one reply, sent again after a lost connection where that is safe.
 
+use std::time::Duration;
+
 use serde::de::DeserializeOwned;
 use strandlog_model::{Error, ErrorKind, Result};
 use strandlog_wire::call::{Request, parse_reply};
 use strandlog_wire::message::Reply;
 use strandlog_wire::{Frame, Kind};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::{End, Flow, LinkRef, Listener, runtime_gone};
 use crate::hub::broken;
+
+/// The wait before a server that said "try again" is asked again.
+const PAUSE: Duration = Duration::from_millis(50);
 
 struct Caller {
     reply: Option<oneshot::Sender<Result<Vec<u8>, End>>>,
@@ -41,12 +46,27 @@ impl Listener for Caller {
 
 impl LinkRef<'_> {
     pub async fn call<T: DeserializeOwned>(self, request: Request) -> Result<T> {
+        // A connection may have died unnoticed, and what is sent into it has an unknown outcome.
+        if !is_repeatable(&request) {
+            self.call_until_answered(Request::Ping {}).await?;
+        }
+        parse_reply(&self.call_until_answered(request).await?)
+    }
+
+    async fn call_until_answered(self, request: Request) -> Result<Vec<u8>> {
         let retry_for = self.hub.config.retry_for;
         let mut deadline = Instant::now() + retry_for;
         let mut lost_before = false;
         loop {
             match self.call_once(request.clone(), deadline).await {
-                Ok(json) => return parse_reply(&json),
+                Ok(json) => return Ok(json),
+                Err(End::Failed(error))
+                    if error.kind() == ErrorKind::Unavailable
+                        && is_repeatable(&request)
+                        && Instant::now() < deadline =>
+                {
+                    sleep(PAUSE).await;
+                }
                 Err(End::Failed(error)) => return Err(error),
                 Err(End::Lost(error)) if !is_repeatable(&request) => {
                     let message = format!("{error}; the request may or may not have taken effect");

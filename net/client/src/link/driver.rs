@@ -61,11 +61,13 @@ impl Driver {
             };
             let error = match dialled {
                 Ok(connection) => {
-                    let began = Instant::now();
-                    let Err(error) = self.serve(connection).await else { return };
+                    let (began, mut answered) = (Instant::now(), false);
+                    let Err(error) = self.serve(connection, &mut answered).await else { return };
                     lock(&self.link().link.state).disconnect(&error);
                     if began.elapsed() > LAST_BACKOFF {
                         backoff = Duration::ZERO;
+                    } else if answered && error.kind() == ErrorKind::Unavailable {
+                        backoff = backoff.min(FIRST_BACKOFF);
                     }
                     error
                 }
@@ -112,7 +114,7 @@ impl Driver {
     }
 
     /// Serves one socket until it is lost, or until the client is finished.
-    async fn serve(&self, connection: Connection) -> Result<()> {
+    async fn serve(&self, connection: Connection, answered: &mut bool) -> Result<()> {
         let Connection { address, socket, mut inbox, welcome } = connection;
         let lost = |cause: &dyn std::fmt::Display| {
             Error::new(ErrorKind::Unavailable, format!("lost the connection to {address}: {cause}"))
@@ -169,6 +171,7 @@ impl Driver {
                         room = LARGE_READ;
                     }
                     self.dispatch(&mut inbox, &mut pinged).map_err(|error| error.at(&address))?;
+                    *answered = true;
                 }
                 ready = output.writable(), if !written => {
                     ready.map_err(|error| lost(&error))?;
@@ -203,8 +206,11 @@ impl Driver {
             (Kind::Failed, number) => {
                 let failed = frame.open::<Failed>()?;
                 let (credit, error) = (failed.credit.to_native(), failed.error());
-                // A server that is stopping is as good as gone: all is tried again, with backoff.
-                if frame.id == 0 || error.kind() == ErrorKind::Unavailable {
+                // A server that is stopping is as good as gone. Batches and streams go on
+                // over the next connection, while a call is tried again by its caller.
+                let resumes =
+                    || number.is_some() || lock(&self.link().link.state).is_stream(frame.id);
+                if frame.id == 0 || (error.kind() == ErrorKind::Unavailable && resumes()) {
                     return Err(error);
                 }
                 match number {

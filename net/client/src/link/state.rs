@@ -53,6 +53,10 @@ impl State {
         self.open.contains_key(&id)
     }
 
+    pub fn is_stream(&self, id: u64) -> bool {
+        self.open.get(&id).is_some_and(|open| open.stream)
+    }
+
     pub fn has_unsent(&self) -> bool {
         !self.unsent.is_empty()
     }

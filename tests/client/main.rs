@@ -1,0 +1,18 @@
+//! The Rust client against the real binary.
+
+#[path = "../harness/mod.rs"]
+pub mod harness;
+
+mod admin;
+mod append;
+mod connect;
+mod consume;
+mod example;
+mod exclusive;
+mod follow;
+mod handler;
+mod proxy;
+mod read;
+mod resend;
+mod scene;
+mod stuck;
