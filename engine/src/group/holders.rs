@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use strandlog_model::{Error, Offset, Timestamp, limits};
 
 use super::ledger::{Failure, Ledger};
-use super::marks::{FAILED, HELD};
+use super::marks::{FAILED, HELD, UNACKED};
 use super::sheet::Line;
 use crate::signal::Signal;
 
@@ -74,6 +74,11 @@ struct Out {
 impl Out {
     fn head(&self) -> Option<Offset> {
         self.items.get(usize::from(self.cleared)).map(|item| item.offset)
+    }
+
+    /// Whether it holds a record that `picks`, or is followed by one.
+    fn touches(&self, picks: impl Fn(Offset) -> bool) -> bool {
+        self.items.iter().any(|item| picks(item.offset) || item.next().is_some_and(&picks))
     }
 }
 
@@ -367,7 +372,7 @@ impl Ledger {
         for (at, item) in out.items.iter().enumerate() {
             match item.next() {
                 None => _ = self.tails.remove(&item.offset),
-                Some(next) if at < cleared && next > last => self.offer(next),
+                Some(next) if (at < cleared || out.undercut) && next > last => self.offer(next),
                 Some(_) => {}
             }
             if at >= cleared {
@@ -379,7 +384,9 @@ impl Ledger {
     fn fail_delivery(&mut self, holder: usize, slot: usize, failure: Failure<'_>) {
         let out = &self.holders[holder].out[slot];
         // If the record that the consumer was at has been skipped, the next is not to blame.
-        if let Some(head) = out.head().filter(|_| out.acked == out.cleared) {
+        let is_to_blame =
+            |&head: &Offset| out.acked == out.cleared && self.marks.has(head, UNACKED);
+        if let Some(head) = out.head().filter(is_to_blame) {
             let (at, before) = (out.cleared, if out.acked == 0 { out.attempts } else { 0 });
             if self.fail(head, before.saturating_add(1), failure) {
                 self.progress.dropped += 1;
@@ -389,28 +396,40 @@ impl Ledger {
         self.take_back(holder, slot);
     }
 
-    /// Clears the record at `offset` if a delivery is at it. The key stays out with that consumer.
-    pub fn undercut_delivery(&mut self, offset: Offset) -> bool {
+    /// Clears the head at `offset` if a delivery keeps it back, whether it holds that record
+    /// or only earlier ones. The key stays out with that consumer, and `next` waits for it.
+    pub fn undercut_delivery(&mut self, offset: Offset, next: Option<Offset>) -> bool {
         debug_assert!(!self.marks.has(offset, HELD));
-        let Some(&(holder, slot)) = self.find_out(|head| head == offset).first() else {
+        let Some(&(holder, slot)) = self.find(|out| out.touches(|at| at == offset)).first() else {
             return false;
         };
         let out = &mut self.holders[holder].out[slot];
         self.undercut += usize::from(!std::mem::replace(&mut out.undercut, true));
-        let through = out.cleared + 1;
-        self.clear_items(holder, slot, through);
+        if out.head() == Some(offset) {
+            let through = out.cleared + 1;
+            self.clear_items(holder, slot, through);
+            return true;
+        }
+        let last = out.items.len() - 1;
+        if out.items.iter().all(|item| item.offset != offset) {
+            // A delivery of several keys keeps back every other, so it need not track this one.
+            if out.items[..last].iter().any(|item| item.next > out.items[last].offset.0) {
+                return false;
+            }
+            out.items[last] = Item { offset, next: next.map_or(0, |next| next.0) };
+            if next.is_none() {
+                self.tails.insert(offset, OutRef { holder: holder as u32, slot: slot as u32 });
+            }
+        }
+        self.clear(offset, next);
         true
     }
 
-    /// Takes back, at no cost in attempts, each delivery that has an owed record that `picks`.
+    /// Takes back, at no cost in attempts, each delivery that holds or keeps back a record that `picks`.
     pub fn revoke(&mut self, picks: impl Fn(Offset) -> bool) {
-        for (holder, slot) in self.find(|out| out.items.iter().any(|item| picks(item.offset))) {
+        for (holder, slot) in self.find(|out| out.touches(&picks)) {
             self.take_back(holder, slot);
         }
-    }
-
-    fn find_out(&self, picks: impl Fn(Offset) -> bool) -> Vec<(usize, usize)> {
-        self.find(|out| out.head().is_some_and(&picks))
     }
 
     fn find(&self, picks: impl Fn(&Out) -> bool) -> Vec<(usize, usize)> {

@@ -123,7 +123,7 @@ impl Ledger {
     /// Stops owing a head without a consumer's ack.
     pub fn give_up(&mut self, offset: Offset, next: Option<Offset>) {
         let is_out = !self.ready.remove(offset.0) && !self.marks.has(offset, HELD);
-        if !(is_out && self.undercut_delivery(offset)) {
+        if !(is_out && self.undercut_delivery(offset, next)) {
             self.clear(offset, next);
             next.into_iter().for_each(|next| self.offer(next));
         }

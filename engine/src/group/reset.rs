@@ -37,6 +37,18 @@ impl Group {
                 "only a whole group can be reset to a time in the future",
             ));
         }
+        // The cursor is still to leap to the group's start. It must not leap over
+        // records of a key whose earlier ones are owed again.
+        let start = self.ledger.borrow().progress.since.filter(|_| pattern.is_some());
+        if let Some(start) = start {
+            if start > self.parts.now() {
+                return Err(Error::bad_input(format!(
+                    "the group {:?} starts in the future; until then, reset all of it or none",
+                    info.name
+                )));
+            }
+            self.parts.durable(self.parts.log.ticket()).await?;
+        }
         let (_turn, topic) = self.take_turn().await?;
         let Some(topic) = topic else {
             if pattern.is_none() {

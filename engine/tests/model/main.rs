@@ -1,0 +1,9 @@
+//! The real engine on a simulated host, checked against plain models.
+//!
+//! A failure prints its seed. `STRANDLOG_SEED=n` runs that one again, and
+//! `STRANDLOG_SEEDS=n` runs each seeded test with `n` of them.
+
+mod groups;
+mod host;
+mod rig;
+mod seeds;

@@ -1,0 +1,235 @@
+//! One shard on the simulated host, with the calls that a server would make.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use strandlog_engine::catalog::{Catalog, Wish};
+use strandlog_engine::host::Runtime;
+use strandlog_engine::{Batch, Budget, Group, Options, Receipt, Sender, Shard};
+use strandlog_model::batch::{Item, Terms};
+use strandlog_model::record::{Body, Stored};
+use strandlog_model::report::Stats;
+use strandlog_model::{
+    GroupChange, Pattern, Position, Result, Selection, ShardId, TenantId, Timestamp, TopicChange,
+};
+
+use crate::host::{Mailbox, MemoryDisk, Thread};
+
+pub const TENANT: TenantId = TenantId::DEFAULT;
+pub const SECOND: Duration = Duration::from_secs(1);
+
+/// A record to append: its key and its value.
+pub type Draft = (String, Vec<u8>);
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Record {
+    pub offset: usize,
+    pub key: String,
+    pub version: u64,
+    pub time: Timestamp,
+    pub value: Vec<u8>,
+}
+
+impl std::fmt::Debug for Record {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}:{}#{}", self.offset, self.key, self.version)
+    }
+}
+
+pub fn decode(bytes: &[u8]) -> Vec<Record> {
+    let own = |Stored { stamp, body, .. }| Record {
+        offset: stamp.offset.0 as usize,
+        key: String::from_utf8(body.key.to_vec()).unwrap(),
+        version: stamp.version.0,
+        time: stamp.time,
+        value: body.value.unwrap().to_vec(),
+    };
+    Stored::each(bytes).map(Result::unwrap).map(own).collect()
+}
+
+/// Adds `drafts` to a model of a topic, as the shard is to store them at `time`.
+pub fn extend(log: &mut Vec<Record>, drafts: Vec<Draft>, time: Timestamp) {
+    for (key, value) in drafts {
+        let version = log.iter().rfind(|record| record.key == key).map_or(0, |r| r.version) + 1;
+        log.push(Record { offset: log.len(), key, version, time, value });
+    }
+}
+
+pub fn pattern(text: &str) -> Pattern {
+    text.parse().unwrap()
+}
+
+/// A shard with the topic `t`.
+pub struct Rig {
+    pub thread: Rc<Thread>,
+    pub disk: Rc<MemoryDisk>,
+    pub mailbox: Mailbox,
+    pub options: Options,
+    catalog: Catalog,
+    shard: Option<Rc<Shard>>,
+    /// The counters of the shard's former lives.
+    former: Stats,
+}
+
+impl Rig {
+    pub fn new(seed: u64, topic: TopicChange) -> Self {
+        let thread = Thread::new(seed);
+        // So small that every cache evicts, and all upkeep runs within a few hundred appends.
+        let options = Options {
+            id: ShardId(0),
+            shards: 1,
+            budget: Budget::of(256 << 10),
+            segment_bytes: 1 << 20,
+            replay_bytes: 192 << 10,
+        };
+        let (disk, (mailbox, catalog, shard, former)) =
+            (MemoryDisk::new(thread.clone()), Default::default());
+        let mut rig = Self { thread, disk, mailbox, options, catalog, shard, former };
+        rig.start().unwrap();
+        rig.wish("t", &Wish::CreateTopic { settings: topic });
+        rig
+    }
+
+    pub fn shard(&self) -> &Rc<Shard> {
+        self.shard.as_ref().expect("the shard is running")
+    }
+
+    fn open(&self) -> impl Future<Output = Result<Rc<Shard>>> + use<> {
+        let (options, catalog) = (self.options, self.catalog.clone());
+        let (disk, thread, mailbox) =
+            (self.disk.clone(), self.thread.clone(), self.mailbox.clone());
+        async move { Shard::open(options, disk, thread, Rc::new(mailbox), &catalog).await }
+    }
+
+    pub fn start(&mut self) -> Result<()> {
+        self.shard = Some(self.thread.finish(self.open())?);
+        Ok(())
+    }
+
+    /// Ends the process. What it wrote stays in the device's cache.
+    pub fn kill(&mut self) {
+        self.shard.take().inspect(|shard| self.former.add(&shard.stats()));
+        self.thread.kill();
+    }
+
+    pub fn stop(&mut self) {
+        self.thread.finish(self.shard().stop()).unwrap();
+        self.kill();
+        self.disk.lose_power();
+    }
+
+    pub fn restart(&mut self) {
+        self.stop();
+        self.start().unwrap();
+    }
+
+    /// Kills the shard or cuts its power, perhaps again while it recovers, and starts it.
+    pub fn crash(&mut self) {
+        loop {
+            self.kill();
+            if self.thread.below(4) > 0 {
+                self.disk.lose_power();
+            }
+            if self.thread.below(4) > 0 {
+                return self.start().unwrap();
+            }
+            let open = self.open();
+            self.spawn(async { drop(open.await.unwrap()) });
+            self.thread.run(self.thread.below(200));
+        }
+    }
+
+    pub fn spawn(&self, task: impl Future<Output = ()> + 'static) {
+        self.thread.spawn(strandlog_engine::host::Priority::Foreground, Box::pin(task));
+    }
+
+    /// Lets `span` go by, and the shard do what it then has to.
+    pub fn wait(&self, span: Duration) {
+        self.thread.settle();
+        self.thread.advance(span);
+        self.thread.settle();
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.thread.now()
+    }
+
+    /// The counters, over all of the shard's lives.
+    pub fn stats(&self) -> Stats {
+        let mut stats = self.shard().stats();
+        stats.add(&self.former);
+        stats
+    }
+
+    pub fn count(&self, name: &str) -> u64 {
+        self.stats().get(name).unwrap()
+    }
+
+    pub fn wish(&mut self, name: &str, wish: &Wish) {
+        let changes = self.catalog.decide(TENANT, name, wish, 1, self.now()).unwrap();
+        changes.iter().for_each(|change| self.catalog.apply(change));
+        self.shard().apply(&changes);
+    }
+
+    /// Makes the group `g`.
+    pub fn create_group(&mut self, keys: &str, settings: GroupChange) {
+        self.wish("g", &Wish::CreateGroup { pattern: pattern(keys), settings });
+    }
+
+    pub fn group(&self) -> Rc<Group> {
+        self.shard().group(TENANT, "g").unwrap()
+    }
+
+    /// Has the shard accept a batch, which is not yet durable.
+    pub fn send(&self, sender: Option<Sender>, drafts: &[Draft]) -> Result<Receipt> {
+        let mut records = Vec::new();
+        for (key, value) in drafts {
+            let body = Body { key: key.as_bytes(), value: Some(value), ..Body::default() };
+            Item::encode(Terms::default(), &body, &mut records);
+        }
+        let topic = self.catalog.topics.get(TENANT, "t")?.id;
+        let batch = Batch { tenant: TENANT, topic, sender, records: &records };
+        let shard = self.shard();
+        shard.try_append(&batch).unwrap_or_else(|| self.thread.finish(shard.append(&batch)))
+    }
+
+    /// Appends a batch and waits for its answer.
+    pub fn append(&self, sender: Option<Sender>, drafts: &[Draft]) -> Result<Receipt> {
+        let receipt = self.send(sender, drafts)?;
+        self.thread.finish(self.shard().durable(receipt.ticket)).map(|()| receipt)
+    }
+
+    /// Reads to the end, and gives the position there too.
+    pub fn read(
+        &self,
+        what: &Selection,
+        resume: Option<Position>,
+    ) -> Result<(Vec<Record>, Position)> {
+        self.thread.finish(async {
+            let mut read = self.shard().read(TENANT, what.clone(), resume).await?;
+            let mut records = Vec::new();
+            loop {
+                read.ready().await;
+                let Some(page) = read.next(1 << self.thread.below(20)).await? else { continue };
+                records.extend(decode(&page.records));
+                if page.end {
+                    return Ok((records, page.position));
+                }
+            }
+        })
+    }
+
+    /// All that the topic holds.
+    pub fn records(&self) -> Vec<Record> {
+        self.read(&Selection::new(pattern("t/**")), None).unwrap().0
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        // The tasks and the thread hold each other. After a failure they may be in no state to drop.
+        if !std::thread::panicking() {
+            self.thread.kill();
+        }
+    }
+}
