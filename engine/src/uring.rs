@@ -5,11 +5,14 @@
 use std::any::Any;
 use std::cell::Cell;
 use std::path::PathBuf;
+use std::task::Poll;
 use std::time::{Duration, Instant, SystemTime};
 use std::{io, rc::Rc};
 
+use futures_lite::future::or;
 use futures_util::future::LocalBoxFuture;
-use glommio::io::{BufferedFile, Directory, DmaBuffer, DmaFile, OpenOptions};
+use glommio::io::{BufferedFile, Directory, DmaBuffer, DmaFile, OpenOptions, PollableFd};
+use glommio::timer::sleep;
 use glommio::{GlommioError, Latency, Shares, TaskQueueHandle};
 use strandlog_model::Timestamp;
 
@@ -26,6 +29,8 @@ pub struct UringDisk {
 impl UringDisk {
     /// Opens the existing directory `path`.
     pub async fn open(path: PathBuf) -> io::Result<Self> {
+        // glommio cannot open a relative path.
+        let path = std::path::absolute(path)?;
         let directory = Directory::open(&path).await.map_err(plain)?;
         Ok(Self { path, directory, direct: Cell::new(true) })
     }
@@ -149,23 +154,54 @@ fn plain(error: GlommioError<()>) -> io::Error {
     }
 }
 
+/// The longest that tasks run before the core looks for finished I/O.
+const TIME_SLICE: Duration = Duration::from_micros(200);
+
 /// The glommio executor of the calling thread.
+///
+/// It does its own time slicing. If glommio's preemption timer fires just before
+/// a round of tasks, which takes only a descheduled thread, glommio takes that
+/// for idleness and sleeps with tasks still runnable.
 pub struct UringRuntime {
     started: Instant,
     foreground: TaskQueueHandle,
     background: TaskQueueHandle,
+    slice: Rc<Slice>,
+}
+
+struct Slice {
+    started: Cell<Instant>,
+    /// Always writable, so waiting for that takes exactly one turn of the reactor.
+    ready: PollableFd<io::PipeWriter>,
+    _reader: io::PipeReader,
 }
 
 impl UringRuntime {
+    /// The preemption timer to build the executor with: one that never fires.
+    pub const PREEMPT_TIMER: Duration = Duration::from_secs(30 * 24 * 3600);
+
     /// Takes the current task queue as the foreground, and adds one for upkeep.
-    pub fn on_this_executor() -> Self {
-        let executor = glommio::executor();
-        let shares = Shares::Static(400);
-        Self {
-            started: Instant::now(),
+    pub fn on_this_executor() -> io::Result<Self> {
+        let (executor, (_reader, writer)) = (glommio::executor(), io::pipe()?);
+        let (started, ready) = (Instant::now(), PollableFd::new(writer).map_err(plain)?);
+        // The timer that ends a sleep can play the same trick. With one always set, that costs
+        // a delay and not a hang; the later one is for when it is this task that is left waiting.
+        glommio::spawn_local(async {
+            loop {
+                or(sleep(Duration::from_secs(1)), sleep(Duration::from_secs(60))).await;
+            }
+        })
+        .detach();
+        Ok(Self {
+            started,
             foreground: executor.current_task_queue(),
-            background: executor.create_task_queue(shares, Latency::NotImportant, "upkeep"),
-        }
+            background: executor.create_task_queue(
+                Shares::Static(400),
+                Latency::NotImportant,
+                "upkeep",
+            ),
+            slice: Rc::new(Slice { started: Cell::new(started), ready, _reader }),
+        })
     }
 }
 
@@ -183,11 +219,19 @@ impl Runtime for UringRuntime {
     }
 
     fn sleep(&self, span: Duration) -> LocalBoxFuture<'static, ()> {
-        Box::pin(glommio::timer::sleep(span))
+        Box::pin(sleep(span))
     }
 
     fn pause(&self) -> LocalBoxFuture<'static, ()> {
-        Box::pin(glommio::yield_if_needed())
+        if self.slice.started.get().elapsed() < TIME_SLICE {
+            // It has no size, so this allocates nothing.
+            return Box::pin(std::future::poll_fn(|_| Poll::Ready(())));
+        }
+        let slice = self.slice.clone();
+        Box::pin(async move {
+            slice.ready.writable().await.ok();
+            slice.started.set(Instant::now());
+        })
     }
 
     fn spawn(&self, priority: Priority, task: LocalBoxFuture<'static, ()>) {

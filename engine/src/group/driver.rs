@@ -21,6 +21,8 @@ use crate::topic::Topic;
 pub(super) const SCAN_BYTES: usize = 256 << 10;
 /// The heads that are delivered in one step.
 const HEADS: usize = 2048;
+/// The heads that are read back together, at the least.
+const RECALL_HEADS: usize = 128;
 /// The records that are read back for one step, when they have left the window.
 const RECALL_BYTES: usize = 1 << 20;
 /// Index reads under way at once.
@@ -174,11 +176,24 @@ impl Group {
         };
         let Some(&first) = offsets.first() else { return Ok(false) };
 
-        let mut recalled = Sheet::default();
         if !self.window.borrow().covers(first) {
+            if !in_order {
+                // More than there is room for, so that a consumer of one key at a time shares reads too.
+                let ready = &self.ledger.borrow().ready;
+                offsets = ready.iter().take(room.clamp(RECALL_HEADS, HEADS)).map(Offset).collect();
+            }
             offsets.retain(|&offset| !self.window.borrow().covers(offset));
-            recalled = self.recall(topic, &offsets, !in_order).await?;
-            offsets.retain(|&offset| recalled.line(offset).is_some());
+            let is_recalled =
+                |offset: &Offset| self.window.borrow().recalled.line(*offset).is_some();
+            if !offsets.iter().take(if in_order { 1 } else { HEADS }).any(is_recalled) {
+                let recalled = self.recall(topic, &offsets, !in_order).await?;
+                self.window.borrow_mut().recalled = recalled;
+            }
+            if in_order {
+                offsets = offsets.into_iter().take_while(is_recalled).collect();
+            } else {
+                offsets = offsets.into_iter().filter(is_recalled).take(room).collect();
+            }
         }
         let mut attempts = Map::default();
         if failed > 0 {
@@ -197,7 +212,7 @@ impl Group {
 
         let window = self.window.borrow();
         let deal = Deal {
-            line: |offset| recalled.line(offset).or_else(|| window.line(offset)),
+            line: |offset| window.line(offset).or_else(|| window.recalled.line(offset)),
             attempts: &|offset| attempts.get(&offset).copied().unwrap_or(1),
             allowance: self.allowance(),
             now: self.parts.runtime().uptime(),
@@ -306,6 +321,8 @@ impl Group {
             (self.info(), self.window.borrow_mut(), Sheet::default());
         let (is_whole, (counted_to, mut counted)) =
             (info.pattern.is_whole_topic(), self.counted.get());
+        // What was read back does not know the records that are about to be parked behind it.
+        window.recalled = Sheet::default();
         let scanned = self.change(|ledger| {
             let mut start = 0;
             Stored::each(&bytes).try_for_each(|record| {

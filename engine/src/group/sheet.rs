@@ -85,6 +85,8 @@ impl Sheet {
 #[derive(Debug, Default)]
 pub(super) struct Window {
     sheets: VecDeque<(Offset, Sheet)>,
+    /// Older records that were read back since the last scan.
+    pub recalled: Sheet,
     memory: usize,
     /// So many records of the oldest sheet are known to be acknowledged.
     settled: usize,

@@ -2,12 +2,14 @@
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_lite::future::or;
 use glommio::io::PollableFd;
 use glommio::timer::sleep;
+use strandlog_engine::host::Runtime;
 use strandlog_model::Error;
 use strandlog_wire::{Preamble, call};
 
@@ -16,7 +18,7 @@ use crate::mail::{Mail, Post};
 
 const STRANGER: &str = "This is a Strandlog server. It speaks its own binary protocol: use the strandlog command or its client library.\r\n";
 
-pub(crate) async fn run(listener: TcpListener, post: Arc<Post>) {
+pub(crate) async fn run(listener: TcpListener, post: Arc<Post>, runtime: Rc<dyn Runtime>) {
     let listener =
         match listener.set_nonblocking(true).and_then(|()| Ok(PollableFd::new(listener)?)) {
             Ok(listener) => listener,
@@ -27,12 +29,12 @@ pub(crate) async fn run(listener: TcpListener, post: Arc<Post>) {
         match when_readable(&listener, TcpListener::accept).await {
             Ok((socket, _)) => {
                 reported = false;
-                let greeting = or(greet(socket, post.clone()), async {
+                let greeting = or(greet(socket, post.clone(), runtime.clone()), async {
                     sleep(GREETING).await;
                     Ok(())
                 });
                 glommio::spawn_local(greeting).detach();
-                glommio::yield_if_needed().await;
+                runtime.pause().await;
             }
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
             // Most likely out of file descriptors, which ends when a connection does.
@@ -58,7 +60,7 @@ async fn when_readable<S: std::os::fd::AsRawFd, T>(
     }
 }
 
-async fn greet(socket: TcpStream, post: Arc<Post>) -> io::Result<()> {
+async fn greet(socket: TcpStream, post: Arc<Post>, runtime: Rc<dyn Runtime>) -> io::Result<()> {
     socket.set_nonblocking(true)?;
     socket.set_nodelay(true)?;
     let socket = PollableFd::new(socket)?;
@@ -71,7 +73,9 @@ async fn greet(socket: TcpStream, post: Arc<Post>) -> io::Result<()> {
         match Preamble::decode(&bytes[..len]) {
             Ok(None) => {}
             Ok(Some(preamble)) => break preamble,
-            Err(_) => return refuse(&socket, to_stranger(&bytes[..len]).as_bytes()).await,
+            Err(_) => {
+                return refuse(&socket, &*runtime, to_stranger(&bytes[..len]).as_bytes()).await;
+            }
         }
     };
     let mut answer = Preamble::new(preamble.shard).encode().to_vec();
@@ -81,7 +85,7 @@ async fn greet(socket: TcpStream, post: Arc<Post>) -> io::Result<()> {
     });
     if let Err(error) = preamble.check_version().and(known) {
         call::put_failed(&mut answer, 0, 0, &error);
-        return refuse(&socket, &answer).await;
+        return refuse(&socket, &*runtime, &answer).await;
     }
     // A new socket's buffer takes this much without waiting.
     socket.get_ref().write_all(&answer)?;
@@ -101,13 +105,17 @@ fn to_stranger(start: &[u8]) -> String {
     )
 }
 
-async fn refuse(socket: &PollableFd<TcpStream>, answer: &[u8]) -> io::Result<()> {
+async fn refuse(
+    socket: &PollableFd<TcpStream>,
+    runtime: &dyn Runtime,
+    answer: &[u8],
+) -> io::Result<()> {
     socket.get_ref().write_all(answer)?;
     socket.get_ref().shutdown(Shutdown::Write)?;
     // Closing with bytes unread would reset the connection, and the peer might lose the answer.
     let drain = async {
         while when_readable(socket, |mut socket| socket.read(&mut [0; 4096])).await? > 0 {
-            glommio::yield_if_needed().await;
+            runtime.pause().await;
         }
         Ok(())
     };

@@ -1,5 +1,6 @@
 //! One core: its executor, its shards and its mailbox.
 
+use std::fmt::Display;
 use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -10,7 +11,7 @@ use futures_util::StreamExt;
 use futures_util::future::{LocalBoxFuture, join_all};
 use glommio::{LocalExecutorBuilder, Placement};
 use strandlog_engine::catalog::{Catalog, Wish};
-use strandlog_engine::host::Neighbours;
+use strandlog_engine::host::{Neighbours, Runtime};
 use strandlog_engine::uring::{UringDisk, UringRuntime};
 use strandlog_engine::{Batch, Options, Shard};
 use strandlog_model::batch::Item;
@@ -23,8 +24,6 @@ use crate::mail::{Mail, Post};
 use crate::seat::Seat;
 use crate::{accept, connection, stopping};
 
-/// The longest that one task queue runs before the core looks for finished I/O.
-const TIME_SLICE: Duration = Duration::from_micros(250);
 /// Registered buffers. They count three times against the memlock limit, and running without works too.
 const IO_MEMORY: usize = 256 << 10;
 /// The log that a shard's recovery may have to replay.
@@ -42,30 +41,32 @@ pub(crate) fn run(
     let builder = LocalExecutorBuilder::new(Placement::Fixed(core))
         .io_memory(IO_MEMORY)
         .ring_depth(256)
-        .preempt_timer(TIME_SLICE);
+        .preempt_timer(UringRuntime::PREEMPT_TIMER);
     let builder = match post.settings.spin {
         Some(spin) => builder.spin_before_park(spin),
         None => builder,
     };
-    let executor = builder.make().map_err(|error| {
+    let report = opened.clone();
+    let unable = move |error: &dyn Display| {
         let error = Error::new(
             ErrorKind::Failed,
             format!("cannot start an executor on core {core}: {error}"),
         );
-        opened.send(Err(error.clone())).ok();
+        report.send(Err(error.clone())).ok();
         error
-    })?;
+    };
+    let executor = builder.make().map_err(|error| unable(&error))?;
     executor.run(async move {
-        let runtime = Rc::new(UringRuntime::on_this_executor());
+        let runtime = Rc::new(UringRuntime::on_this_executor().map_err(|error| unable(&error))?);
         let own = (0..post.shards()).map(ShardId).filter(|&shard| post.core_of(shard) == index);
         let results = join_all(own.map(|shard| open(shard, &post, &runtime, &catalog))).await;
         drop(catalog);
         opened
             .send(results.iter().find_map(|result| result.clone().err()).map_or(Ok(()), Err))
             .ok();
-        drop(opened);
+        drop((opened, unable));
         let seats: Vec<_> = results.into_iter().flatten().collect();
-        serve(&post, &seats, mailbox).await;
+        serve(&post, runtime, &seats, mailbox).await;
         join_all(seats.iter().map(|seat| seat.stop())).await.into_iter().collect()
     })
 }
@@ -94,13 +95,19 @@ async fn open(
     Ok(Rc::new(Seat::new(shard, post.clone())))
 }
 
-async fn serve(post: &Arc<Post>, seats: &[Rc<Seat>], mut mailbox: UnboundedReceiver<Mail>) {
+async fn serve(
+    post: &Arc<Post>,
+    runtime: Rc<dyn Runtime>,
+    seats: &[Rc<Seat>],
+    mut mailbox: UnboundedReceiver<Mail>,
+) {
     let seat = |id: ShardId| seats.iter().find(|seat| seat.shard.options().id == id).cloned();
     let mut _acceptor = None;
     while let Some(mail) = mailbox.next().await {
         match mail {
             Mail::Listen(listener) => {
-                _acceptor = Some(glommio::spawn_local(accept::run(listener, post.clone())))
+                _acceptor =
+                    Some(glommio::spawn_local(accept::run(listener, post.clone(), runtime.clone())))
             }
             Mail::Socket(shard, socket) => {
                 seat(shard).into_iter().zip([socket]).for_each(|(seat, socket)| {
@@ -125,6 +132,7 @@ async fn serve(post: &Arc<Post>, seats: &[Rc<Seat>], mut mailbox: UnboundedRecei
             }
             Mail::Stop => return,
         }
+        runtime.pause().await;
     }
 }
 
@@ -162,7 +170,7 @@ impl Neighbours for Courier {
                 match outcome.await.map_err(|_| stopping())? {
                     // The two shards' copies of the catalog are about to agree.
                     Err(error) if error.kind() == ErrorKind::Moved => {
-                        own.runtime().sleep(TIME_SLICE).await
+                        own.runtime().sleep(Duration::from_millis(1)).await
                     }
                     outcome => return outcome,
                 }

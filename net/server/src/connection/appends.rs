@@ -74,7 +74,7 @@ impl Connection {
             let batch =
                 Batch { tenant: self.tenant, topic, sender: Some(sender), records: &records };
             self.answer_append(id, cost, self.shard().append(&batch).await);
-            glommio::yield_if_needed().await;
+            self.pause().await;
         }
         self.appends.busy.set(false);
     }

@@ -122,6 +122,10 @@ impl Connection {
         self.changed.notify();
     }
 
+    async fn pause(&self) {
+        self.shard().runtime().pause().await;
+    }
+
     async fn until_closed(&self) {
         self.changed.until(|| self.closed.get()).await;
     }
@@ -165,7 +169,9 @@ impl Connection {
                     return Ok(());
                 }
                 self.dispatch(frame).await?;
-                glommio::yield_if_needed().await;
+                if !inbox.is_empty() {
+                    self.pause().await;
+                }
             }
             // Only credit that it holds can justify a large buffer.
             let most = self.window.size().clamp(*RECEIVE_BYTES.start(), *RECEIVE_BYTES.end());
@@ -175,6 +181,9 @@ impl Connection {
             }
             // So that the log's writer can start on what this read brought.
             futures_lite::future::yield_now().await;
+            if len == offered {
+                self.pause().await;
+            }
         }
     }
 

@@ -124,7 +124,7 @@ impl Connection {
         let drain = async {
             let mut sink = vec![0; 4096];
             while self.receive(&mut sink).await.is_ok_and(|len| len > 0) {
-                glommio::yield_if_needed().await;
+                self.pause().await;
             }
         };
         or(self.shard().runtime().sleep(LINGER), drain).await;

@@ -57,7 +57,7 @@ impl Connection {
                     return Ok(());
                 }
                 drop(turn);
-                glommio::yield_if_needed().await;
+                connection.pause().await;
                 flow.until_credit().await;
                 read.ready().await;
             }
@@ -87,7 +87,7 @@ impl Connection {
                 if connection.send_page(id, flow, &keys.next(room).await?) {
                     return Ok(());
                 }
-                glommio::yield_if_needed().await;
+                connection.pause().await;
             }
         })
     }
