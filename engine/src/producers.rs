@@ -175,7 +175,9 @@ impl Producers {
 
     /// Refuses the producer's later batches until it has seen this one's failure.
     pub fn failed(&mut self, tenant: TenantId, sender: &Sender) {
-        self.entry(tenant, sender.producer).failed.get_or_insert(sender.number);
+        let failed = &mut self.entry(tenant, sender.producer).failed;
+        // A batch can fail before it is admitted, while a failure that it has seen is still noted.
+        *failed = failed.filter(|&earlier| earlier > sender.seen).or(Some(sender.number));
     }
 
     pub fn stored(&mut self, tenant: TenantId, sender: &Sender, answer: Answer) {
@@ -225,5 +227,20 @@ impl Producers {
             *producer = Producer { used, incarnation, failed, ..Producer::default() };
         }
         self.new_bytes = 0;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_that_was_seen_does_not_hide_the_next() {
+        let (mut producers, tenant) = (Producers::default(), TenantId::DEFAULT);
+        let sender = |number, seen| Sender { number, seen, ..Sender::default() };
+        producers.failed(tenant, &sender(1, 0));
+        producers.failed(tenant, &sender(2, 1));
+        let refusal = producers.admit(tenant, &sender(3, 1), Timestamp(0)).unwrap_err();
+        assert_eq!(refusal.kind(), ErrorKind::EarlierBatchFailed);
     }
 }

@@ -55,8 +55,9 @@ pub struct Group {
     logged: Cell<Ticket>,
     /// No timer that is still to fire sorts before this.
     next_timer: Cell<Option<Timer>>,
-    /// The records on their way to the dead-letter topic, and their bytes.
-    letters: RefCell<(BTreeSet<Offset>, usize)>,
+    /// The timers whose records are on their way to the dead-letter topic, and their bytes.
+    /// A record that is retried and fails again meanwhile has a new timer, which must fire too.
+    letters: RefCell<(BTreeSet<Timer>, usize)>,
     /// How many matching records lie between the cursor and some offset.
     counted: Cell<(Offset, u64)>,
     /// The handles of consumers that are open.

@@ -30,9 +30,12 @@ impl Group {
 
     /// When the next timer may be due, unless timers wait for dead letters.
     pub(super) fn next_due(&self) -> Option<Timestamp> {
+        self.next_timer.get().filter(|_| self.has_room_for_letters()).map(|timer| timer.due)
+    }
+
+    fn has_room_for_letters(&self) -> bool {
         let (letters, bytes) = &*self.letters.borrow();
-        let has_room = letters.len() < LETTERS && *bytes < LETTER_BYTES;
-        self.next_timer.get().filter(|_| has_room).map(|timer| timer.due)
+        letters.len() < LETTERS && *bytes < LETTER_BYTES
     }
 
     /// Fires some of the timers that are due, and says whether it looked.
@@ -107,11 +110,10 @@ impl Group {
         retry: Retry,
         to: &str,
     ) -> Result<()> {
-        let (letters, bytes) = self.letters.borrow().clone();
-        if letters.contains(&timer.offset) {
+        if self.letters.borrow().0.contains(&timer) {
             return Ok(());
         }
-        if letters.len() >= LETTERS || bytes >= LETTER_BYTES {
+        if !self.has_room_for_letters() {
             self.expect_timer(timer);
             return Ok(());
         }
@@ -120,7 +122,7 @@ impl Group {
         let (group, topic, len) = (self.clone(), topic.clone(), letter.len());
         {
             let (letters, bytes) = &mut *self.letters.borrow_mut();
-            letters.insert(timer.offset);
+            letters.insert(timer);
             *bytes += len;
         }
         let task = async move {
@@ -132,7 +134,7 @@ impl Group {
             }
             drop(turn);
             let (letters, bytes) = &mut *group.letters.borrow_mut();
-            letters.remove(&timer.offset);
+            letters.remove(&timer);
             *bytes -= len;
             group.stir();
         };
@@ -165,16 +167,15 @@ impl Group {
     pub(super) async fn give_up(&self, topic: &Topic, offset: Offset) -> Result<bool> {
         let known = self.window.borrow().line(offset).map(|line| line.next);
         let next = match known {
-            Some(next) => next,
-            None => {
-                self.recall(topic, &[offset], false).await?.line(offset).and_then(|line| line.next)
-            }
+            Some(next) => Ok(next),
+            None => (self.recall(topic, &[offset], false).await)
+                .map(|sheet| sheet.line(offset).and_then(|line| line.next)),
         };
-        let is_owed = self.ledger.borrow().marks.get(offset) != 0;
-        if is_owed {
-            self.change(|ledger| ledger.give_up(offset, next));
+        // An ack during the recall also takes the mark that says whether to look for a successor.
+        if self.ledger.borrow().marks.get(offset) == 0 {
+            return Ok(false);
         }
-        Ok(is_owed)
+        next.map(|next| self.change(|ledger| ledger.give_up(offset, next))).map(|()| true)
     }
 
     /// A batch of the dead letter for `record`.

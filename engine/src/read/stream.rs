@@ -54,6 +54,9 @@ pub struct Read {
     told_caught_up: Option<bool>,
     /// A record at or after `until` was seen, and broker time never goes back.
     expired: bool,
+    /// Where the topic stood when `until` was first found to have passed. Its present end
+    /// would not do: under steady appends, some record is always still to become visible.
+    overdue_at: Option<Offset>,
 }
 
 impl Shard {
@@ -96,6 +99,7 @@ impl Shard {
             subscription: None,
             told_caught_up: None,
             expired,
+            overdue_at: None,
         })
     }
 
@@ -183,12 +187,13 @@ impl Read {
                 let message = format!("the topic {:?} was deleted", topic.info().name);
                 return Err(Error::new(ErrorKind::NotFound, message));
             }
-            let stamped = topic.next.get();
+            self.overdue_at = self.overdue_at.or(overdue.then(|| topic.next.get()));
             // The first page goes out at once, so that the client has a position to resume from.
             if self.told_caught_up.is_some() {
                 page.records = self.step(&topic, bytes).await?;
             }
-            drained = self.next >= stamped || self.shard.log.has_failed();
+            drained =
+                self.overdue_at.is_some_and(|end| self.next >= end) || self.shard.log.has_failed();
             (page.position.topic, page.total) = (topic.id, topic.is_total());
         }
         page.position.epoch = self.shard.log.epoch.get();

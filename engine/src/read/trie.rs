@@ -34,6 +34,9 @@ impl Subscription {
     }
 }
 
+/// The ways on from a node, by the text of the next level.
+type Branches = HashMap<Box<[u8]>, Trie>;
+
 /// Those whose pattern has reached this point, and the ways on from it.
 #[derive(Debug, Default)]
 pub(crate) struct Trie {
@@ -41,9 +44,9 @@ pub(crate) struct Trie {
     ended: Vec<Rc<Subscription>>,
     /// Their pattern ends with `**`.
     open: Vec<Rc<Subscription>>,
-    literals: HashMap<Box<[u8]>, Trie>,
+    literals: Branches,
     /// By the length of the prefix, so that a level is looked up once for each length in use.
-    prefixes: Vec<(usize, HashMap<Box<[u8]>, Trie>)>,
+    prefixes: Vec<(usize, Branches)>,
 }
 
 impl Trie {
