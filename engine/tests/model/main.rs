@@ -3,7 +3,11 @@
 //! A failure prints its seed. `STRANDLOG_SEED=n` runs that one again, and
 //! `STRANDLOG_SEEDS=n` runs each seeded test with `n` of them.
 
+mod appends;
+mod buffered;
+mod faults;
 mod groups;
 mod host;
+mod reads;
 mod rig;
 mod seeds;

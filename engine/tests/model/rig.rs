@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use strandlog_engine::catalog::{Catalog, Wish};
 use strandlog_engine::host::Runtime;
-use strandlog_engine::{Batch, Budget, Group, Options, Receipt, Sender, Shard};
+use strandlog_engine::{
+    Batch, Budget, Consumer, Group, Handout, Options, Parcel, Receipt, Sender, Shard,
+};
 use strandlog_model::batch::{Item, Terms};
 use strandlog_model::record::{Body, Stored};
 use strandlog_model::report::Stats;
@@ -42,7 +44,7 @@ pub fn decode(bytes: &[u8]) -> Vec<Record> {
         key: String::from_utf8(body.key.to_vec()).unwrap(),
         version: stamp.version.0,
         time: stamp.time,
-        value: body.value.unwrap().to_vec(),
+        value: body.value.unwrap_or_default().to_vec(),
     };
     Stored::each(bytes).map(Result::unwrap).map(own).collect()
 }
@@ -55,6 +57,17 @@ pub fn extend(log: &mut Vec<Record>, drafts: Vec<Draft>, time: Timestamp) {
     }
 }
 
+/// One record for each of the words in `keys`, whose value is `value`.
+pub fn drafts(keys: &str, value: &str) -> Vec<Draft> {
+    keys.split_whitespace().map(|key| (format!("t/{key}"), value.into())).collect()
+}
+
+/// Names records by key and version, as in `a1 a2 b1`.
+pub fn names(records: &[Record]) -> String {
+    let name = |record: &Record| format!("{}{}", &record.key[2..], record.version);
+    records.iter().map(name).collect::<Vec<_>>().join(" ")
+}
+
 pub fn pattern(text: &str) -> Pattern {
     text.parse().unwrap()
 }
@@ -64,7 +77,7 @@ pub struct Rig {
     pub thread: Rc<Thread>,
     pub disk: Rc<MemoryDisk>,
     pub mailbox: Mailbox,
-    pub options: Options,
+    options: Options,
     catalog: Catalog,
     shard: Option<Rc<Shard>>,
     /// The counters of the shard's former lives.
@@ -110,6 +123,7 @@ impl Rig {
     pub fn kill(&mut self) {
         self.shard.take().inspect(|shard| self.former.add(&shard.stats()));
         self.thread.kill();
+        self.disk.faults.stalled.set(false);
     }
 
     pub fn stop(&mut self) {
@@ -197,6 +211,21 @@ impl Rig {
     pub fn append(&self, sender: Option<Sender>, drafts: &[Draft]) -> Result<Receipt> {
         let receipt = self.send(sender, drafts)?;
         self.thread.finish(self.shard().durable(receipt.ticket)).map(|()| receipt)
+    }
+
+    /// Appends `drafts`, and adds them to the model `log`.
+    pub fn store(&self, log: &mut Vec<Record>, drafts: Vec<Draft>) {
+        self.append(None, &drafts).unwrap();
+        extend(log, drafts, self.now());
+    }
+
+    /// Has a consumer take what the group will give it now.
+    pub fn pull(&self, consumer: &Consumer, deliveries: u32) -> (Vec<Handout>, String) {
+        consumer.grant(deliveries, u32::MAX);
+        self.thread.settle();
+        let mut parcel = Parcel::default();
+        consumer.take(&mut parcel).unwrap();
+        (parcel.handouts, names(&decode(&parcel.records)))
     }
 
     /// Reads to the end, and gives the position there too.

@@ -1,5 +1,6 @@
 //! Groups, driven at random against a model.
 
+mod cases;
 mod model;
 mod operator;
 mod recovery;

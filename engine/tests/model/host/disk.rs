@@ -42,6 +42,8 @@ pub struct Faults {
     pub full: Cell<bool>,
     /// The next write to a log fails, though it may reach the device.
     pub failing_commit: Cell<bool>,
+    /// A write to a log that starts now never reaches the device.
+    pub stalled: Cell<bool>,
 }
 
 pub struct MemoryDisk {
@@ -69,6 +71,10 @@ impl MemoryDisk {
             *file = Rc::new(RefCell::new(Inode { present: left.clone(), durable: left }));
         }
         self.present.replace(directory.clone());
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.find(name).is_ok()
     }
 
     /// Every file and its bytes.
@@ -206,6 +212,9 @@ impl File for OpenFile {
 
     fn write(&self, position: u64, buffer: Rc<dyn Buffer>) -> Io<'_, usize> {
         Box::pin(async move {
+            if self.mode == Mode::Commit && self.faults.stalled.get() {
+                std::future::pending::<()>().await;
+            }
             let (start, mut bytes) = (aligned(position as usize), (*buffer).as_ref());
             if self.thread.below(16) == 0 {
                 bytes = &bytes[..PAGE * (1 + self.thread.below(bytes.len() / PAGE))];

@@ -1,0 +1,143 @@
+//! What a producer is promised.
+
+use strandlog_engine::{Receipt, Sender, Ticket};
+use strandlog_model::report::Stats;
+use strandlog_model::{ErrorKind, ProducerId, Result, TopicChange};
+
+use crate::rig::{self, Draft, Rig, SECOND, drafts, names};
+use crate::seeds;
+
+fn sender(number: u64, seen: u64) -> Option<Sender> {
+    Some(Sender { producer: ProducerId(7), number, seen, ..Sender::default() })
+}
+
+fn answer(receipt: Receipt) -> impl PartialEq + std::fmt::Debug {
+    (receipt.time, receipt.first_offset, receipt.outcomes)
+}
+
+fn kind(result: Result<Receipt>) -> Option<ErrorKind> {
+    result.err().map(|error| error.kind())
+}
+
+/// A few records that may span many blocks, and that no other batch has.
+fn some_drafts(rig: &Rig) -> Vec<Draft> {
+    let below = |limit| rig.thread.below(limit);
+    let draft = |_| {
+        let mut value = vec![b'v'; below([30, 30, 30, 9000][below(4)])];
+        value.extend(below(usize::MAX).to_le_bytes());
+        (format!("t/{}", below(200)), value)
+    };
+    (0..=below(6)).map(draft).collect()
+}
+
+#[test]
+fn appends_survive_a_loss_of_power_once_in_order_and_in_whole_batches() {
+    let (mut totals, mut losses) = (Stats::default(), 0);
+    let is_usual = seeds::each(6, |seed| {
+        let (mut rig, mut log) = (Rig::new(seed, TopicChange::new()), Vec::new());
+        for _ in 0..12 {
+            // Where each batch ends, and what its producer waits for.
+            let mut ends = vec![(log.len(), Ticket::default())];
+            for _ in 0..rig.thread.below(120) {
+                rig.thread.run(1 << rig.thread.below(8) >> 1);
+                if rig.thread.below(30) == 0 {
+                    rig.disk.faults.full.set(rig.thread.below(3) == 0);
+                    rig.wait(SECOND);
+                }
+                let drafts = some_drafts(&rig);
+                match rig.send(None, &drafts) {
+                    Ok(receipt) => {
+                        rig::extend(&mut log, drafts, rig.now());
+                        ends.push((log.len(), receipt.ticket));
+                    }
+                    Err(error) => assert_eq!(error.kind(), ErrorKind::DiskFull, "{error}"),
+                }
+            }
+            rig.thread.run(rig.thread.below(12));
+            let confirmed = ends.iter().rposition(|end| rig.shard().outcome(end.1).is_some());
+            rig.crash();
+            let records = rig.records();
+            assert!(ends[confirmed.unwrap()..].iter().any(|&(end, _)| end == records.len()));
+            losses += usize::from(records.len() < log.len());
+            log.truncate(records.len());
+            assert_eq!(records, log);
+        }
+        totals.add(&rig.stats());
+    });
+    if is_usual {
+        assert!(losses > 0 && totals.get("checkpoints") > Some(0), "{totals:?}");
+    }
+}
+
+#[test]
+fn a_resend_is_stored_once_and_gets_its_first_answer_across_crashes_and_checkpoints() {
+    let mut totals = Stats::default();
+    let is_usual = seeds::each(4, |seed| {
+        let (mut rig, mut log) = (Rig::new(seed, TopicChange::new()), Vec::new());
+        let (mut number, mut seen) = (0, 0);
+        for _ in 0..8 {
+            let mut unanswered = Vec::new();
+            for _ in 0..=rig.thread.below(40) {
+                rig.thread.run(rig.thread.below(30));
+                number += 1 + rig.thread.below(3) as u64;
+                let drafts = some_drafts(&rig);
+                unanswered.push((number, rig.send(sender(number, seen), &drafts).unwrap(), drafts));
+            }
+            let confirmed =
+                unanswered.partition_point(|b| rig.shard().outcome(b.1.ticket).is_some());
+            rig.thread.advance(SECOND);
+            rig.crash();
+            for (at, (number, first, drafts)) in unanswered.into_iter().enumerate() {
+                let again = rig.append(sender(number, seen), &drafts).unwrap();
+                rig::extend(&mut log, drafts, again.time);
+                if at < confirmed {
+                    assert_eq!(answer(again), answer(first));
+                }
+            }
+            seen = number;
+        }
+        assert_eq!(rig.records(), log);
+        totals.add(&rig.stats());
+    });
+    if is_usual {
+        assert!(
+            totals.get("batches_resent").min(totals.get("checkpoints")) > Some(0),
+            "{totals:?}"
+        );
+    }
+}
+
+#[test]
+fn a_resend_whose_answer_was_let_go_is_not_stored_again() {
+    let rig = Rig::new(0, TopicChange::new());
+    rig.append(sender(1, 0), &drafts("a", "")).unwrap();
+    rig.append(sender(2, 1), &drafts("b", "")).unwrap();
+    assert_eq!(kind(rig.append(sender(1, 0), &drafts("a", ""))), Some(ErrorKind::OutcomeUnknown));
+    assert_eq!(names(&rig.records()), "a1 b1");
+}
+
+#[test]
+fn a_dead_connections_backlog_cannot_overtake_the_resend() {
+    let rig = Rig::new(0, TopicChange::new());
+    let reborn = |number| sender(number, 0).map(|sender| Sender { incarnation: 1, ..sender });
+    rig.append(reborn(1), &drafts("a", "")).unwrap();
+    assert_eq!(kind(rig.append(sender(3, 0), &drafts("c", ""))), Some(ErrorKind::OutcomeUnknown));
+    rig.append(reborn(2), &drafts("b", "")).unwrap();
+    assert_eq!(names(&rig.records()), "a1 b1");
+}
+
+#[test]
+fn a_failed_batch_blocks_later_ones_until_it_is_seen_or_sent_again() {
+    let (rig, mut filler) = (Rig::new(0, TopicChange::new()), Vec::new());
+    let send = |number, seen, keys| kind(rig.append(sender(number, seen), &drafts(keys, "")));
+    assert_eq!(send(1, 0, "a *"), Some(ErrorKind::BadInput));
+    assert_eq!(send(2, 0, "b"), Some(ErrorKind::EarlierBatchFailed));
+    while rig.count("checkpoints") == 0 {
+        rig.store(&mut filler, drafts("filler", ""));
+    }
+    assert_eq!(send(3, 0, "c"), Some(ErrorKind::EarlierBatchFailed));
+    assert_eq!(send(4, 3, "d"), None);
+    assert_eq!(send(5, 4, "*"), Some(ErrorKind::BadInput));
+    assert_eq!([send(5, 4, "e"), send(6, 4, "f")], [None, None]);
+    assert_eq!(names(&rig.records()[filler.len()..]), "d1 e1 f1");
+}

@@ -1,0 +1,55 @@
+//! Races that the model cannot follow, since it lets the shard rest before each intervention.
+
+use std::iter::once;
+
+use futures_util::FutureExt;
+use strandlog_model::{ErrorKind, GroupChange, Key, OnExhausted, TopicChange, Version};
+
+use crate::rig::{Rig, SECOND, drafts, pattern};
+use crate::seeds;
+
+#[test]
+fn a_skip_that_an_ack_overtakes_is_a_conflict() {
+    let mut conflicts = 0;
+    let is_usual = seeds::each(4, |seed| {
+        let mut rig = Rig::new(seed, TopicChange::new());
+        rig.create_group("t/**", GroupChange::new());
+        let keys: Vec<_> = (0..12).map(|number| format!("k{number}")).collect();
+        rig.append(None, &drafts(&keys.join(" "), "")).unwrap();
+        rig.pull(&rig.group().join(None).unwrap(), 1);
+        // So that the records have left the group's window, and a skip has to read them back.
+        rig.restart();
+        rig.wait(SECOND);
+        let (group, consumer) = (rig.group(), rig.group().join(None).unwrap());
+        for (polls, (handout, key)) in rig.pull(&consumer, 12).0.iter().zip(keys).enumerate() {
+            let key = Key::new(format!("t/{key}")).unwrap();
+            let mut skip = Box::pin(group.skip(&key, Some(Version(1))));
+            let early = (0..polls).find_map(|_| (&mut skip).now_or_never());
+            consumer.ack(once((handout.id, 1)), &mut Vec::new());
+            if let Err(error) = early.unwrap_or_else(|| rig.thread.finish(skip)) {
+                assert_eq!(error.kind(), ErrorKind::Conflict, "{error}");
+                conflicts += 1;
+            }
+        }
+    });
+    assert!(conflicts > 0 || !is_usual);
+}
+
+#[test]
+fn a_record_that_fails_again_while_its_letter_is_on_its_way_still_leaves() {
+    let mut rig = Rig::new(0, TopicChange::new());
+    let policy = OnExhausted::DeadLetter("dead".into());
+    rig.create_group("t/**", GroupChange::new().max_attempts(1).on_exhausted(policy));
+    rig.append(None, &drafts("a a", "")).unwrap();
+    rig.mailbox.stall(true);
+    let consumer = rig.group().join(None).unwrap();
+    let fail = || {
+        consumer.nack(rig.pull(&consumer, 1).0[0].id, None, "no", &mut Vec::new());
+        rig.wait(SECOND);
+    };
+    fail();
+    assert_eq!(rig.thread.finish(rig.group().retry(&pattern("t/a"))), Ok(1));
+    fail();
+    rig.mailbox.stall(false);
+    assert_eq!(rig.pull(&consumer, 1).1, "a2");
+}

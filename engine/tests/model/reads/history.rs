@@ -1,0 +1,127 @@
+//! Reads that end.
+
+use std::collections::BTreeMap;
+
+use strandlog_model::file::Kind;
+use strandlog_model::{Offset, Position, Selection, TopicChange};
+
+use super::{PATTERNS, expected, some_drafts, some_selection};
+use crate::rig::{self, Record, Rig, SECOND, TENANT, drafts, pattern};
+use crate::seeds;
+
+/// The seconds over which [`filled`] appends.
+const SECONDS: usize = 40;
+
+/// A shard with records in packed and plain segments and in memory, and their model.
+fn filled(seed: u64) -> (Rig, Vec<Record>) {
+    let (mut rig, mut log) = (Rig::new(seed, TopicChange::new()), Vec::new());
+    for second in 0..SECONDS {
+        rig.wait(SECOND);
+        (0..10).for_each(|_| rig.store(&mut log, some_drafts(&rig, 5)));
+        if second == 30 {
+            rig.crash();
+        }
+    }
+    assert!(rig.count("segments_packed") > 0 && log.len() > 1000);
+    (rig, log)
+}
+
+#[test]
+fn a_read_gives_what_its_terms_select() {
+    seeds::each(2, |seed| {
+        let (rig, log) = filled(seed);
+        for _ in 0..80 {
+            let selection = some_selection(&rig, SECONDS);
+            let (records, _) = rig.read(&selection, None).unwrap();
+            assert_eq!(records, expected(&selection, &log), "{selection:?}");
+        }
+    });
+}
+
+#[test]
+fn a_selective_pattern_examines_only_its_own_records() {
+    let (rig, log) = filled(0);
+    for (keys, by_index) in [("t/rare/1", true), ("t/rare/*", true), ("t/busy/*", false)] {
+        let before = rig.count("records_examined");
+        let found = rig.read(&Selection::new(pattern(keys)), None).unwrap().0.len();
+        let examined = (rig.count("records_examined") - before) as usize;
+        assert_eq!(examined, if by_index { found } else { log.len() }, "{keys}");
+    }
+}
+
+#[test]
+fn a_read_resumes_after_any_record_also_across_a_restart() {
+    seeds::each(1, |seed| {
+        let (mut rig, mut log) = filled(seed);
+        let selections = [("t/rare/**", false), ("t/rare/1", false), ("t/**", true)].map(|terms| {
+            let mut selection = Selection::new(pattern(terms.0));
+            selection.last = terms.1;
+            let (records, end) = rig.read(&selection, None).unwrap();
+            assert_eq!(records, expected(&selection, &log));
+            (selection, records, end)
+        });
+        let history = log.len();
+        rig.crash();
+        rig.store(&mut log, drafts("rare/1 busy/0 rare/1", "later"));
+        for (selection, mut records, end) in selections {
+            let points = records.len();
+            records.extend(
+                log[history..].iter().filter(|r| selection.pattern.matches(&r.key)).cloned(),
+            );
+            for at in 0..points {
+                let position = Position { next: Offset(records[at].offset as u64 + 1), ..end };
+                let (rest, _) = rig.read(&selection, Some(position)).unwrap();
+                assert_eq!(rest, records[at + 1..], "{selection:?}");
+            }
+        }
+    });
+}
+
+#[test]
+fn keys_are_listed_in_order_with_their_newest_visible_version() {
+    let (rig, log) = filled(0);
+    rig.thread.settle();
+    rig.disk.faults.stalled.set(true);
+    rig.send(None, &drafts("busy/0 busy/0 rare/new", "not yet durable")).unwrap();
+    for keys in PATTERNS.map(pattern) {
+        let matching = log.iter().filter(|record| keys.matches(&record.key));
+        let newest: BTreeMap<_, _> = matching.map(|r| (&r.key, (r.version, r.time))).collect();
+        let (mut listing, mut listed) = (rig.shard().keys(TENANT, keys.clone(), ""), Vec::new());
+        loop {
+            let page = rig.thread.finish(listing.next(60)).unwrap();
+            listed.extend(rig::decode(&page.records));
+            listing.rest();
+            if page.end {
+                break;
+            }
+        }
+        let listed: Vec<_> = listed.iter().map(|r| (&r.key, (r.version, r.time))).collect();
+        assert_eq!(listed, Vec::from_iter(newest), "{keys}");
+        let count = rig.thread.finish(rig.shard().count_keys(TENANT, &keys));
+        assert_eq!(count, Ok(listed.len() as u64));
+    }
+}
+
+#[test]
+#[ignore = "a read that meets the switch of maps reports damage"]
+fn a_segment_reads_the_same_during_and_after_its_packing() {
+    seeds::each(24, |seed| {
+        let (mut rig, mut log) = (Rig::new(seed, TopicChange::new()), Vec::new());
+        // The segment's new map is written under this name, just before readers are switched to it.
+        let is_switching = || rig.disk.has(&format!("next-{}", Kind::Segment as u16));
+        while !is_switching() {
+            let drafts = some_drafts(&rig, 1);
+            rig.send(None, &drafts).unwrap();
+            rig::extend(&mut log, drafts, rig.now());
+            while !is_switching() && !rig.thread.run(1) {}
+        }
+        rig.thread.run(rig.thread.below(24));
+        let during = rig.records();
+        assert_eq!(during, log[..during.len()]);
+        rig.thread.settle();
+        assert!(rig.count("segments_packed") == 1 && !rig.disk.has("0000000001.log"));
+        assert_eq!(rig.records(), log);
+        rig.crash();
+        assert_eq!(rig.records(), log);
+    });
+}
