@@ -86,12 +86,16 @@ pub struct Rig {
 
 impl Rig {
     pub fn new(seed: u64, topic: TopicChange) -> Self {
+        // So little that every cache evicts, and all upkeep runs within a few hundred appends.
+        Self::with_memory(seed, topic, 256 << 10)
+    }
+
+    pub fn with_memory(seed: u64, topic: TopicChange, bytes: usize) -> Self {
         let thread = Thread::new(seed);
-        // So small that every cache evicts, and all upkeep runs within a few hundred appends.
         let options = Options {
             id: ShardId(0),
             shards: 1,
-            budget: Budget::of(256 << 10),
+            budget: Budget::of(bytes),
             segment_bytes: 1 << 20,
             replay_bytes: 192 << 10,
         };

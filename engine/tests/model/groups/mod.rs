@@ -1,6 +1,7 @@
 //! Groups, driven at random against a model.
 
 mod cases;
+mod crowds;
 mod model;
 mod operator;
 mod recovery;

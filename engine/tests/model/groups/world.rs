@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 use std::iter::once;
+use std::time::Duration;
 
 use strandlog_engine::{Consumer, Leaving, Parcel, Ticket};
 use strandlog_model::{
@@ -284,7 +285,7 @@ impl World {
     }
 
     fn fail_all_of(&mut self, consumer: u32, reason: &str) {
-        let delay = self.model.settings.exclusive.then_some(0 * SECOND);
+        let delay = self.model.settings.exclusive.then_some(Duration::ZERO);
         while let Some(at) = self.model.out.iter().position(|out| out.consumer == consumer) {
             self.model.fail(at, reason, delay, self.rig.now());
         }
