@@ -327,6 +327,8 @@ impl Shard {
                 manifest: self.index.manifest(),
             };
             let file = self.files.header(Kind::Checkpoint).wrap(&checkpoint.encode());
+            // The names of its tables must be durable before it can be.
+            self.files.sync_directory().await?;
             // If this fails halfway, either checkpoint may be the one on disk.
             tables.named.borrow_mut().extend(&named);
             self.files.replace(Name::Checkpoint, Name::Next(Kind::Checkpoint), &file).await?;

@@ -1,6 +1,7 @@
 //! A shard's files: their names, and reads and writes of any size and alignment.
 
-use std::{cell::RefCell, fmt, io, ops::Deref, ops::Range, rc::Rc};
+use std::cell::{Cell, RefCell};
+use std::{fmt, io, ops::Deref, ops::Range, rc::Rc};
 
 use strandlog_index::TableId;
 use strandlog_model::file::{Header, Kind};
@@ -65,6 +66,8 @@ pub(crate) struct Files {
     pub runtime: Rc<dyn Runtime>,
     pub counters: Counters,
     open: RefCell<Cache<Name, Handle>>,
+    /// Counts the names that were forgotten. A file that was being opened meanwhile may be the old one.
+    forgotten: Cell<u64>,
 }
 
 /// An open file that knows its name, for messages.
@@ -87,7 +90,7 @@ impl Deref for Slice {
 impl Files {
     pub fn new(disk: Rc<dyn Disk>, runtime: Rc<dyn Runtime>) -> Self {
         let open = RefCell::new(Cache::new(OPEN_FILES));
-        Self { disk, runtime, counters: Counters::default(), open }
+        Self { disk, runtime, counters: Counters::default(), open, forgotten: Cell::new(0) }
     }
 
     /// The file's path, for a message.
@@ -118,14 +121,18 @@ impl Files {
         if let Some(handle) = self.open.borrow_mut().get(name) {
             return Ok(handle);
         }
+        let forgotten = self.forgotten.get();
         let handle = self.open(name, Mode::Read).await?;
-        self.open.borrow_mut().insert(name, handle.clone(), 1);
+        if self.forgotten.get() == forgotten {
+            self.open.borrow_mut().insert(name, handle.clone(), 1);
+        }
         Ok(handle)
     }
 
     /// Has the next reader open `name` anew.
     pub fn forget(&self, name: Name) {
         self.open.borrow_mut().remove(&name);
+        self.forgotten.set(self.forgotten.get() + 1);
     }
 
     pub async fn size(&self, handle: &Handle) -> Result<u64> {
@@ -182,7 +189,11 @@ impl Files {
                 Ok(done) if done == len => return Ok(()),
                 Ok(done) if done >= PAGE => done - done % PAGE,
                 Ok(_) => {
-                    return Err(self.failed("write", handle.name, &io::ErrorKind::WriteZero.into()));
+                    return Err(self.failed(
+                        "write",
+                        handle.name,
+                        &io::ErrorKind::WriteZero.into(),
+                    ));
                 }
                 Err(error) => return Err(self.failed("write", handle.name, &error)),
             };

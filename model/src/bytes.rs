@@ -124,8 +124,19 @@ impl<'a> Reader<'a> {
     }
 
     /// A varint.
-    #[inline]
+    #[inline(always)]
     pub fn varint(&mut self) -> Result<u64> {
+        match *self.0 {
+            [low @ ..0x80, ref rest @ ..] => {
+                self.0 = rest;
+                Ok(low.into())
+            }
+            _ => self.long_varint(),
+        }
+    }
+
+    #[inline]
+    fn long_varint(&mut self) -> Result<u64> {
         let mut number = 0;
         for shift in (0..64).step_by(7) {
             let byte = self.u8()?;
@@ -138,7 +149,7 @@ impl<'a> Reader<'a> {
     }
 
     /// A varint that must fit 32 bits.
-    #[inline]
+    #[inline(always)]
     pub fn varint32(&mut self) -> Result<u32> {
         u32::try_from(self.varint()?).map_err(|_| too_large())
     }

@@ -108,6 +108,11 @@ impl Consumer {
         )
     }
 
+    /// Holds its deliveries back, or lets them flow again. It keeps its credit.
+    pub fn pause(&self, paused: bool) {
+        self.group.change(|ledger| ledger.holders[self.index].paused = paused);
+    }
+
     /// Gives it room for more deliveries and bytes, and takes that as a sign of life.
     pub fn grant(&self, deliveries: u32, bytes: u32) {
         let now = self.group.parts.runtime().uptime();

@@ -104,6 +104,7 @@ pub(super) struct Holder {
     pub heard: Duration,
     /// Nobody refers to it any more, so it goes once it holds nothing.
     pub closed: bool,
+    pub paused: bool,
     pub parcel: Parcel,
     pub changed: Rc<Signal>,
     out: Slab<Out>,
@@ -137,6 +138,7 @@ impl Holder {
             role,
             heard,
             closed: false,
+            paused: false,
             parcel,
             changed,
             out,
@@ -156,6 +158,7 @@ impl Holder {
     #[inline]
     fn room(&self, allowance: Allowance) -> usize {
         if !matches!(self.role, Role::Active)
+            || self.paused
             || self.bytes <= 0
             || self.parcel.records.len() >= allowance.parcel_bytes
         {

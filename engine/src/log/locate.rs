@@ -13,6 +13,7 @@ use super::{Log, SegmentId};
 use crate::cache::Cache;
 use crate::files::Name;
 use crate::host::{Mode, PAGE};
+use crate::signal::Gate;
 use crate::trees::{self, TreeKey};
 
 /// Locators kept in memory.
@@ -35,6 +36,8 @@ pub(super) struct Maps {
     pages: RefCell<Cache<(u64, u32), Rc<Strip>>>,
     /// Counts the segments that were rewritten. A read that saw it change may have met either file.
     pub rewrites: Cell<u64>,
+    /// Held from before a map is replaced until that is counted.
+    pub switching: Gate,
 }
 
 impl Maps {
@@ -44,6 +47,7 @@ impl Maps {
             roots: RefCell::new(Cache::new(bytes / 8)),
             pages: RefCell::new(Cache::new(bytes - bytes / 8)),
             rewrites: Cell::new(0),
+            switching: Gate::new(1),
         }
     }
 

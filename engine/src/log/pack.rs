@@ -40,9 +40,11 @@ impl Log {
             Ok(map) => map.encode(self.files.header(Kind::Map)),
             Err(error) => return self.files.remove(Name::Packed(segment)).await.and(Err(error)),
         };
+        let turn = self.maps.switching.enter().await;
         let switched =
             self.files.replace(Name::Map(segment), Name::Next(Kind::Segment), &map).await;
         self.maps.rewritten(segment);
+        drop(turn);
         switched?;
         self.files.counters.segments_packed.add(1);
         if self.has_spare.get() || layout.len < self.segment_bytes / 2 {

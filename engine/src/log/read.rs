@@ -154,9 +154,13 @@ impl Log {
     async fn despite_rewrites<T>(&self, read: impl AsyncFn() -> Result<T>) -> Result<T> {
         loop {
             let rewrites = self.maps.rewrites.get();
-            match read().await {
-                Err(_) if self.maps.rewrites.get() != rewrites => {}
-                result => return result,
+            let error = match read().await {
+                Ok(found) => return Ok(found),
+                Err(error) => error,
+            };
+            let _switched = self.maps.switching.enter().await;
+            if self.maps.rewrites.get() == rewrites {
+                return Err(error);
             }
         }
     }

@@ -187,6 +187,8 @@ pub struct Settle {
     pub deliveries: u32,
     /// More bytes of records that it has room for.
     pub bytes: u32,
+    /// It is busy: it keeps its credit, but gets nothing until a `Settle` without this.
+    pub paused: bool,
 }
 
 /// The answer to a [`Settle`], once it is as durable as the topic asks.

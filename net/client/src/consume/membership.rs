@@ -146,6 +146,7 @@ impl Membership {
             if frames.is_empty() && renew && shard == state.group.home {
                 frames.push(Settle::default());
             }
+            let paused = seat.paused;
             let address = |frame: Settle| {
                 let answers = (frame.acks.len() + frame.nacks.len()) as u64;
                 let listener = (answers > 0).then(|| -> Box<dyn Listener> {
@@ -154,7 +155,7 @@ impl Membership {
                     let (membership, serial) = (self.clone(), state.serial);
                     Box::new(SettleListener { membership, serial, answers })
                 });
-                (Settle { consumer, ..frame }, listener)
+                (Settle { consumer, paused, ..frame }, listener)
             };
             if !frames.is_empty() {
                 outgoing.push((shard, frames.into_iter().map(address).collect()));

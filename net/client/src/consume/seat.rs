@@ -32,6 +32,8 @@ pub(super) struct Seat {
     pub phase: Phase,
     /// What the shard may still send, and what it sent that the user has not taken.
     asked: Amount,
+    /// The shard has been told to hold back, or it would resend what was just handed back.
+    pub paused: bool,
     acks: Vec<Ack>,
     nacks: Vec<Nack>,
     pub extends: Vec<u64>,
@@ -88,12 +90,14 @@ impl Seat {
         for id in self.extends.drain(..) {
             frames.with_room(ID_BYTES).extends.push(id);
         }
+        let hands_back = !self.releases.is_empty();
         for id in self.releases.drain(..) {
             frames.with_room(ID_BYTES).releases.push(id);
         }
         // Credit rides along with any frame, but gets one of its own only when it is low.
-        if let Some(window) = refill.filter(|&window| !frames.all.is_empty() || self.is_low(window))
-        {
+        let is_due =
+            |&window: &Amount| !frames.all.is_empty() || self.paused || self.is_low(window);
+        if let Some(window) = refill.filter(is_due) {
             let more = |window: i64, asked: i64| u32::try_from(window - asked).unwrap_or(0);
             let last = frames.with_room(0);
             last.deliveries = more(window.deliveries, self.asked.deliveries);
@@ -101,6 +105,7 @@ impl Seat {
             self.asked.deliveries += i64::from(last.deliveries);
             self.asked.bytes += i64::from(last.bytes);
         }
+        self.paused = refill.is_none() && (self.paused || hands_back);
         frames.all
     }
 }
@@ -129,6 +134,17 @@ mod tests {
     use strandlog_wire::{FRAME_HEADER, encode};
 
     use super::*;
+
+    #[test]
+    fn handing_back_while_busy_pauses_until_the_user_pulls() {
+        let (mut seat, window) = (Seat::default(), Amount { deliveries: 100, bytes: 100 });
+        seat.take_frames(Some(window));
+        seat.make_room(1);
+        seat.releases.push(1);
+        assert_eq!((seat.take_frames(None).len(), seat.paused), (1, true));
+        assert_eq!((seat.take_frames(None).len(), seat.paused), (0, true));
+        assert_eq!((seat.take_frames(Some(window)).len(), seat.paused), (1, false));
+    }
 
     #[test]
     fn answers_are_split_into_frames_that_fit_with_acks_first() {

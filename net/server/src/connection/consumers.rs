@@ -88,6 +88,7 @@ impl Connection {
             consumer.nack(nack.delivery.into(), delay, &nack.reason, &mut stale);
         }
         consumer.release(settle.releases.iter().map(|id| id.to_native()), &mut stale);
+        consumer.pause(settle.paused);
         consumer.grant(settle.deliveries.into(), settle.bytes.into());
 
         if settle.acks.is_empty() && settle.nacks.is_empty() {
