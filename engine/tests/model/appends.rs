@@ -1,10 +1,14 @@
 //! What a producer is promised.
 
-use strandlog_engine::{Receipt, Sender, Ticket};
-use strandlog_model::report::Stats;
-use strandlog_model::{ErrorKind, ProducerId, Result, TopicChange};
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::rig::{self, Draft, Rig, SECOND, drafts, names};
+use strandlog_engine::{Receipt, Sender, Ticket};
+use strandlog_model::batch::{Item, Outcome, Terms};
+use strandlog_model::record::Body;
+use strandlog_model::report::Stats;
+use strandlog_model::{ErrorKind, ProducerId, Result, Selection, TopicChange, Version};
+
+use crate::rig::{self, Draft, Rig, SECOND, TENANT, drafts, names};
 use crate::seeds;
 
 fn sender(number: u64, seen: u64) -> Option<Sender> {
@@ -67,6 +71,91 @@ fn appends_survive_a_loss_of_power_once_in_order_and_in_whole_batches() {
     if is_usual {
         assert!(losses > 0 && totals.get("checkpoints") > Some(0), "{totals:?}");
     }
+}
+
+#[test]
+fn a_loss_of_power_while_files_come_and_go_loses_nothing() {
+    seeds::each(3, |seed| {
+        let (mut rig, mut log) = (Rig::new(seed, TopicChange::new()), Vec::new());
+        for _ in 0..16 {
+            // Checkpoints, compactions, rolls and packing all show as edits to the directory.
+            let (mut edits, mut left) = (rig.disk.unsynced_edits(), 1 + rig.thread.below(16));
+            let mut confirmed = log.len();
+            while left > 0 {
+                let drafts = some_drafts(&rig);
+                let ticket = rig.send(None, &drafts).unwrap().ticket;
+                rig::extend(&mut log, drafts, rig.now());
+                while left > 0 && !rig.thread.run(1) {
+                    let before = std::mem::replace(&mut edits, rig.disk.unsynced_edits());
+                    left -= usize::from(edits > before);
+                }
+                if rig.shard().outcome(ticket).is_some() {
+                    confirmed = log.len();
+                }
+            }
+            rig.crash();
+            let count = rig.shard().usage(TENANT, "t").unwrap().records as usize;
+            assert!((confirmed..=log.len()).contains(&count));
+            log.truncate(count);
+            let keys: BTreeSet<_> = log.iter().map(|record| &record.key).collect();
+            let listed = rig.thread.finish(rig.shard().count_keys(TENANT, &rig::pattern("t/**")));
+            assert_eq!(listed, Ok(keys.len() as u64));
+        }
+        assert_eq!(rig.records(), log);
+    });
+}
+
+#[test]
+fn a_checkpoint_never_outlives_its_tables() {
+    seeds::each(16, |seed| {
+        let (mut rig, mut log) = (Rig::new(seed, TopicChange::new()), Vec::new());
+        rig.store(&mut log, drafts("a b", &"v".repeat(100_000)));
+        rig.send(None, &drafts("c", "")).unwrap();
+        while !rig.disk.has("checkpoint") {
+            assert!(!rig.thread.run(1), "no checkpoint is made");
+        }
+        rig.crash();
+        let (records, _) = rig.read(&Selection::new(rig::pattern("t/b")), None).unwrap();
+        assert_eq!(records, log[1..]);
+    });
+}
+
+#[test]
+fn ids_and_expected_versions_hold_across_crashes_and_checkpoints() {
+    seeds::each(3, |seed| {
+        let mut rig = Rig::new(seed, TopicChange::new());
+        let (mut versions, mut ids) = ([Version(0); 40], BTreeMap::new());
+        for round in 0..200 {
+            let (mut batch, mut expected) = (Vec::new(), Vec::new());
+            for _ in 0..4 {
+                let below = |limit| rig.thread.below(limit);
+                let (key, id) = (below(versions.len()), (below(2) == 0).then(|| [below(5) as u8]));
+                let version = &mut versions[key];
+                let expect = [None, Some(*version), Some(Version(below(9) as u64))][below(3)];
+                let (name, bytes) = (format!("t/{key}"), id.as_ref().map(|id| &id[..]));
+                let body = Body { key: name.as_bytes(), id: bytes, ..Body::default() };
+                Item::encode(Terms { expect, joined: false }, &body, &mut batch);
+                let outcome = match id.and_then(|id| ids.get(&(key, id))) {
+                    Some(&first) => Outcome::Duplicate(first),
+                    None if expect.is_some_and(|v| v != *version) => Outcome::Conflict(*version),
+                    None => {
+                        *version = version.next();
+                        ids.extend(id.map(|id| ((key, id), *version)));
+                        Outcome::Stored(*version)
+                    }
+                };
+                outcome.encode(&mut expected);
+            }
+            let receipt = rig.send_encoded(None, &batch).unwrap();
+            assert_eq!(receipt.outcomes, expected, "round {round}");
+            if rig.thread.below(30) == 0 {
+                rig.thread.finish(rig.shard().durable(receipt.ticket)).unwrap();
+                rig.crash();
+            }
+            rig.thread.run(rig.thread.below(60));
+        }
+        assert!(rig.count("checkpoints") > 0);
+    });
 }
 
 #[test]

@@ -205,8 +205,12 @@ impl Rig {
             let body = Body { key: key.as_bytes(), value: Some(value), ..Body::default() };
             Item::encode(Terms::default(), &body, &mut records);
         }
+        self.send_encoded(sender, &records)
+    }
+
+    pub fn send_encoded(&self, sender: Option<Sender>, records: &[u8]) -> Result<Receipt> {
         let topic = self.catalog.topics.get(TENANT, "t")?.id;
-        let batch = Batch { tenant: TENANT, topic, sender, records: &records };
+        let batch = Batch { tenant: TENANT, topic, sender, records };
         let shard = self.shard();
         shard.try_append(&batch).unwrap_or_else(|| self.thread.finish(shard.append(&batch)))
     }

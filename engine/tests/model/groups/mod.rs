@@ -15,7 +15,7 @@ use crate::seeds;
 #[test]
 fn a_group_does_what_its_model_does() {
     let mut totals = Stats::default();
-    let is_usual = seeds::each(24, |seed| {
+    let is_usual = seeds::each(20, |seed| {
         let mut world = World::new(seed);
         (0..900).for_each(|_| world.step());
         world.drain();

@@ -19,6 +19,7 @@ pub struct Member {
     pub name: u32,
     pub consumer: Consumer,
     pub is_active: bool,
+    pub is_paused: bool,
     pub credit: u32,
     pub heard: Timestamp,
 }
@@ -104,7 +105,8 @@ impl World {
         match self.below(200) {
             0..40 => self.append(),
             40..120 => self.answer(),
-            120..126 => self.answer_wrongly(),
+            120..124 => self.answer_wrongly(),
+            124..126 => self.pause(),
             126..150 if !self.members.is_empty() => {
                 self.grant(self.below(self.members.len()), 1 + self.below(6) as u32);
             }
@@ -142,7 +144,7 @@ impl World {
             member.consumer.take(&mut parcel).expect("a consumer was dismissed for no cause");
             let mut records = rig::decode(&parcel.records).into_iter();
             for handout in parcel.handouts {
-                assert!(member.is_active, "a standby got a delivery");
+                assert!(member.is_active && !member.is_paused, "a delivery is not wanted");
                 member.credit = member.credit.checked_sub(1).expect("a delivery without credit");
                 let run: Vec<_> = records.by_ref().take(handout.records as usize).collect();
                 let offsets: Vec<_> = run.iter().map(|record| record.offset).collect();
@@ -168,7 +170,8 @@ impl World {
         let has_room = |member: &Member| {
             let held = self.model.out.iter().filter(|out| out.consumer == member.name);
             let records: usize = held.map(|out| out.offsets.len()).sum();
-            member.is_active && member.credit > 0 && records < limits::DELIVERY_RECORDS
+            let is_willing = member.is_active && !member.is_paused;
+            is_willing && member.credit > 0 && records < limits::DELIVERY_RECORDS
         };
         if self.members.iter().any(has_room) {
             assert_eq!(self.model.deliverable(self.rig.now()), None, "a consumer is left waiting");
@@ -262,11 +265,25 @@ impl World {
         (member.credit, member.heard) = (member.credit + deliveries, self.rig.now());
     }
 
+    fn pause(&mut self) {
+        for member in &mut self.members {
+            member.is_paused = self.rig.thread.below(4) == 0;
+            member.consumer.pause(member.is_paused);
+        }
+    }
+
     fn join(&mut self) {
         self.joins += 1;
         let (consumer, heard) = (self.rig.group().join(None).unwrap(), self.rig.now());
         let is_active = !self.model.settings.exclusive;
-        self.members.push(Member { name: self.joins, consumer, is_active, credit: 0, heard });
+        self.members.push(Member {
+            name: self.joins,
+            consumer,
+            is_active,
+            is_paused: false,
+            credit: 0,
+            heard,
+        });
         self.elect();
     }
 

@@ -73,6 +73,11 @@ impl MemoryDisk {
         self.present.replace(directory.clone());
     }
 
+    /// The changes to the directory that a loss of power could undo, each without the others.
+    pub fn unsynced_edits(&self) -> usize {
+        self.unsynced.borrow().len()
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.find(name).is_ok()
     }

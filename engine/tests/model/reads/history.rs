@@ -103,7 +103,6 @@ fn keys_are_listed_in_order_with_their_newest_visible_version() {
 }
 
 #[test]
-#[ignore = "a read that meets the switch of maps reports damage"]
 fn a_segment_reads_the_same_during_and_after_its_packing() {
     seeds::each(24, |seed| {
         let (mut rig, mut log) = (Rig::new(seed, TopicChange::new()), Vec::new());
