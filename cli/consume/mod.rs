@@ -103,10 +103,12 @@ pub async fn run(args: Args, global: &Global) -> Done {
     }
     let flushed = closed?;
     if flushed.stale > 0 {
-        let answers = count(flushed.stale, "answer");
+        let times = count(flushed.stale, "time");
         output::tell(
             "note",
-            format_args!("{answers} came too late to count; such records come again"),
+            format_args!(
+                "{times}, the server took records back before their answer, to deliver them again"
+            ),
         );
     }
     if flushed.unconfirmed > 0 {

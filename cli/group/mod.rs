@@ -12,9 +12,11 @@ use strandlog_model::{Error, ErrorKind, GroupChange, GroupInfo, Pattern, Result,
 pub use self::args::Command;
 use crate::args::Global;
 use crate::exit::Done;
-use crate::notation::time;
+use crate::notation::{duration, time};
 use crate::output::{Facts, count};
 
+/// How far the server's clock and the request's delay may put a group's creation from our own reckoning.
+const CLOCK_SKEW: Duration = Duration::from_secs(60);
 /// Groups whose status is asked for at once.
 const CALLS: usize = 16;
 /// Stuck keys that are aligned as one table. There may be millions.
@@ -26,7 +28,15 @@ pub async fn run(command: Command, global: &Global) -> Done {
     match command {
         Command::Create { group, pattern, from, settings } => {
             let mut change = settings.change();
-            change.from = from.map(|text| start(&text, global)).transpose()?;
+            change.from = from.as_deref().map(|text| start(text, global)).transpose()?;
+            // A duration ago is another instant each time, and creating a group again must succeed.
+            if let Some(Ok(ago)) = from.as_deref().map(duration::parse)
+                && let Ok(existing) = client.group(&group.name).await
+                && let Start::At(since) = existing.settings.from
+                && existing.created.since(since).abs_diff(ago) < CLOCK_SKEW
+            {
+                change.from = Some(existing.settings.from);
+            }
             report::settings(&client.create_group(&group.name, pattern, change).await?).print(json)
         }
         Command::Set { group, settings } => {

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::future::try_join_all;
 use strandlog_index::{Slot, Tree};
 use strandlog_model::batch::{Item, Outcome};
 use strandlog_model::bytes::{Put, Reader, VARINT_BYTES};
@@ -98,9 +98,11 @@ impl Shard {
                     self.memtable_room().await?;
                 }
                 // While the memtables are pinned, what is read stays true and stays at hand.
-                Err(Stall::Lookups(_)) if pin.is_none() => pin = Some(self.upkeep.pin().await),
                 Err(Stall::Lookups(lookups)) => {
-                    self.look_up(batch.topic, lookups, &mut fetched).await?
+                    if pin.is_none() {
+                        pin = Some(self.upkeep.pin().await);
+                    }
+                    self.look_up(batch.topic, lookups, &mut fetched).await?;
                 }
             }
         }
@@ -112,22 +114,26 @@ impl Shard {
         mut lookups: Vec<Lookup<'_>>,
         fetched: &mut Fetched,
     ) -> Result<()> {
-        // In order, so that neighbours share a block.
+        // In sorted stretches: neighbours share a block, and the stretches wait for theirs at once.
         lookups.sort_unstable();
         lookups.dedup();
-        let mut reads = stream::iter(lookups)
-            .map(async |lookup| match lookup {
-                Lookup::Head(key) => {
-                    self.index.load(topic, key, KeyHash::of(key)).await.map(|()| None)
+        let stretches =
+            lookups.chunks(lookups.len().div_ceil(LOOKUPS).max(1)).map(async |stretch| {
+                let mut entries = Vec::new();
+                for lookup in stretch {
+                    match lookup {
+                        Lookup::Head(key) => self.index.load(topic, key, KeyHash::of(key)).await?,
+                        Lookup::Entry(tree, key) => {
+                            entries.push((
+                                (*tree, key.clone()),
+                                self.index.get(Tree(*tree), key).await?,
+                            ));
+                        }
+                    }
                 }
-                Lookup::Entry(tree, key) => {
-                    self.index.get(Tree(tree), &key).await.map(|value| Some(((tree, key), value)))
-                }
-            })
-            .buffer_unordered(LOOKUPS);
-        while let Some(entry) = reads.try_next().await? {
-            fetched.extend(entry);
-        }
+                Ok::<_, Error>(entries)
+            });
+        fetched.extend(try_join_all(stretches).await?.into_iter().flatten());
         Ok(())
     }
 

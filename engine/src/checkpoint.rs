@@ -4,6 +4,7 @@
 //! the log says before that place. Recovery replays only what follows it.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -90,8 +91,8 @@ pub(crate) struct Upkeep {
     /// Appends that need the memtables to stay as they are.
     pins: Cell<usize>,
     freezing: Cell<bool>,
-    /// Why the last checkpoint or compaction failed.
-    trouble: RefCell<Option<Error>>,
+    /// Why each task's last piece of work failed, if it did.
+    trouble: RefCell<BTreeMap<&'static str, Error>>,
     tasks: Cell<usize>,
     changed: Signal,
     saving: Gate,
@@ -157,7 +158,7 @@ impl crate::shard::Parts {
         let room = || match &*self.upkeep.trouble.borrow() {
             _ if !self.index.is_full() => Some(Ok(())),
             _ if self.stopping.get() => Some(Err(stopping())),
-            trouble => trouble.clone().map(Err),
+            trouble => trouble.values().next().cloned().map(Err),
         };
         loop {
             // A pinned append may fill the next memtable before this task runs.
@@ -208,22 +209,20 @@ impl Shard {
         let shard = self.clone();
         self.upkeep.tasks.set(self.upkeep.tasks.get() + 1);
         let task = async move {
-            let (upkeep, mut last) = (&shard.upkeep, None);
+            let upkeep = &shard.upkeep;
             loop {
                 upkeep.changed.until(|| due(&shard) || shard.stopping.get()).await;
                 if shard.stopping.get() {
                     break;
                 }
-                let error = work(&shard).await.err();
-                if error != last {
-                    error.iter().for_each(|error| {
-                        tracing::error!("cannot {doing}, and will keep trying: {error}")
-                    });
-                    upkeep.trouble.replace(error.clone());
-                }
+                let outcome = work(&shard).await;
+                let before = upkeep.trouble.borrow_mut().remove(doing);
                 upkeep.changed.notify();
-                last = error;
-                if last.is_some() {
+                if let Err(error) = outcome {
+                    if before.as_ref() != Some(&error) {
+                        tracing::error!("cannot {doing}, and will keep trying: {error}");
+                    }
+                    upkeep.trouble.borrow_mut().insert(doing, error);
                     or(shard.runtime().sleep(RETRY), shard.until_stopping()).await;
                 }
             }

@@ -18,7 +18,7 @@ use crate::log::Log;
 use crate::producers::Producers;
 use crate::signal::Signal;
 use crate::topic::Topic;
-use crate::{Budget, Ticket};
+use crate::{Budget, Ticket, trees};
 
 /// A deleted topic with fewer records leaves the index in the course of ordinary merges.
 const SWEEP_RECORDS: u64 = 1 << 20;
@@ -187,6 +187,7 @@ impl Shard {
         if let Ok(group) = self.group(tenant, name) {
             self.groups.borrow_mut().remove(&group.id());
             self.unbound.borrow_mut().retain(|other| other.id() != group.id());
+            [trees::RETRIES, trees::TIMERS].into_iter().for_each(|tree| self.index.sweep(tree));
             group.end(Error::new(kind, format!("the group {name:?} {fate}")));
         }
     }

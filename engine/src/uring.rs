@@ -154,7 +154,7 @@ fn plain(error: GlommioError<()>) -> io::Error {
     }
 }
 
-/// The longest that tasks run before the core looks for finished I/O.
+/// How long tasks run before the core looks for finished I/O.
 const TIME_SLICE: Duration = Duration::from_micros(200);
 
 /// The glommio executor of the calling thread.
@@ -170,7 +170,7 @@ pub struct UringRuntime {
 }
 
 struct Slice {
-    started: Cell<Instant>,
+    ends: Cell<Instant>,
     /// Always writable, so waiting for that takes exactly one turn of the reactor.
     ready: PollableFd<io::PipeWriter>,
     _reader: io::PipeReader,
@@ -200,7 +200,7 @@ impl UringRuntime {
                 Latency::NotImportant,
                 "upkeep",
             ),
-            slice: Rc::new(Slice { started: Cell::new(started), ready, _reader }),
+            slice: Rc::new(Slice { ends: Cell::new(started), ready, _reader }),
         })
     }
 }
@@ -223,14 +223,19 @@ impl Runtime for UringRuntime {
     }
 
     fn pause(&self) -> LocalBoxFuture<'static, ()> {
-        if self.slice.started.get().elapsed() < TIME_SLICE {
+        let paused = Instant::now();
+        if paused < self.slice.ends.get() {
             // It has no size, so this allocates nothing.
             return Box::pin(std::future::poll_fn(|_| Poll::Ready(())));
         }
-        let slice = self.slice.clone();
+        let (slice, background) = (self.slice.clone(), self.background);
         Box::pin(async move {
             slice.ready.writable().await.ok();
-            slice.started.set(Instant::now());
+            // The foreground takes a whole batch at a time. Upkeep that could not
+            // keep pace with that would leave every append more tables to ask.
+            let is_upkeep = glommio::executor().current_task_queue() == background;
+            let owed = if is_upkeep { paused.elapsed() / 2 } else { Duration::ZERO };
+            slice.ends.set(Instant::now() + owed.clamp(TIME_SLICE, 10 * TIME_SLICE));
         })
     }
 

@@ -111,6 +111,13 @@ impl Error {
         self
     }
 
+    /// The same error in other words.
+    #[must_use]
+    pub fn with_message(mut self, message: impl Into<String>) -> Self {
+        self.0.message = message.into();
+        self
+    }
+
     /// The same message under another kind.
     #[must_use]
     pub fn with_kind(mut self, kind: ErrorKind) -> Self {

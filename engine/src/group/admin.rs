@@ -266,7 +266,11 @@ impl Group {
                 return Err(Error::new(kind, message));
             };
             if let Some(version) = version.filter(|&version| version != owed) {
-                return Err(Error::conflict(key.as_str(), version, owed));
+                let message = format!(
+                    "the group's next record of {key} is version {owed}, not {version}; \
+                     `strandlog group why` shows it"
+                );
+                return Err(Error::conflict(key.as_str(), version, owed).with_message(message));
             }
             while self.ledger.borrow().progress.cursor <= offset {
                 self.window.take();

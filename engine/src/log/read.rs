@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use futures_util::future::try_join_all;
+use futures_util::TryStreamExt;
+use futures_util::stream::FuturesOrdered;
 use strandlog_model::bytes::Reader;
 use strandlog_model::record::Stored;
 use strandlog_model::{Error, Offset, Result, Timestamp, TopicId};
@@ -12,9 +13,9 @@ use super::locate::Located;
 use super::{Entry, EntryKind, Log, Place, State};
 
 /// The bytes that one reader asks the device for at once, unless one block is larger.
-const WAVE_BYTES: usize = 1 << 20;
+const WAVE_BYTES: usize = 1088 << 10;
 /// The separate reads among those.
-const WAVE_READS: usize = 64;
+const WAVE_READS: usize = 256;
 /// One read is cheaper than two for blocks this close.
 const GAP: u32 = 8 << 10;
 /// A longer read is split, so that the device works on the parts at once.
@@ -192,22 +193,28 @@ impl Log {
             Ok::<_, Error>(())
         };
 
-        // What has left the tail is durable, and what is newer than a block in it is in it too.
         let is_recent = |block: &Located| self.state.borrow().recent(block).is_some();
         let mut done = 0;
-        while done < wave.blocks.len() && !is_recent(&wave.blocks[done]) {
+        while let Some(block) = wave.blocks.get(done) {
+            if let Some(entries) = self.state.borrow().recent(block) {
+                take(block, entries)?;
+                done += 1;
+                continue;
+            }
+            // What is not in the tail is durable.
             let _turn = self.reading.enter().await;
             let cold = done + wave.blocks[done..].iter().take_while(|b| !is_recent(b)).count();
             let parts = wave.reads.iter().map(|read| read.start.max(done)..read.end.min(cold));
             let parts = parts.filter(|part| !part.is_empty()).map(|part| &wave.blocks[part]);
-            let reads = try_join_all(parts.map(async |blocks| {
+            let reads = parts.map(async |blocks| {
                 let (first, last) = (blocks[0], blocks[blocks.len() - 1]);
                 let len = last.spot.position + last.spot.len - first.spot.position;
                 let handle = self.files.reader(first.layout.name()).await?;
                 let bytes = self.files.read(&handle, first.spot.position.into(), len as usize);
                 Ok::<_, Error>((blocks, bytes.await?))
-            }));
-            for (blocks, bytes) in reads.await? {
+            });
+            let mut reads: FuturesOrdered<_> = reads.collect();
+            while let Some((blocks, bytes)) = reads.try_next().await? {
                 for block in blocks {
                     let bytes = &bytes[(block.spot.position - blocks[0].spot.position) as usize..];
                     let entries = Header::peek(bytes, block.layout.segment, block.spot.position)
@@ -218,10 +225,7 @@ impl Log {
             }
             done = cold;
         }
-        let state = self.state.borrow();
-        wave.blocks[done..].iter().try_for_each(|block| {
-            take(block, state.recent(block).ok_or_else(|| self.damage(topic, block))?)
-        })
+        Ok(())
     }
 
     #[cold]

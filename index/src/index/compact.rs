@@ -92,10 +92,13 @@ impl Index {
         let before = self.runs(tree).0;
         let sweep = Sweep::begin(self, tree, range.len() == before.len());
         let inputs = &before[range.clone()];
-        let output = self.merge(tree, inputs, range.end == before.len(), live).await?;
+        let output = match Run::join(inputs).filter(|_| sweep.taken == 0) {
+            Some(joined) => Some(joined),
+            None => self.merge(tree, inputs, range.end == before.len(), live).await?,
+        };
 
-        output.iter().for_each(|run| run.set_retired(false));
         inputs.iter().for_each(|run| run.set_retired(true));
+        output.iter().for_each(|run| run.set_retired(false));
         // Flushes may have put newer runs in front meanwhile.
         let mut runs = self.runs(tree).0.to_vec();
         let newer = runs.len() - before.len();

@@ -15,6 +15,9 @@ use crate::cache::Cache;
 use crate::entry::Digest;
 use crate::table::{Decode, Found, Table};
 
+/// Tables smaller than this on average are merged even if they do not overlap, to keep them few.
+const JOINED_TABLE_BYTES: u64 = 256 << 10;
+
 /// It has at least one table.
 #[derive(Clone)]
 pub(crate) struct Run {
@@ -40,6 +43,17 @@ impl Run {
             size.tombstones += table.layout.tombstones;
         }
         (!tables.is_empty()).then(|| Self { tables: tables.into(), size })
+    }
+
+    /// One run of all the tables of `runs`, if a merge would only copy them. Keys
+    /// that rise, as offsets, due times and many ids do, are then written once.
+    pub fn join(runs: &[Self]) -> Option<Self> {
+        let mut tables: Vec<_> = runs.iter().flat_map(|run| run.tables.iter().cloned()).collect();
+        tables.sort_unstable_by(|a, b| a.layout.first_key.cmp(&b.layout.first_key));
+        let is_apart = tables.is_sorted_by(|a, b| a.layout.last_key < b.layout.first_key);
+        let least = tables.len() as u64 * JOINED_TABLE_BYTES;
+        Self::new(tables)
+            .filter(|run| is_apart && run.size.tombstones == 0 && run.size.bytes >= least)
     }
 
     pub fn set_retired(&self, retired: bool) {

@@ -98,3 +98,28 @@ fn narrow_scans_between_appends_do_not_sort_the_memtable_again() {
     }
     assert!(whole_sort > 50 && rig.files.pauses.get() <= 2 * 100);
 }
+
+#[test]
+fn rising_keys_are_written_once_until_a_sweep() {
+    let rig = Rig::new(Budget { memtable: 1 << 20, heads: 0, cache: 1 << 20 });
+    for number in 0..8000_u32 {
+        rig.put(TREE, &number.to_be_bytes(), &[7; 400]);
+        if number % 1000 == 999 {
+            rig.save();
+        }
+    }
+    let settle = || {
+        while rig.wants_compaction() {
+            block_on(rig.compact(&Wanted)).unwrap();
+        }
+        rig.stats()
+    };
+    let joined = settle();
+    assert!(joined.compactions > 0 && joined.bytes_written < 8000 * 450, "{joined:?}");
+    rig.sweep(TREE);
+    assert!(settle().bytes_written > joined.bytes_written + 8000 * 400);
+    rig.save();
+    let rig = rig.reopen(ROOMY);
+    let mut scan = rig.scan(TREE, b"", b"");
+    assert_eq!(std::iter::from_fn(|| block_on(scan.next()).unwrap().map(drop)).count(), 8000);
+}
