@@ -1,6 +1,7 @@
 //! The index is on disk: neither a restart nor a key's read costs by the size of the log.
 
-use crate::harness::Server;
+use crate::harness::{Server, wait_until};
+use crate::peer::{Answer, Peer, batch};
 
 fn figure(server: &Server, name: &str) -> u64 {
     server.json(&["stats"])[0][name].as_u64().unwrap()
@@ -24,4 +25,22 @@ fn a_restart_replays_only_the_tail_and_a_key_reads_one_record() {
     let before = figure(&server, "records_examined");
     assert_eq!(server.json(&["read", "t/4242"])[0]["value"], value);
     assert_eq!(figure(&server, "records_examined") - before, 1);
+}
+
+#[test]
+fn a_key_reads_whole_across_cached_and_packed_segments() {
+    let server = Server::start_with(&["--shards", "1", "--segment-size", "1MiB"]);
+    let mut peer = Peer::greeted(&server);
+    let topic = peer.topic("t");
+    peer.ask_for(4 << 20);
+    assert!(matches!(peer.answer(), Answer::Grant(_)));
+    // Dense segments stay in memory as they are. The one of lone appends between them is packed.
+    let sizes = [(3, 300_000), (400, 1), (60, 300_000)];
+    let sizes = sizes.into_iter().flat_map(|(count, size)| std::iter::repeat_n(size, count));
+    for (number, size) in (1..).zip(sizes) {
+        let records = [batch(b"t/k", b"v"), batch(b"t/filler", &vec![0; size])].concat();
+        assert!(matches!(peer.append((1, number, 0), topic, &records), Answer::Appended(_)));
+    }
+    wait_until("a segment is packed", || figure(&server, "segments_packed") > 0);
+    assert_eq!(server.json(&["read", "t/k"]).len(), 463);
 }

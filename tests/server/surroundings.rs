@@ -3,10 +3,12 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 
 use crate::harness::{Running, Server, command, run};
+use crate::peer::Peer;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_strandlog");
 
@@ -120,4 +122,22 @@ fn it_runs_on_a_file_system_without_direct_io() {
     );
     let log = survives_a_kill(|| serve_under(&["env"], Path::new(BINARY), mount.0.path()));
     assert!(log.contains("no direct I/O"), "{log}");
+}
+
+#[test]
+fn a_server_that_keeps_losing_its_processor_answers_every_request() {
+    let server = Server::start();
+    let pid = Pid::from_raw(server.pid() as i32).unwrap();
+    let mut peer = Peer::greeted(&server);
+    std::thread::scope(|scope| {
+        // Each new topic crosses to the catalog's thread, to every core and back.
+        let work = scope.spawn(move || (0..1500).map(|n| peer.topic(&format!("t{n}"))).last());
+        while !work.is_finished() {
+            for signal in [Signal::STOP, Signal::CONT] {
+                kill_process(pid, signal).unwrap();
+                std::thread::sleep(Duration::from_micros(400));
+            }
+        }
+        assert_eq!(work.join().unwrap(), Some(1500));
+    });
 }

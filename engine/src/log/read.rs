@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use futures_util::TryStreamExt;
-use futures_util::stream::FuturesOrdered;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use strandlog_model::bytes::Reader;
 use strandlog_model::record::Stored;
 use strandlog_model::{Error, Offset, Result, Timestamp, TopicId};
@@ -16,6 +15,8 @@ use super::{Entry, EntryKind, Log, Place, State};
 const WAVE_BYTES: usize = 1088 << 10;
 /// The separate reads among those.
 const WAVE_READS: usize = 256;
+/// Those that the device has at once. The rest start as these end, so that it works while we do.
+const DEPTH: usize = 96;
 /// One read is cheaper than two for blocks this close.
 const GAP: u32 = 8 << 10;
 /// A longer read is split, so that the device works on the parts at once.
@@ -204,7 +205,7 @@ impl Log {
             // What is not in the tail is durable.
             let _turn = self.reading.enter().await;
             let cold = done + wave.blocks[done..].iter().take_while(|b| !is_recent(b)).count();
-            let parts = wave.reads.iter().map(|read| read.start.max(done)..read.end.min(cold));
+            let parts = wave.reads.iter().map(move |read| read.start.max(done)..read.end.min(cold));
             let parts = parts.filter(|part| !part.is_empty()).map(|part| &wave.blocks[part]);
             let reads = parts.map(async |blocks| {
                 let (first, last) = (blocks[0], blocks[blocks.len() - 1]);
@@ -213,7 +214,7 @@ impl Log {
                 let bytes = self.files.read(&handle, first.spot.position.into(), len as usize);
                 Ok::<_, Error>((blocks, bytes.await?))
             });
-            let mut reads: FuturesOrdered<_> = reads.collect();
+            let mut reads = stream::iter(reads).buffered(DEPTH);
             while let Some((blocks, bytes)) = reads.try_next().await? {
                 for block in blocks {
                     let bytes = &bytes[(block.spot.position - blocks[0].spot.position) as usize..];
