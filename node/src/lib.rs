@@ -70,10 +70,7 @@ impl Node {
         let (log, catalog) = CatalogLog::open(&directory)?;
         let (shards, cores) = (settings.shards.len(), settings.cores.clone());
         let server = Server::start(settings, listener, catalog, Box::new(log))?;
-        tracing::info!(
-            "serving {} with {shards} shards on the cores {cores:?}",
-            config.data.display()
-        );
+        tracing::info!("serving {} (shards: {shards}, cores: {cores:?})", config.data.display());
         Ok(Self { server, address, _directory: directory })
     }
 
