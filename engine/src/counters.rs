@@ -53,6 +53,8 @@ counters! {
     bytes_read,
     /// Every byte written to any file.
     bytes_written,
+    /// What went to the log, without the padding that depends on how commits happen to fall.
+    bytes_logged,
     device_reads,
     device_bytes_read,
     device_writes,

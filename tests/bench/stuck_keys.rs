@@ -11,8 +11,8 @@ const COUNTERS: [Counter; 4] = [
     ("records examined", |cost| cost.records_examined, 500),
     ("index lookups", |cost| cost.index_lookups, 100),
     ("bytes read", |cost| cost.bytes_read, 256 << 10),
-    // A server writes ahead of its log whenever it finds the disk idle.
-    ("bytes written", |cost| cost.bytes_written, 4 << 20),
+    // Not all bytes written: each commit is padded, and timing decides how many there are.
+    ("bytes logged", |cost| cost.bytes_logged, 256 << 10),
 ];
 
 /// Runs a workload, and checks the growth of each counter at each doubling.

@@ -215,6 +215,7 @@ impl Log {
             return;
         };
         state.finished.0 += 1;
+        self.files.counters.bytes_logged.add(draft.bytes().len());
         draft.durable = state.active.as_ref().map_or(draft.durable, |active| active.origin.durable);
         let (blank, capacity) = (draft.is_blank(), draft.capacity());
         let ends = std::mem::take(&mut state.draft_ends);

@@ -13,6 +13,8 @@ pub struct Cost {
     pub bytes_read: u64,
     /// The bytes that it wrote.
     pub bytes_written: u64,
+    /// The part of those that is its log, without padding.
+    pub bytes_logged: u64,
     /// The reads that reached the disk.
     pub device_reads: u64,
     /// The writes that reached the disk.
@@ -38,6 +40,7 @@ impl Cost {
             cpu_nanos: get("cpu_nanos")?,
             bytes_read: get("bytes_read")?,
             bytes_written: get("bytes_written")?,
+            bytes_logged: get("bytes_logged")?,
             device_reads: get("device_reads")?,
             device_writes: get("device_writes")?,
             records_examined: get("records_examined")?,
@@ -61,6 +64,7 @@ impl Cost {
             cpu_nanos: counter(self.cpu_nanos, other.cpu_nanos),
             bytes_read: counter(self.bytes_read, other.bytes_read),
             bytes_written: counter(self.bytes_written, other.bytes_written),
+            bytes_logged: counter(self.bytes_logged, other.bytes_logged),
             device_reads: counter(self.device_reads, other.device_reads),
             device_writes: counter(self.device_writes, other.device_writes),
             records_examined: counter(self.records_examined, other.records_examined),
