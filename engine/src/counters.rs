@@ -46,6 +46,9 @@ counters! {
     attempts_failed,
     commits,
     checkpoints,
+    segments_started,
+    /// Those that took over a packed segment's old file.
+    segments_reused,
     segments_packed,
     /// The log that was read at the start.
     bytes_replayed,

@@ -17,7 +17,7 @@ use crate::files::{Name, Sink};
 use crate::host::Mode;
 
 const WRITE_BYTES: usize = 256 << 10;
-/// Less padding than this is not worth a rewrite.
+/// Less padding than this is not worth a rewrite, unless it is a quarter of a segment.
 const LEAST_GAIN: u32 = 256 << 10;
 
 impl Log {
@@ -30,7 +30,7 @@ impl Log {
             return self.files.remove(name).await;
         }
         let padding = layout.len.saturating_sub(layout.used);
-        if padding < layout.used.max(LEAST_GAIN) {
+        if padding < layout.used.max(LEAST_GAIN.min(self.segment_bytes / 4)) {
             self.files.reader(name).await?;
             let handle = self.files.open(name, Mode::Commit).await?;
             let cut = handle.file.truncate(layout.len.into()).await;

@@ -9,7 +9,7 @@ use super::{Active, EntryKind, Log, Opening, Place, SegmentId, SegmentMap, State
 use crate::files::{Handle, Name};
 use crate::host::{Mode, PAGE};
 
-/// The allocated bytes that appends leave for acks and marks.
+/// The allocated bytes that appends leave for acks and marks: at most a quarter of a segment.
 const RESERVE: usize = 256 << 10;
 /// A shard's first segment after a start begins this small.
 const FIRST_ALLOCATION: u32 = 1 << 20;
@@ -35,8 +35,9 @@ impl Claim {
     }
 
     /// The allocated bytes that it needs, with the padding of its write and of the one before.
-    fn span(self) -> u32 {
-        (self.bytes + 2 * PAGE + if self.may_use_reserve { 0 } else { RESERVE }) as u32
+    fn span(self, segment_bytes: u32) -> u32 {
+        let reserve = RESERVE.min(segment_bytes as usize / 4);
+        (self.bytes + 2 * PAGE + if self.may_use_reserve { 0 } else { reserve }) as u32
     }
 }
 
@@ -66,7 +67,7 @@ impl Log {
             return Some(Lack::Backlog);
         }
         let used = state.end.position + state.draft.as_ref().map_or(0, |d| d.bytes().len() as u32);
-        let needed = used + claim.span();
+        let needed = used + claim.span(self.segment_bytes);
         let spots = state.fresh_maps.back().map_or(0, SegmentMap::spots);
         let full = (needed > self.segment_bytes || spots > MAP_SPOTS) && used > 2 * PAGE as u32;
         match (full, needed <= active.allocated) {
@@ -127,14 +128,15 @@ impl Log {
             (SegmentId(state.end.segment.0 + 1), state.active.is_none())
         };
         let name = Name::Segment(segment);
-        if self.has_spare.replace(false) {
-            // Without the spare, a new file does as well.
-            self.files.rename(Name::Spare, name).await.ok();
+        // Without the spare, a new file does as well.
+        if self.has_spare.replace(false) && self.files.rename(Name::Spare, name).await.is_ok() {
+            self.files.counters.segments_reused.add(1);
         }
         let handle = self.files.open(name, Mode::Commit).await?;
         let warmed = self.files.size(&handle).await?.min(self.segment_bytes.into()) as u32;
         let wanted = if first { FIRST_ALLOCATION.max(warmed) } else { self.segment_bytes };
-        let allocated = self.allocate(&handle, 2 * PAGE as u32 + claim.span(), wanted).await?;
+        let needed = 2 * PAGE as u32 + claim.span(self.segment_bytes);
+        let allocated = self.allocate(&handle, needed, wanted).await?;
         self.files.sync_directory().await?;
 
         // Recovery takes a segment's opening as proof that the one before is whole,
@@ -157,6 +159,7 @@ impl Log {
         // Or a crash could give this epoch's number out again, with other records under it.
         self.durable(self.cut().1).await.map_err(|_| self.refusal())?;
         self.state.borrow_mut().active.iter_mut().for_each(|active| active.allocated = allocated);
+        self.files.counters.segments_started.add(1);
         Ok(())
     }
 }

@@ -40,7 +40,9 @@ fn a_torn_tail_is_set_aside() {
 #[test]
 fn a_flipped_bit_below_a_mark_is_reported_with_its_place_and_changes_no_file() {
     let later_write = |rig: &mut Rig| _ = rig.append(None, &drafts("c", "")).unwrap();
-    let marks: [fn(&mut Rig); 4] = [later_write, |rig| rig.wait(SECOND), Rig::stop, Rig::restart];
+    // A pause that began before the last write does not count.
+    let idle = |rig: &mut Rig| (0..2).for_each(|_| rig.wait(SECOND));
+    let marks: [fn(&mut Rig); 4] = [later_write, idle, Rig::stop, Rig::restart];
     for mark in marks {
         let mut rig = Rig::new(0, TopicChange::new());
         rig.append(None, &drafts("a", "")).unwrap();

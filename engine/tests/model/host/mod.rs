@@ -1,10 +1,6 @@
-//! A host in memory, in which one seed decides every delay and every loss.
+//! The simulator's host, with neighbours that only keep what they are sent.
 
-mod disk;
-mod image;
 mod mailbox;
-mod thread;
 
-pub use disk::MemoryDisk;
 pub use mailbox::{Letter, Mailbox};
-pub use thread::Thread;
+pub use strandlog_sim::host::{MemoryDisk, Thread};

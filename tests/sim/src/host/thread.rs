@@ -11,8 +11,9 @@ use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
 use strandlog_engine::host::{Priority, Runtime};
-use strandlog_engine::signal::Signal;
 use strandlog_model::Timestamp;
+
+use super::Trace;
 
 /// The wall clock when a test starts.
 const START: Timestamp = Timestamp(1_700_000_000_000_000_000);
@@ -34,10 +35,37 @@ impl Wake for Alarm {
 #[derive(Default)]
 struct Clock {
     uptime: Cell<Duration>,
-    moved: Signal,
+    /// The nanoseconds by which the wall clock has jumped, in all.
+    skew: Cell<i64>,
+    /// Who sleeps until when, in the order they lay down.
+    sleepers: RefCell<BTreeMap<(Duration, u64), Waker>>,
+    sleeps: Cell<u64>,
 }
 
+/// A place among the clock's sleepers.
+struct Bed(Rc<Clock>, (Duration, u64));
+
+impl Bed {
+    fn poll(&self, context: &Context<'_>) -> Poll<()> {
+        let Self(clock, place) = self;
+        if clock.uptime.get() >= place.0 {
+            return Poll::Ready(());
+        }
+        clock.sleepers.borrow_mut().insert(*place, context.waker().clone());
+        Poll::Pending
+    }
+}
+
+impl Drop for Bed {
+    fn drop(&mut self) {
+        self.0.sleepers.borrow_mut().remove(&self.1);
+    }
+}
+
+/// The executor, the clocks and the dice of one run.
 pub struct Thread {
+    /// What has happened on it.
+    pub trace: Trace,
     random: RefCell<fastrand::Rng>,
     clock: Rc<Clock>,
     tasks: RefCell<BTreeMap<u64, (LocalBoxFuture<'static, ()>, Waker)>>,
@@ -46,14 +74,52 @@ pub struct Thread {
 }
 
 impl Thread {
+    /// A thread with no tasks, all of whose choices follow from `seed`.
     pub fn new(seed: u64) -> Rc<Self> {
-        let (clock, tasks, spawned, woken) = Default::default();
+        let (trace, clock, tasks, spawned, woken) = Default::default();
         let random = RefCell::new(fastrand::Rng::with_seed(seed));
-        Rc::new(Self { random, clock, tasks, spawned, woken })
+        Rc::new(Self { trace, random, clock, tasks, spawned, woken })
     }
 
+    /// Prints an event with its time. Call it through [`crate::say`].
+    pub fn say(&self, words: std::fmt::Arguments<'_>) {
+        println!("{:12.6} {words}", self.uptime().as_secs_f64());
+    }
+
+    /// Any number below `limit`.
     pub fn below(&self, limit: usize) -> usize {
         self.random.borrow_mut().usize(..limit)
+    }
+
+    /// True once in so many calls, and never for 0.
+    pub fn one_in(&self, odds: usize) -> bool {
+        odds > 0 && self.below(odds) == 0
+    }
+
+    /// Any one of `choices`.
+    pub fn choose<T: Clone>(&self, choices: &[T]) -> T {
+        choices[self.below(choices.len())].clone()
+    }
+
+    /// A number up to `most`, with each order of magnitude as likely as the next.
+    pub fn up_to(&self, most: usize) -> usize {
+        let halvings = self.below(most.max(1).ilog2() as usize + 1);
+        self.below((most >> halvings) + 1)
+    }
+
+    /// As [`Thread::up_to`], in whole microseconds.
+    pub fn span(&self, most: Duration) -> Duration {
+        Duration::from_micros(self.up_to(most.as_micros() as usize) as u64)
+    }
+
+    /// A place in `bytes`, mostly one that is not padding.
+    pub fn telling_byte(&self, bytes: &[u8]) -> usize {
+        let any = || self.below(bytes.len());
+        (0..400)
+            .map(|_| any())
+            .find(|&at| bytes[at] != 0)
+            .filter(|_| !self.one_in(8))
+            .unwrap_or_else(any)
     }
 
     /// Ends after a few polls, and now and then after many, so that operations overtake each other.
@@ -120,7 +186,21 @@ impl Thread {
     /// Moves both clocks in one leap. No task runs.
     pub fn advance(&self, span: Duration) {
         self.clock.uptime.set(self.uptime() + span);
-        self.clock.moved.notify();
+        let mut sleepers = self.clock.sleepers.borrow_mut();
+        while let Some(due) = sleepers.first_entry().filter(|first| first.key().0 <= self.uptime())
+        {
+            due.remove().wake();
+        }
+    }
+
+    /// How long it is until a sleep ends, if any task sleeps.
+    pub fn until_alarm(&self) -> Option<Duration> {
+        self.clock.sleepers.borrow().keys().next().map(|&(due, _)| due - self.uptime())
+    }
+
+    /// Moves the wall clock alone, forwards or back.
+    pub fn jump(&self, nanos: i64) {
+        self.clock.skew.update(|skew| skew + nanos);
     }
 
     /// Ends every task where it stands.
@@ -131,7 +211,7 @@ impl Thread {
 
 impl Runtime for Thread {
     fn now(&self) -> Timestamp {
-        START.after(self.uptime())
+        Timestamp(START.0 + self.clock.skew.get()).after(self.uptime())
     }
 
     fn uptime(&self) -> Duration {
@@ -143,8 +223,9 @@ impl Runtime for Thread {
     }
 
     fn sleep(&self, span: Duration) -> LocalBoxFuture<'static, ()> {
-        let (clock, due) = (self.clock.clone(), self.uptime() + span);
-        Box::pin(async move { clock.moved.until(|| clock.uptime.get() >= due).await })
+        self.clock.sleeps.update(|sleeps| sleeps + 1);
+        let bed = Bed(self.clock.clone(), (self.uptime() + span, self.clock.sleeps.get()));
+        Box::pin(poll_fn(move |context| bed.poll(context)))
     }
 
     fn pause(&self) -> LocalBoxFuture<'static, ()> {

@@ -13,7 +13,8 @@ const SECTOR: usize = 512;
 static ZEROS: [u8; PAGE] = [0; PAGE];
 
 #[derive(Clone, Default)]
-pub struct Image {
+pub(super) struct Image {
+    /// Those that are not all zeros.
     pages: BTreeMap<usize, Rc<[u8]>>,
     pub len: usize,
 }
@@ -32,7 +33,13 @@ impl Image {
     }
 
     pub fn write(&mut self, position: usize, bytes: &[u8]) {
-        self.pages.extend((position / PAGE..).zip(bytes.chunks(PAGE).map(Rc::from)));
+        for (number, page) in (position / PAGE..).zip(bytes.chunks(PAGE)) {
+            if page == ZEROS {
+                self.pages.remove(&number);
+            } else {
+                self.pages.insert(number, page.into());
+            }
+        }
         self.len = self.len.max(position + bytes.len());
     }
 
@@ -43,8 +50,12 @@ impl Image {
 
     /// Takes over the length of `newer`, and its pages in `range`.
     pub fn adopt(&mut self, newer: &Self, range: Range<usize>) {
-        let pages = newer.pages.range(range.start / PAGE..range.end / PAGE);
-        self.pages.extend(pages.map(|(&number, page)| (number, page.clone())));
+        for number in range.start / PAGE..range.end / PAGE {
+            match newer.pages.get(&number) {
+                Some(page) => self.pages.insert(number, page.clone()),
+                None => self.pages.remove(&number),
+            };
+        }
         self.len = self.len.max(newer.len);
     }
 
@@ -57,8 +68,13 @@ impl Image {
             if !std::ptr::eq(old, new) {
                 let sectors = old.chunks(SECTOR).zip(new.chunks(SECTOR));
                 let pick = |(old, new)| if dice.below(8) < kept_in_eight { new } else { old };
-                left.pages
-                    .insert(number, sectors.map(pick).collect::<Vec<&[u8]>>().concat().into());
+                let page = sectors.map(pick).collect::<Vec<&[u8]>>().concat();
+                match (page == old, page == new) {
+                    (false, false) => dice.trace.count("torn_pages"),
+                    (true, false) => dice.trace.count("lost_pages"),
+                    (_, true) => {}
+                }
+                left.pages.insert(number, page.into());
             }
         }
         left.truncate(left.len);

@@ -1,0 +1,13 @@
+//! A host in memory, in which one seed decides every delay and every loss.
+
+mod disk;
+mod faults;
+mod file;
+mod image;
+mod thread;
+mod trace;
+
+pub use disk::MemoryDisk;
+pub use faults::{Fault, Faults, Operation};
+pub use thread::Thread;
+pub use trace::{Counts, Trace};

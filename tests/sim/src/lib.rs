@@ -1,0 +1,3 @@
+//! Runs the real engine on a simulated host.
+
+pub mod host;
