@@ -32,7 +32,7 @@ pub use workload::{Stuck, Timed, Workload};
 pub async fn run(workload: Workload, options: &Options, progress: &Progress) -> Result<Report> {
     options.check(workload)?;
     Ok(match workload {
-        Workload::Timed(timed) => Report::Speed(speed::run(timed, options, progress).await?),
+        Workload::Timed(timed) => Report::Speed(speed::run(timed, options, progress).await?.into()),
         Workload::Stuck(stuck) => {
             Report::Growth(stuck::run(stuck, options, progress).await?.into())
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use strandlog_client::Client;
 use strandlog_model::{Error, Result};
 
-use crate::machine::{Cores, Process, Scratch};
+use crate::machine::{Cores, Process, Scratch, Suspended};
 
 const LOG: &str = "server.log";
 const LOG_LINES: usize = 5;
@@ -53,6 +53,11 @@ impl Server {
         self.process.kill();
         (self.process, self.address) = spawn(&self.launch, self.cores, self.scratch.path())?;
         Ok(())
+    }
+
+    /// Keeps it off its core until the guard is dropped.
+    pub fn suspend(&self) -> Result<Suspended<'_>> {
+        self.process.suspend()
     }
 
     /// Makes a new client of it.

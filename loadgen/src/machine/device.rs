@@ -13,6 +13,18 @@ use rustix::fs::OFlags;
 /// The size of each read and write.
 pub const BLOCK_BYTES: usize = 4096;
 const SLOTS: usize = 256;
+const DEPTHS: [usize; 4] = [32, 64, 128, SLOTS];
+
+/// The random reads made at each of several queue depths, and the time that they took.
+#[derive(Default)]
+pub struct ReadRates([(u64, Duration); DEPTHS.len()]);
+
+impl ReadRates {
+    /// The reads a second at the best depth.
+    pub fn best(&self) -> f64 {
+        self.0.iter().map(|(reads, time)| *reads as f64 / time.as_secs_f64()).fold(0.0, f64::max)
+    }
+}
 
 /// A file of written space, for direct reads and durable direct writes.
 pub struct Device {
@@ -74,14 +86,16 @@ impl Device {
         Ok(())
     }
 
-    /// Random blocks read a second, at the best of several queue depths, each tried for `trial`.
-    pub fn best_read_rate(&mut self, trial: Duration) -> io::Result<f64> {
-        [32, 64, 128, SLOTS]
-            .into_iter()
-            .try_fold(0.0, |best, depth| Ok(self.read_rate(depth, trial)?.max(best)))
+    /// Reads random blocks for `trial` at each queue depth, and adds that to `rates`.
+    pub fn read_at_random(&mut self, trial: Duration, rates: &mut ReadRates) -> io::Result<()> {
+        for (depth, total) in DEPTHS.into_iter().zip(&mut rates.0) {
+            let (reads, time) = self.read_at_depth(depth, trial)?;
+            *total = (total.0 + reads, total.1 + time);
+        }
+        Ok(())
     }
 
-    fn read_rate(&mut self, depth: usize, trial: Duration) -> io::Result<f64> {
+    fn read_at_depth(&mut self, depth: usize, trial: Duration) -> io::Result<(u64, Duration)> {
         let (start, mut reads) = (Instant::now(), 0_u64);
         for slot in 0..depth {
             self.push(Direction::Read, slot, fastrand::u64(..self.blocks));
@@ -99,7 +113,7 @@ impl Device {
                 }
             }
         }
-        Ok(reads as f64 / start.elapsed().as_secs_f64())
+        Ok((reads, start.elapsed()))
     }
 
     /// Copies `bytes` to the first slot, and gives the block to write it to.

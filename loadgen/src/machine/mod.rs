@@ -6,6 +6,6 @@ mod process;
 mod scratch;
 
 pub use cores::{Cores, own_cpu_time};
-pub use device::{BLOCK_BYTES, Device};
-pub use process::Process;
+pub use device::{BLOCK_BYTES, Device, ReadRates};
+pub use process::{Process, Suspended};
 pub use scratch::Scratch;

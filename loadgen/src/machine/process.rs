@@ -5,11 +5,23 @@ use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
+use rustix::process::{Pid, Signal, kill_process};
 use strandlog_model::{Error, ErrorKind, Result};
 
 /// A running server. Dropping it kills it, as `kill -9` does.
 #[derive(Debug)]
 pub struct Process(Child);
+
+/// A process that does not run. Dropping this lets it go on.
+#[derive(Debug)]
+pub struct Suspended<'a>(&'a Process);
+
+impl Drop for Suspended<'_> {
+    fn drop(&mut self) {
+        // It fails only if the process is gone, which its next request shows.
+        _ = kill_process(Pid::from_child(&self.0.0), Signal::CONT);
+    }
+}
 
 impl Process {
     /// Starts `command`.
@@ -44,6 +56,13 @@ impl Process {
         let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
         let ticks: u64 = fields.skip(11).take(2).filter_map(|f| f.parse::<u64>().ok()).sum();
         Ok(Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64))
+    }
+
+    /// Stops it from running until the guard is dropped.
+    pub fn suspend(&self) -> Result<Suspended<'_>> {
+        kill_process(Pid::from_child(&self.0), Signal::STOP)
+            .map_err(|errno| Error::io("suspend a server", &errno.into()))?;
+        Ok(Suspended(self))
     }
 
     /// How it ended, if it has.

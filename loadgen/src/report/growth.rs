@@ -39,12 +39,8 @@ pub struct Growth {
 }
 
 impl Growth {
-    pub(crate) fn judge(
-        workload: &str,
-        steps: Vec<Step>,
-        also: Vec<Verdict>,
-        held: Vec<String>,
-    ) -> Self {
+    /// Holds `steps` against the targets that all these workloads share.
+    pub fn judge(workload: &str, steps: Vec<Step>, also: Vec<Verdict>, held: Vec<String>) -> Self {
         let growth = |figure, cost: fn(&Cost) -> u64| {
             let factors: Vec<f64> = steps
                 .windows(2)

@@ -19,7 +19,7 @@ pub use verdict::{Bound, Verdict};
 #[serde(untagged)]
 pub enum Report {
     /// Of a workload that measures speed.
-    Speed(Speed),
+    Speed(Box<Speed>),
     /// Of a workload with stuck keys.
     Growth(Box<Growth>),
 }

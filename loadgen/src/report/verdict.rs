@@ -33,18 +33,35 @@ pub struct Verdict {
     pub basis: Option<String>,
 }
 
+impl Bound {
+    /// Whether `measured` is on that side.
+    pub fn admits(self, measured: f64) -> bool {
+        match self {
+            Self::AtMost(bound) => measured <= bound,
+            Self::Under(bound) => measured < bound,
+            Self::AtLeast(bound) => measured >= bound,
+        }
+    }
+}
+
+impl fmt::Display for Bound {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::AtMost(bound) => write!(f, "at most {bound}"),
+            Self::Under(bound) => write!(f, "under {bound}"),
+            Self::AtLeast(bound) => write!(f, "at least {bound}"),
+        }
+    }
+}
+
 impl Verdict {
     pub(crate) fn new(figure: &str, measured: f64, unit: &str, target: Bound) -> Self {
-        let met = match target {
-            Bound::AtMost(bound) => measured <= bound,
-            Bound::Under(bound) => measured < bound,
-            Bound::AtLeast(bound) => measured >= bound,
-        };
+        let met = target.admits(measured);
         Self { figure: figure.into(), measured, unit: unit.into(), target, met, basis: None }
     }
 
     /// A verdict on `measured ÷ baseline`, both of which are in `unit`.
-    pub(crate) fn ratio(
+    pub fn ratio(
         figure: &str,
         (measured, baseline): (f64, f64),
         unit: &str,
@@ -63,10 +80,6 @@ impl fmt::Display for Verdict {
         if let Some(basis) = &self.basis {
             write!(f, "{basis}; ")?;
         }
-        match self.target {
-            Bound::AtMost(bound) => write!(f, "target at most {bound}{unit})"),
-            Bound::Under(bound) => write!(f, "target under {bound}{unit})"),
-            Bound::AtLeast(bound) => write!(f, "target at least {bound}{unit})"),
-        }
+        write!(f, "target {}{unit})", self.target)
     }
 }

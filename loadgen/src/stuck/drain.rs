@@ -12,13 +12,15 @@ use super::Trial;
 use crate::data::shuffled_keys;
 use crate::group::flush;
 use crate::ledger::broken;
-use crate::machine::Device;
+use crate::machine::{Device, ReadRates};
 use crate::report::{Bound, Verdict};
 
 const KEYS: u32 = 1000;
 /// Its one record comes last, so its delivery shows that all before it is parked.
 const LAST: u32 = KEYS;
 const BASELINE_BYTES: u64 = 1 << 30;
+/// The keys that are released between two looks at the disk itself.
+const KEYS_A_TURN: usize = 100;
 
 pub async fn run(trial: &mut Trial<'_>) -> Result<()> {
     let each = trial.records / KEYS;
@@ -36,24 +38,28 @@ pub async fn run(trial: &mut Trial<'_>) -> Result<()> {
     let (_, last) = tokio::try_join!(filling, group.next_of(&mut consumer, LAST))?;
     group.ack(last)?;
 
+    let mut disk = if trial.is_largest { Some(Disk::new(trial)?) } else { None };
     trial.begin("draining", trial.records);
-    let (before, start) = (trial.counters().await?, Instant::now());
-    for key in shuffled_keys(KEYS) {
-        group.ack(held.remove(&key).expect("each key is held, and released once"))?;
-        while group.acked.last(key) < each {
-            let delivery = group.next_of(&mut consumer, key).await?;
-            group.ack(delivery)?;
+    let (before, mut spent) = (trial.counters().await?, Duration::ZERO);
+    for turn in shuffled_keys(KEYS).chunks(KEYS_A_TURN) {
+        let start = Instant::now();
+        for &key in turn {
+            group.ack(held.remove(&key).expect("each key is held, and released once"))?;
+            while group.acked.last(key) < each {
+                let delivery = group.next_of(&mut consumer, key).await?;
+                group.ack(delivery)?;
+            }
         }
+        flush(&consumer).await?;
+        spent += start.elapsed();
+        disk.as_mut().map_or(Ok(()), |disk| disk.take_turn(trial))?;
     }
-    flush(&consumer).await?;
-    let seconds = start.elapsed().as_secs_f64();
     let reads = trial.counters().await?.since(before).device_reads as f64;
     group.check(&trial.client, &feed.sent, |_| false).await?;
 
-    trial.stop_meter().await?;
-    if trial.is_largest {
+    if let Some(disk) = disk {
         let a_record = reads / f64::from(trial.records - KEYS);
-        let rates = (reads / seconds, best_read_rate(trial)?);
+        let rates = (reads / spent.as_secs_f64(), disk.rates.best());
         trial.also.extend([
             Verdict::new("device reads a record", a_record, "", Bound::AtMost(1.1)),
             Verdict::ratio(
@@ -67,12 +73,27 @@ pub async fn run(trial: &mut Trial<'_>) -> Result<()> {
     Ok(())
 }
 
-/// The disk's best rate of random reads, in a file about as large as the log.
-fn best_read_rate(trial: &Trial<'_>) -> Result<f64> {
-    trial.begin("measuring the disk", 1_u32);
-    let bytes = trial.filling.bytes_written.min(BASELINE_BYTES);
-    let each_depth = Duration::from_micros((trial.records / 20).clamp(20_000, 500_000).into());
-    Device::create(&trial.server.scratch().join("baseline"), bytes)
-        .and_then(|mut device| device.best_read_rate(each_depth))
-        .map_err(|error| Error::io("measure the disk with direct I/O", &error))
+/// The baseline: random reads in a file about as large as the log.
+struct Disk {
+    device: Device,
+    rates: ReadRates,
+}
+
+impl Disk {
+    fn new(trial: &Trial<'_>) -> Result<Self> {
+        trial.begin("writing a file to measure the disk", 1_u32);
+        let bytes = trial.filling.bytes_written.min(BASELINE_BYTES);
+        let device = Device::create(&trial.server.scratch().join("baseline"), bytes);
+        Ok(Self { device: device.map_err(unmeasured)?, rates: ReadRates::default() })
+    }
+
+    fn take_turn(&mut self, trial: &Trial<'_>) -> Result<()> {
+        let each_depth = Duration::from_micros((trial.records / 200).clamp(2000, 50_000).into());
+        let _suspended = trial.server.suspend()?;
+        self.device.read_at_random(each_depth, &mut self.rates).map_err(unmeasured)
+    }
+}
+
+fn unmeasured(error: std::io::Error) -> Error {
+    Error::io("measure the disk with direct I/O", &error)
 }

@@ -1,6 +1,6 @@
 //! The latency of a live key beside stuck ones, from its append to a consumer's hands.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use strandlog_client::Consumer;
 use strandlog_model::Result;
@@ -9,9 +9,13 @@ use super::Trial;
 use crate::feed::Feed;
 use crate::group::{Group, flush};
 use crate::report::{Bound, Latencies, Verdict};
+use crate::server::Server;
 
-/// The two servers take turns, so that a slow spell of the disk falls on both.
-const TURNS: u32 = 20;
+/// The records that are timed in a turn. A turn is shorter than a slow spell of the disk,
+/// and than the time after which a server or a consumer counts as idle.
+const EACH_TURN: u32 = 50;
+/// The records that are timed on each server at full size. A hundred lie beyond their p99.
+const SAMPLES: u32 = 10_000;
 
 /// A key that is not stuck, and both ends of its path.
 pub struct Live<'a> {
@@ -29,26 +33,33 @@ impl Live<'_> {
         let consumer = &mut group.join(&twin.client).await?;
         let mut usual = Live { key: 0, feed, group, consumer };
 
-        let each_turn = (trial.records / 20_000).clamp(5, 500);
+        let turns = (trial.records / 1000).clamp(2 * EACH_TURN, SAMPLES) / EACH_TURN;
         // A record counts once as it is appended, and once as it is acknowledged.
-        trial.begin("live records", 4 * (TURNS + 1) * each_turn);
-        self.probe(each_turn, &mut Latencies::default()).await?;
-        usual.probe(each_turn, &mut Latencies::default()).await?;
+        trial.begin("live records", 4 * turns * (1 + EACH_TURN));
         let (mut beside_stuck, mut alone) = (Latencies::default(), Latencies::default());
-        for _ in 0..TURNS {
-            self.probe(each_turn, &mut beside_stuck).await?;
-            usual.probe(each_turn, &mut alone).await?;
+        for _ in 0..turns {
+            self.take_turn(&twin.server, &mut beside_stuck).await?;
+            usual.take_turn(&trial.server, &mut alone).await?;
         }
         let p99s = (beside_stuck.percentiles().p99_micros, alone.percentiles().p99_micros);
-        Ok(Verdict::ratio("live records' p99 over their usual", p99s, "µs", Bound::AtMost(1.2)))
+        let unit = format!("µs, of {} records each", turns * EACH_TURN);
+        Ok(Verdict::ratio("live records' p99 over their usual", p99s, &unit, Bound::AtMost(1.2)))
     }
 
-    async fn probe(&mut self, records: u32, latencies: &mut Latencies) -> Result<()> {
+    /// The `other` server shares the core, so what it has put off must not run meanwhile.
+    async fn take_turn(&mut self, other: &Server, latencies: &mut Latencies) -> Result<()> {
+        let _suspended = other.suspend()?;
+        // The first record pays for the change of turn, and those would fill the last percent.
+        self.probe(1, |_| ()).await?;
+        self.probe(EACH_TURN, |latency| latencies.record(latency)).await
+    }
+
+    async fn probe(&mut self, records: u32, mut note: impl FnMut(Duration)) -> Result<()> {
         for _ in 0..records {
             let start = Instant::now();
             let receive = async {
                 let delivery = self.group.next_of(self.consumer, self.key).await?;
-                latencies.record(start.elapsed());
+                note(start.elapsed());
                 self.group.ack(delivery)
             };
             tokio::try_join!(self.feed.append(self.key), receive)?;

@@ -1,7 +1,8 @@
 //! The workloads with stuck keys. Each runs at n, 2n and 4n, on a fresh server each time.
 //!
 //! All of a workload's numbers scale with its backlog, so that a cost of keys × records shows
-//! as quadratic too. Baselines are taken in the largest run only, after its cost is counted.
+//! as quadratic too. Baselines are taken in the largest run only, in turns with what they
+//! are held against, and are no part of its cost.
 
 mod blocked_key;
 mod blocked_keys;
@@ -13,6 +14,7 @@ mod one_hole;
 mod poison;
 mod slow_consumer;
 mod trial;
+mod turns;
 mod wide;
 
 use std::time::Instant;

@@ -1,62 +1,84 @@
 //! `poison`: 10M records of 100,000 keys, of which one in a hundred always fails.
 
-use std::time::Instant;
-
 use strandlog_model::Result;
 
 use super::Trial;
+use super::turns::{CONSUMERS_TURN, alternate};
 use crate::data::random_keys;
-use crate::group::flush;
+use crate::group::{Group, flush};
 use crate::ledger::Ledger;
 use crate::report::{Bound, Verdict};
 
 pub async fn run(trial: &mut Trial<'_>) -> Result<()> {
     let keys = trial.records / 100;
+    let backlog = random_keys(keys).take(trial.records as usize);
+    let poisoned = |key| key % 100 == 0;
     let mut feed = trial.feed(keys);
-    trial.fill(&mut feed, random_keys(keys).take(trial.records as usize)).await?;
+    trial.fill(&mut feed, backlog.clone()).await?;
 
-    let poisoned = speed(trial, "with poison", keys, &feed.sent, |key| key % 100 == 0).await?;
+    let mut pass = Pass::new(trial, keys, &feed.sent, poisoned).await?;
+    trial.begin("with poison", pass.healthy);
+    pass.consume(trial).await?;
+    pass.finish(trial).await?;
     trial.stop_meter().await?;
     if trial.is_largest {
-        let usual = speed(trial, "without it", keys, &feed.sent, |_| false).await?;
+        let twin = trial.twin_with(keys, backlog).await?;
+        let mut with = Pass::new(trial, keys, &feed.sent, poisoned).await?;
+        let mut usual = Pass::new(&twin, keys, &feed.sent, |_| false).await?;
+        trial.begin("with poison and without, in turns", with.healthy + usual.healthy);
+        let ours = (&trial.server, with.consume(trial));
+        let times = alternate(CONSUMERS_TURN, ours, (&twin.server, usual.consume(&twin))).await?;
+        let speeds = (
+            with.healthy as f64 / times[0].as_secs_f64(),
+            usual.healthy as f64 / times[1].as_secs_f64(),
+        );
+        with.finish(trial).await?;
+        usual.finish(&twin).await?;
         let figure = "healthy keys' speed over their usual";
-        trial.also.push(Verdict::ratio(
-            figure,
-            (poisoned, usual),
-            "records/s",
-            Bound::AtLeast(0.9),
-        ));
+        trial.also.push(Verdict::ratio(figure, speeds, "records/s", Bound::AtLeast(0.9)));
     }
     Ok(())
 }
 
-/// The healthy records a second of a new group, whose other keys are retried after its backoff.
-async fn speed(
-    trial: &Trial<'_>,
-    stage: &str,
-    keys: u32,
-    sent: &Ledger,
-    fails: impl Fn(u32) -> bool,
-) -> Result<f64> {
-    let healthy: u64 =
-        (0..keys).filter(|&key| !fails(key)).map(|key| u64::from(sent.last(key))).sum();
-    trial.begin(stage, healthy);
-    let mut group = trial.group(keys).await?;
-    let start = Instant::now();
-    let mut consumer = group.join(&trial.client).await?;
-    while group.acked.records() < healthy {
-        let delivery = consumer.next().await?;
-        if fails(group.acked.number(delivery.key())?) {
-            group.expect(&delivery)?;
-            delivery.nack("poison", None);
-        } else {
-            group.ack(delivery)?;
-        }
+/// A new group's way through the backlog. The keys that fail are retried after its backoff.
+struct Pass<'a> {
+    group: Group,
+    sent: &'a Ledger,
+    fails: fn(u32) -> bool,
+    /// The records of the other keys.
+    healthy: u64,
+}
+
+impl<'a> Pass<'a> {
+    async fn new(
+        trial: &Trial<'_>,
+        keys: u32,
+        sent: &'a Ledger,
+        fails: fn(u32) -> bool,
+    ) -> Result<Self> {
+        let healthy =
+            (0..keys).filter(|&key| !fails(key)).map(|key| u64::from(sent.last(key))).sum();
+        Ok(Self { group: trial.group(keys).await?, sent, fails, healthy })
     }
-    flush(&consumer).await?;
-    let speed = healthy as f64 / start.elapsed().as_secs_f64();
-    group.check(&trial.client, sent, fails).await?;
-    // Its retries would otherwise go on beside the baseline.
-    trial.client.delete_group(&group.name).await?;
-    Ok(speed)
+
+    async fn consume(&mut self, trial: &Trial<'_>) -> Result<()> {
+        let Self { group, fails, healthy, .. } = self;
+        let mut consumer = group.join(&trial.client).await?;
+        while group.acked.records() < *healthy {
+            let delivery = consumer.next().await?;
+            if fails(group.acked.number(delivery.key())?) {
+                group.expect(&delivery)?;
+                delivery.nack("poison", None);
+            } else {
+                group.ack(delivery)?;
+            }
+        }
+        flush(&consumer).await
+    }
+
+    async fn finish(self, trial: &Trial<'_>) -> Result<()> {
+        self.group.check(&trial.client, self.sent, self.fails).await?;
+        // Its retries would otherwise go on beside the next pass.
+        trial.client.delete_group(&self.group.name).await
+    }
 }

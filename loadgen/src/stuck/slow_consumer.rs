@@ -1,13 +1,14 @@
 //! `slow-consumer`: eight consumers share a backlog of 5M, and one takes ten seconds a record.
 
 use std::cell::{Cell, RefCell};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::{select_all, try_join_all};
 use strandlog_client::{Consumer, Delivery};
 use strandlog_model::Result;
 
 use super::Trial;
+use super::turns::{CONSUMERS_TURN, alternate};
 use crate::data::random_keys;
 use crate::group::{Group, PREFETCH, flush};
 use crate::ledger::{Ledger, broken};
@@ -18,17 +19,28 @@ const SLOW: Duration = Duration::from_secs(10);
 
 pub async fn run(trial: &mut Trial<'_>) -> Result<()> {
     let keys = trial.records / 50;
+    let backlog = random_keys(keys).take(trial.records as usize);
     let mut feed = trial.feed(keys);
-    trial.fill(&mut feed, random_keys(keys).take(trial.records as usize)).await?;
+    trial.fill(&mut feed, backlog.clone()).await?;
 
     trial.begin("with the slow consumer", trial.records);
-    let with = Team::new(trial, keys, &feed.sent).await?.speed(trial, true).await?;
+    let (team, mut quick) = (Team::new(trial, keys, &feed.sent).await?, Vec::new());
+    team.consume(trial, &mut quick, true).await?;
+    team.finish(trial, quick).await?;
     trial.stop_meter().await?;
     if trial.is_largest {
-        trial.begin("without it", trial.records);
-        let without = Team::new(trial, keys, &feed.sent).await?.speed(trial, false).await?;
+        let twin = trial.twin_with(keys, backlog).await?;
+        trial.begin("with it and without, in turns", 2 * trial.records);
+        let (with, mut quick) = (Team::new(trial, keys, &feed.sent).await?, Vec::new());
+        let (without, mut alone) = (Team::new(&twin, keys, &feed.sent).await?, Vec::new());
+        let ours = (&trial.server, with.consume(trial, &mut quick, true));
+        let usual = (&twin.server, without.consume(&twin, &mut alone, false));
+        let times = alternate(CONSUMERS_TURN, ours, usual).await?;
+        let speeds = (with.speed(times[0]), without.speed(times[1]));
+        with.finish(trial, quick).await?;
+        without.finish(&twin, alone).await?;
         let figure = "the others' speed over that without it";
-        trial.also.push(Verdict::ratio(figure, (with, without), "records/s", Bound::AtLeast(0.9)));
+        trial.also.push(Verdict::ratio(figure, speeds, "records/s", Bound::AtLeast(0.9)));
     }
     Ok(())
 }
@@ -48,8 +60,13 @@ impl<'a> Team<'a> {
         Ok(Self { name: group.name.clone(), group: group.into(), sent, slow_key: Cell::new(None) })
     }
 
-    /// The records a second of the quick consumers, until only the slow one's key is left.
-    async fn speed(self, trial: &Trial<'_>, with_slow: bool) -> Result<f64> {
+    /// Lets the `quick` consumers join, and work until only the slow one's key is left.
+    async fn consume(
+        &self,
+        trial: &Trial<'_>,
+        quick: &mut Vec<Consumer>,
+        with_slow: bool,
+    ) -> Result<()> {
         let mut slow = None;
         if with_slow {
             // It goes first, so that it holds a key however short the run is.
@@ -57,24 +74,28 @@ impl<'a> Team<'a> {
             let delivery = self.take_slowly(&mut consumer).await?;
             slow = Some((consumer, delivery));
         }
-        let start = Instant::now();
-        let mut quick = try_join_all((1..CONSUMERS).map(|_| self.join(trial))).await?;
+        *quick = try_join_all((1..CONSUMERS).map(|_| self.join(trial))).await?;
         match slow {
-            None => self.hurry(&mut quick).await?,
+            None => self.hurry(quick).await?,
             Some((consumer, delivery)) => tokio::select! {
-                done = self.hurry(&mut quick) => done?,
+                done = self.hurry(quick) => done?,
                 done = self.dawdle(consumer, delivery) => done?,
             },
         }
-        try_join_all(quick.iter().map(flush)).await?;
-        let speed = self.group.borrow().acked.records() as f64 / start.elapsed().as_secs_f64();
+        try_join_all(quick.iter().map(flush)).await.map(drop)
+    }
 
-        // The slow consumer has left, and the others finish its key.
+    /// The records a second, if those acknowledged so far took `time`.
+    fn speed(&self, time: Duration) -> f64 {
+        self.group.borrow().acked.records() as f64 / time.as_secs_f64()
+    }
+
+    /// The slow consumer has left, and the others finish its key.
+    async fn finish(self, trial: &Trial<'_>, mut quick: Vec<Consumer>) -> Result<()> {
         self.slow_key.set(None);
         self.hurry(&mut quick).await?;
         try_join_all(quick.iter().map(flush)).await?;
-        self.group.into_inner().check(&trial.client, self.sent, |_| false).await?;
-        Ok(speed)
+        self.group.into_inner().check(&trial.client, self.sent, |_| false).await.map(drop)
     }
 
     async fn join(&self, trial: &Trial<'_>) -> Result<Consumer> {

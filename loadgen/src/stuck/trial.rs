@@ -66,6 +66,13 @@ impl<'a> Trial<'a> {
         Self::new(self.server.twin()?, self.records, false, self.options, self.progress).await
     }
 
+    /// A twin that has a record for each of `backlog`, which is drawn from `keys` keys.
+    pub async fn twin_with(&self, keys: u32, backlog: impl Iterator<Item = u32>) -> Result<Self> {
+        let mut twin = self.twin().await?;
+        twin.fill(&mut twin.feed(keys), backlog).await?;
+        Ok(twin)
+    }
+
     /// A ledger of `keys` keys with no record yet.
     pub fn ledger(&self, keys: u32) -> Ledger {
         Ledger::new(&self.options.topic, keys, self.options.size)
@@ -87,19 +94,18 @@ impl<'a> Trial<'a> {
         self.progress.begin(&format!("backlog of {}: {stage}", self.records), steps.into());
     }
 
-    /// Appends a record to each of `keys`, and lets the server come to rest. Gives the time
-    /// that the appends took.
-    pub async fn fill(
-        &mut self,
-        feed: &mut Feed,
-        keys: impl Iterator<Item = u32>,
-    ) -> Result<Duration> {
+    /// Appends a record to each of `keys`, and lets the server come to rest.
+    pub async fn fill(&mut self, feed: &mut Feed, keys: impl Iterator<Item = u32>) -> Result<()> {
         self.begin("filling", self.records);
-        let (before, start) = (self.counters().await?, Instant::now());
+        let before = self.counters().await?;
         feed.flood(keys).await?;
-        let elapsed = start.elapsed();
+        self.count_filling(before).await
+    }
+
+    /// Lets the server come to rest, and counts all that it did since `before` as filling.
+    pub async fn count_filling(&mut self, before: Cost) -> Result<()> {
         self.filling = self.filling.plus(self.rest().await?.since(before));
-        Ok(elapsed)
+        Ok(())
     }
 
     /// Kills the server, and starts it again.

@@ -5,6 +5,7 @@
 
 use std::cell::RefCell;
 use std::ops::Range;
+use std::time::Duration;
 
 use futures_util::stream::{self, FuturesUnordered};
 use futures_util::{StreamExt, TryStreamExt};
@@ -12,7 +13,9 @@ use strandlog_client::{Client, Reader, TopicChange};
 use strandlog_model::Result;
 
 use super::Trial;
+use super::turns::alternate;
 use crate::data::{Keys, shuffled_keys};
+use crate::feed::Feed;
 use crate::ledger::{Ledger, broken};
 use crate::report::{Bound, Verdict};
 
@@ -20,6 +23,8 @@ const KEYS_A_SUBSCRIPTION: u32 = 1000;
 /// Under the server's limit on the streams of one connection.
 const SUBSCRIPTIONS_A_CLIENT: u32 = 10_000;
 const OPENING_AT_ONCE: usize = 32;
+/// Long enough that taking turns adds nothing to the cost.
+const TURN: Duration = Duration::from_millis(500);
 
 pub async fn run(trial: &mut Trial<'_>) -> Result<()> {
     let keys = trial.records;
@@ -29,8 +34,7 @@ pub async fn run(trial: &mut Trial<'_>) -> Result<()> {
 
     let following: FuturesUnordered<_> =
         subscriptions.iter_mut().map(|subscription| subscription.follow(&received)).collect();
-    let filling = trial.fill(&mut feed, order.iter().copied());
-    let (with, ()) = tokio::try_join!(filling, following.try_collect::<()>())?;
+    tokio::try_join!(fill(trial, &mut feed, &order), following.try_collect::<()>())?;
     trial.stop_meter().await?;
     for Subscription { reader, pattern, .. } in &mut subscriptions {
         if let Some(record) = reader.try_next()? {
@@ -40,15 +44,26 @@ pub async fn run(trial: &mut Trial<'_>) -> Result<()> {
     trial
         .held
         .push(format!("each of {} subscriptions got exactly its records", subscriptions.len()));
-
-    if trial.is_largest {
-        let mut twin = trial.twin().await?;
-        let without = twin.fill(&mut twin.feed(keys), order.into_iter()).await?;
-        let speeds = [with, without].map(|time| f64::from(keys) / time.as_secs_f64()).into();
-        let figure = "appends' speed over that with no subscription";
-        trial.also.push(Verdict::ratio(figure, speeds, "records/s", Bound::AtLeast(0.8)));
-    }
     Ok(())
+}
+
+/// Opens the keys. The largest run takes turns with a server that has no subscription.
+async fn fill(trial: &mut Trial<'_>, feed: &mut Feed, order: &[u32]) -> Result<()> {
+    let (keys, order) = (trial.records, order.iter().copied());
+    if !trial.is_largest {
+        return trial.fill(feed, order).await;
+    }
+    let twin = trial.twin().await?;
+    twin.client.create_topic(&trial.options.topic, TopicChange::new()).await?;
+    let (before, mut usual) = (trial.counters().await?, twin.feed(keys));
+    trial.begin("filling, in turns with no subscription", 2 * keys);
+    let ours = (&trial.server, feed.flood(order.clone()));
+    let times = alternate(TURN, ours, (&twin.server, usual.flood(order))).await?;
+    drop(twin);
+    let speeds = times.map(|time| f64::from(keys) / time.as_secs_f64()).into();
+    let figure = "appends' speed over that with no subscription";
+    trial.also.push(Verdict::ratio(figure, speeds, "records/s", Bound::AtLeast(0.8)));
+    trial.count_filling(before).await
 }
 
 async fn subscribe(trial: &Trial<'_>, count: u32) -> Result<Vec<Subscription>> {
