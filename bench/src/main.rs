@@ -4,8 +4,10 @@
 mod compare;
 mod markdown;
 mod results;
+mod spread;
 mod strandlog;
 mod stuck_keys;
+mod svg;
 
 use clap::Parser;
 

@@ -1,9 +1,10 @@
 //! Where results are kept, and the machine that they came from.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{fmt, fs};
 
 use anyhow::{Context, Result};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 /// The directory that takes a run's files.
@@ -15,15 +16,26 @@ pub struct Results {
 }
 
 impl Results {
-    /// Writes the file called `name`.
+    /// Replaces the file called `name` in one step, so that an interrupt leaves it whole.
     pub fn save(&self, name: &str, text: &str) -> Result<()> {
-        let path = self.out.join(name);
+        let (path, draft) = (self.out.join(name), self.out.join(format!("{name}.new")));
         fs::create_dir_all(&self.out)
-            .and_then(|()| fs::write(&path, text))
-            .with_context(|| format!("cannot write {}", path.display()))?;
-        eprintln!("wrote {}", path.display());
-        Ok(())
+            .and_then(|()| fs::write(&draft, text))
+            .and_then(|()| fs::rename(&draft, &path))
+            .with_context(|| format!("cannot write {}", path.display()))
     }
+}
+
+impl fmt::Display for Results {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.out.display().fmt(f)
+    }
+}
+
+/// Reads the JSON that an earlier run saved.
+pub fn load<Saved: DeserializeOwned>(path: &Path) -> Result<Saved> {
+    let read = || anyhow::Ok(serde_json::from_slice(&fs::read(path)?)?);
+    read().with_context(|| format!("cannot read {}", path.display()))
 }
 
 /// Where and when figures were taken.
@@ -36,6 +48,17 @@ pub struct Machine {
 }
 
 impl Machine {
+    /// A sentence for each of `machines` that differs from those before it.
+    pub fn describe<'a>(machines: impl Iterator<Item = &'a Self>) -> String {
+        let mut sentences = Vec::new();
+        for sentence in machines.map(Self::to_string) {
+            if !sentences.contains(&sentence) {
+                sentences.push(sentence);
+            }
+        }
+        sentences.join(" ")
+    }
+
     /// This one, today.
     pub fn this() -> Result<Self> {
         let cpus = fs::read_to_string("/proc/cpuinfo")?;

@@ -1,77 +1,105 @@
 //! Runs the workloads with stuck keys, and draws their cost against their backlog.
+//!
+//! A round runs each workload once, so that a slow spell of the machine falls on one round of
+//! a few workloads, and not on all rounds of one.
 
 mod chart;
+mod findings;
+mod summary;
 mod table;
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use serde::{Deserialize, Serialize};
 use strandlog_loadgen::Stuck;
-use strandlog_loadgen::report::Growth;
 
-use crate::results::{Machine, Results};
+use crate::results::{Machine, Results, load};
 use crate::strandlog::Strandlog;
+use findings::{Findings, Rounds};
+use summary::Summary;
 
 /// The flags of `stuck-keys`.
 #[derive(clap::Args)]
 pub struct Args {
-    /// The workloads to run [default: all]
+    /// The workloads to run [default: all, or none with --from]
     #[arg(long, value_delimiter = ',')]
     workloads: Vec<Stuck>,
+    /// How often to run each
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
     /// Divide each workload's size by this, for a trial
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..))]
     shrink: u64,
-    /// Run nothing, and draw the table and the chart from this saved JSON
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["workloads", "shrink"])]
-    from: Option<PathBuf>,
+    /// Start from these saved JSON files. A workload in a later one, or in --workloads,
+    /// replaces that in an earlier one
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    from: Vec<PathBuf>,
     #[command(flatten)]
     strandlog: Strandlog,
     #[command(flatten)]
     results: Results,
 }
 
-/// All that a run found.
-#[derive(Serialize, Deserialize)]
-struct Findings {
-    machine: Machine,
-    workloads: Vec<Growth>,
-    /// The workloads that broke off, and so have no figures.
-    failed: Vec<String>,
-}
-
 /// Runs the workloads, prints their tables, and saves those with the JSON and the chart.
 pub fn run(args: &Args) -> Result<()> {
-    let findings = args.from.as_deref().map_or_else(|| measure(args), load)?;
-    let tables = table::render(&findings);
-    print!("{tables}");
-    args.results.save("stuck-keys.md", &tables)?;
-    args.results.save("stuck-keys.svg", &chart::draw(&findings.workloads))?;
-    ensure!(findings.failed.is_empty(), "these workloads failed: {}", findings.failed.join(", "));
+    let mut findings = Findings::default();
+    for path in &args.from {
+        findings.merge(load::<Findings>(path)?.workloads);
+    }
+    measure(args, &mut findings)?;
+    print!("{}", save(&findings, &args.results)?);
+    eprintln!("the results are in {}", args.results);
+    let failed = findings.failed();
+    ensure!(failed.is_empty(), "these workloads failed: {}", failed.join(", "));
     Ok(())
 }
 
-fn measure(args: &Args) -> Result<Findings> {
-    let chosen = if args.workloads.is_empty() { &Stuck::ALL } else { args.workloads.as_slice() };
-    let mut findings = Findings { machine: Machine::this()?, workloads: vec![], failed: vec![] };
-    for workload in chosen {
-        let records = workload.full_size() / args.shrink;
-        eprintln!("{}, up to {records} records", workload.name());
-        // One failure should not cost the figures of the others, which take minutes.
-        match args.strandlog.bench(workload.name(), &[format!("--records={records}")]) {
-            Ok(growth) => findings.workloads.push(growth),
-            Err(error) => {
-                eprintln!("{error:#}");
-                findings.failed.push(workload.name().to_owned());
+fn measure(args: &Args, findings: &mut Findings) -> Result<()> {
+    let all = args.workloads.is_empty() && args.from.is_empty();
+    let chosen = Stuck::ALL.into_iter().filter(|workload| all || args.workloads.contains(workload));
+    for round in 1..=args.rounds {
+        for workload in chosen.clone() {
+            let (name, records) = (workload.name(), workload.full_size() / args.shrink);
+            let start = Instant::now();
+            let outcome = args.strandlog.bench(name, &[format!("--records={records}")]);
+            if round == 1 {
+                let machine = Machine::this()?;
+                findings.merge([Rounds {
+                    workload: name.into(),
+                    machine,
+                    rounds: Vec::new(),
+                    failures: 0,
+                }]);
             }
+            let so_far = findings.of(workload).expect("the first round added it");
+            match outcome {
+                Ok(growth) => so_far.rounds.push(growth),
+                // One failure should not cost the figures of the others, which take minutes.
+                Err(error) => {
+                    eprintln!("{error:#}");
+                    so_far.failures += 1;
+                }
+            }
+            let seconds = start.elapsed().as_secs();
+            eprintln!("round {round} of {}, {name} up to {records}: {seconds} s", args.rounds);
+            save(findings, &args.results)?;
         }
     }
-    args.results.save("stuck-keys.json", &serde_json::to_string_pretty(&findings)?)?;
-    Ok(findings)
+    Ok(())
 }
 
-fn load(path: &Path) -> Result<Findings> {
-    let read = || anyhow::Ok(serde_json::from_slice(&fs::read(path)?)?);
-    read().with_context(|| format!("cannot read {}", path.display()))
+/// Writes the JSON, the tables and the chart. Gives the tables.
+fn save(findings: &Findings, results: &Results) -> Result<String> {
+    let measured = findings.workloads.iter().filter(|workload| !workload.rounds.is_empty());
+    let summaries = measured.map(|Rounds { workload, rounds, .. }| {
+        Summary::of(rounds).with_context(|| format!("the rounds of {workload} differ in shape"))
+    });
+    let summaries: Vec<Summary> = summaries.collect::<Result<_>>()?;
+    let json = serde_json::json!({ "summary": summaries, "workloads": findings.workloads });
+    results.save("stuck-keys.json", &serde_json::to_string_pretty(&json)?)?;
+    results.save("stuck-keys.svg", &chart::draw(&summaries))?;
+    let tables = table::render(findings, &summaries);
+    results.save("stuck-keys.md", &tables)?;
+    Ok(tables)
 }

@@ -1,49 +1,64 @@
 //! The findings as Markdown.
 
-use strandlog_loadgen::report::{Growth, MAX_GROWTH, Verdict};
+use strandlog_loadgen::report::MAX_GROWTH;
 
-use super::Findings;
-use crate::markdown::{count, figure, outcome, table};
+use super::findings::Findings;
+use super::summary::{Curve, Judged, Summary};
+use crate::markdown::{count, outcome, table};
+use crate::results::Machine;
 
 /// The table of costs, and that of each workload's own targets.
-pub fn render(findings: &Findings) -> String {
-    let Findings { machine, workloads, failed } = findings;
-    let header = ["Workload", "Records", "CPU time", "Bytes read", "Bytes written", "Peak memory"];
-    let also = workloads.iter().flat_map(|growth| {
-        let row = |verdict: &Verdict| {
-            vec![format!("`{}`", growth.workload), verdict.to_string(), outcome(verdict.met).into()]
-        };
-        let held = |fact: &String| {
-            vec![format!("`{}`", growth.workload), fact.clone(), outcome(true).into()]
-        };
-        growth.held.iter().map(held).chain(growth.also.iter().map(row))
-    });
+pub fn render(findings: &Findings, summaries: &[Summary]) -> String {
+    let machines = Machine::describe(findings.workloads.iter().map(|rounds| &rounds.machine));
+    let header =
+        ["Workload", "Records", "Rounds", "CPU time", "Bytes read", "Bytes written", "Peak memory"];
     let mut parts = vec![
         format!(
-            "{machine} Each cost is that of the largest run, followed by its growth at the worse \
-             of two doublings. The target is at most {MAX_GROWTH}×.\n"
+            "{machines} Each figure is the median of the rounds, with the lowest and the highest \
+             where they differ, and is judged on the median. Each cost is that of the largest \
+             run, followed by its growth at the worse of two doublings. The target is at most \
+             {MAX_GROWTH}×.\n"
         ),
-        table(&header, workloads.iter().filter_map(costs)),
-        table(&["Workload", "Figure", "Target"], also),
+        table(&header, summaries.iter().filter_map(costs)),
+        table(&["Workload", "Figure", "Target", "Outcome"], summaries.iter().flat_map(own_targets)),
     ];
+    let failed = findings.failed();
     parts.extend((!failed.is_empty()).then(|| format!("**Failed:** {}.\n", failed.join(", "))));
     parts.join("\n")
 }
 
-fn costs(growth: &Growth) -> Option<Vec<String>> {
-    let largest = growth.steps.last()?;
-    let mark = |verdict: &Verdict| {
-        let miss = if verdict.met { String::new() } else { format!(" {}", outcome(false)) };
-        format!("{}{}{miss}", figure(verdict.measured), verdict.unit)
+fn costs(summary: &Summary) -> Option<Vec<String>> {
+    let mark = |judged: &Judged| {
+        let miss = if judged.met { String::new() } else { format!(" {}", outcome(false)) };
+        judged.measured.with_unit(&judged.unit) + &miss
     };
-    let megabytes = |bytes: u64| figure(bytes as f64 / 1e6);
-    let [cpu, read, written] = growth.growth.each_ref().map(mark);
+    let cell = |curve: &Curve, per, unit| {
+        Some(format!(
+            "{}, {}",
+            curve.absolute.last()?.per(per).with_unit(unit),
+            mark(&curve.growth)
+        ))
+    };
+    let [cpu, read, written] = &summary.costs;
     Some(vec![
-        format!("`{}`", growth.workload),
-        count(largest.records),
-        format!("{} s, {cpu}", figure(largest.server.cpu_nanos as f64 / 1e9)),
-        format!("{} MB, {read}", megabytes(largest.server.bytes_read)),
-        format!("{} MB, {written}", megabytes(largest.server.bytes_written)),
-        mark(&growth.memory),
+        format!("`{}`", summary.workload),
+        count(*summary.sizes.last()?),
+        summary.rounds.to_string(),
+        cell(cpu, 1e9, " s")?,
+        cell(read, 1e6, " MB")?,
+        cell(written, 1e6, " MB")?,
+        mark(&summary.memory),
     ])
+}
+
+fn own_targets(summary: &Summary) -> impl Iterator<Item = Vec<String>> {
+    let facts = summary.held.iter().map(|fact| (fact.clone(), "in every round".to_owned(), true));
+    let figures = summary.also.iter().map(|judged| {
+        let Judged { figure, measured, unit, target, met, basis } = judged;
+        let basis = basis.as_ref().map(|basis| format!("; {basis}")).unwrap_or_default();
+        (format!("{figure}: {}{basis}", measured.with_unit(unit)), format!("{target}{unit}"), *met)
+    });
+    facts.chain(figures).map(|(figure, target, met)| {
+        vec![format!("`{}`", summary.workload), figure, target, outcome(met).into()]
+    })
 }
