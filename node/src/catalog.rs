@@ -7,6 +7,8 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{FallocateFlags, fallocate};
+use rustix::io::Errno;
 use strandlog_engine::catalog::{Catalog, Change};
 use strandlog_model::bytes::Reader;
 use strandlog_model::file::{BLOCK_PREFIX, HEADER_BYTES, Header, Kind};
@@ -18,6 +20,8 @@ use crate::directory::{self, Directory, failed};
 const NAME: &str = "catalog";
 /// The log is rewritten when it has doubled, but not while it is this small.
 const SMALL: u64 = 1 << 20;
+/// The room that is kept allocated past the file's end, so that a full disk takes deletes.
+const RESERVE: u64 = 256 << 10;
 
 pub(crate) struct CatalogLog {
     path: PathBuf,
@@ -33,15 +37,16 @@ fn encode(changes: &[Change]) -> Vec<u8> {
     serde_json::to_vec(changes).expect("changes hold only what JSON can")
 }
 
-fn write_whole(path: &Path, catalog: &Catalog) -> Result<()> {
+/// Writes all of `catalog` beside `path`. Gives that file, its header and its length.
+fn write_next(path: &Path, catalog: &Catalog) -> Result<(File, Header, u64)> {
     let header = Header { kind: Kind::Catalog, salt: directory::random()? };
     let mut bytes = header.wrap(&encode(&catalog.changes().collect::<Vec<_>>()));
     header.put_block(bytes.len() as u64, &[], &mut bytes);
-    directory::replace(path, &bytes)
+    Ok((directory::write_next(path, &bytes)?, header, bytes.len() as u64))
 }
 
 /// The catalog in `bytes`, and where its last whole block ends.
-fn decode(bytes: &[u8]) -> Result<(Header, Catalog, usize)> {
+pub(crate) fn decode(bytes: &[u8]) -> Result<(Header, Catalog, usize)> {
     let header = Header::decode(bytes, Kind::Catalog)?;
     let block_at = |at: usize| {
         let mut input = Reader::new(&bytes[at..]);
@@ -69,14 +74,13 @@ fn decode(bytes: &[u8]) -> Result<(Header, Catalog, usize)> {
 
 impl CatalogLog {
     pub fn create(directory: &Directory) -> Result<()> {
-        write_whole(&directory.file(NAME), &Catalog::default())
+        let path = directory.file(NAME);
+        write_next(&path, &Catalog::default())?;
+        directory::install(&path)
     }
 
     pub fn open(directory: &Directory) -> Result<(Self, Catalog)> {
-        Self::open_at(directory.file(NAME))
-    }
-
-    fn open_at(path: PathBuf) -> Result<(Self, Catalog)> {
+        let path = directory.file(NAME);
         let bytes = fs::read(&path).map_err(failed("read", &path))?;
         let (header, catalog, end) = decode(&bytes).map_err(|error| error.at(path.display()))?;
         if end < bytes.len() {
@@ -87,12 +91,40 @@ impl CatalogLog {
         }
         let (file, len) =
             (File::options().write(true).open(&path).map_err(failed("open", &path))?, end as u64);
+        // Even a cut to the same length would give up the reserve.
+        let cut = if end < bytes.len() { file.set_len(len) } else { Ok(()) };
         // After a kill the last commit may be only in the page cache, and shards are about to act on it.
-        file.set_len(len).and_then(|()| file.sync_data()).map_err(failed("sync", &path))?;
-        Ok((
-            Self { path, file, header, len, rewrite_at: SMALL.max(2 * len), failure: None },
-            catalog,
-        ))
+        cut.and_then(|()| file.sync_data()).map_err(failed("sync", &path))?;
+        let log = Self { path, file, header, len, rewrite_at: SMALL.max(2 * len), failure: None };
+        // On a full disk it goes on with what is left of the reserve.
+        log.reserve(0).ok();
+        Ok((log, catalog))
+    }
+
+    /// Makes sure of room for a commit of `bytes`, with the reserve behind it.
+    fn reserve(&self, bytes: usize) -> Result<()> {
+        let len = (bytes + 2 * BLOCK_PREFIX) as u64 + RESERVE;
+        match fallocate(&self.file, FallocateFlags::KEEP_SIZE, self.len, len) {
+            // Such a file system reports a full disk at the write.
+            Ok(()) | Err(Errno::OPNOTSUPP) => Ok(()),
+            Err(error) => Err(failed("grow", &self.path)(error.into())),
+        }
+    }
+
+    /// Rewrites the log as one commit. An error is one after which the file is in doubt.
+    fn shorten(&mut self, catalog: &Catalog) -> Result<()> {
+        let (file, header, len) = match write_next(&self.path, catalog) {
+            Ok(next) => next,
+            Err(error) => {
+                tracing::warn!("the catalog keeps its history for now: {error}");
+                self.rewrite_at = self.len + SMALL;
+                return Ok(());
+            }
+        };
+        directory::install(&self.path)?;
+        (self.file, self.header, self.len) = (file, header, len);
+        self.rewrite_at = SMALL.max(2 * len);
+        Ok(())
     }
 
     fn append(&mut self, contents: &[u8]) -> Result<()> {
@@ -106,14 +138,15 @@ impl CatalogLog {
 
     fn commit_or_break(&mut self, catalog: &Catalog, changes: &[Change]) -> Result<Result<()>> {
         if self.len > self.rewrite_at {
-            // Whether or not that worked, one whole catalog or the other is in place.
-            let rewritten = write_whole(&self.path, catalog);
-            *self = Self::open_at(self.path.clone())?.0;
-            if rewritten.is_err() {
-                return Ok(rewritten);
-            }
+            self.shorten(catalog)?;
         }
-        if let Err(error) = self.append(&encode(changes)) {
+        let contents = encode(changes);
+        let deletes = |change: &Change| {
+            matches!(change, Change::DeleteTopic { .. } | Change::DeleteGroup { .. })
+        };
+        let room = self.reserve(contents.len());
+        let room = if changes.iter().any(deletes) { Ok(()) } else { room };
+        if let Err(error) = room.and_then(|()| self.append(&contents)) {
             return Ok(Err(error));
         }
         self.file.sync_data().map_err(failed("sync", &self.path))?;
@@ -160,6 +193,25 @@ mod tests {
                 }
                 Err(error) => assert_eq!(error.kind(), ErrorKind::Damaged),
             }
+        }
+    }
+
+    #[test]
+    fn a_log_that_cannot_be_rewritten_still_takes_commits() {
+        let temporary = tempfile::tempdir().unwrap();
+        let directory = Directory::lock(temporary.path()).unwrap();
+        CatalogLog::create(&directory).unwrap();
+        let (mut log, mut catalog) = CatalogLog::open(&directory).unwrap();
+        let obstacle = directory.file("catalog.next");
+        fs::create_dir(&obstacle).unwrap();
+        for id in 1..=2 {
+            let salt = log.header.salt;
+            log.rewrite_at = 0;
+            log.commit(&catalog, &[Change::UsedIds(id)]).unwrap();
+            assert_eq!(log.header.salt != salt, id == 2);
+            catalog = decode(&fs::read(&log.path).unwrap()).unwrap().1;
+            assert_eq!(catalog.last_id(), id);
+            fs::remove_dir(&obstacle).ok();
         }
     }
 

@@ -20,6 +20,15 @@ pub(crate) struct Identity {
     pub shards: u16,
 }
 
+impl Identity {
+    pub fn decode(file: &[u8]) -> Result<Self> {
+        let identity = serde_json::from_slice::<Self>(&Header::unwrap(file, Kind::Identity)?).ok();
+        identity
+            .filter(|identity| (1..=limits::SHARDS).contains(&identity.shards.into()))
+            .ok_or_else(|| Error::damaged("its contents are malformed"))
+    }
+}
+
 /// A data directory that no other server has.
 pub(crate) struct Directory {
     path: PathBuf,
@@ -39,13 +48,21 @@ pub(crate) fn random() -> Result<u64> {
 
 /// Puts `bytes` in the place of the file at `path`: durably, and all or nothing.
 pub(crate) fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
+    write_next(path, bytes).and_then(|_| install(path))
+}
+
+/// The first half of [`replace`], which leaves the file at `path` alone.
+pub(crate) fn write_next(path: &Path, bytes: &[u8]) -> Result<File> {
     let next = path.with_extension("next");
     let written = File::create(&next)
-        .and_then(|mut file| file.write_all(bytes).and_then(|()| file.sync_all()));
-    written
-        .and_then(|()| fs::rename(&next, path))
-        .and_then(|()| sync_parent(path))
-        .map_err(failed("write", path))
+        .and_then(|mut file| file.write_all(bytes).and_then(|()| file.sync_all()).map(|()| file));
+    written.inspect_err(|_| _ = fs::remove_file(&next)).map_err(failed("write", path))
+}
+
+/// The second half. After an error, either file may be the one in place.
+pub(crate) fn install(path: &Path) -> Result<()> {
+    let renamed = fs::rename(path.with_extension("next"), path);
+    renamed.and_then(|()| sync_parent(path)).map_err(failed("write", path))
 }
 
 fn sync_parent(path: &Path) -> io::Result<()> {
@@ -99,13 +116,7 @@ impl Directory {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return self.make(new_shards),
             read => read.map_err(failed("read", &path))?,
         };
-        let identity = Header::unwrap(&bytes, Kind::Identity).and_then(|json| {
-            let identity = serde_json::from_slice::<Identity>(&json).ok();
-            let valid =
-                identity.filter(|identity| (1..=limits::SHARDS).contains(&identity.shards.into()));
-            valid.ok_or_else(|| Error::damaged("its contents are malformed"))
-        });
-        identity.map_err(|error| error.at(path.display()))
+        Identity::decode(&bytes).map_err(|error| error.at(path.display()))
     }
 
     /// The identity comes last, so a crash leaves a directory that is simply made again.

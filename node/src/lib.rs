@@ -12,6 +12,8 @@
 mod catalog;
 mod config;
 mod directory;
+#[doc(hidden)]
+pub mod fuzzing;
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
