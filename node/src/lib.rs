@@ -11,6 +11,7 @@
 
 mod catalog;
 mod config;
+pub mod direct;
 mod directory;
 #[doc(hidden)]
 pub mod fuzzing;

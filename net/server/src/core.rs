@@ -1,6 +1,7 @@
 //! One core: its executor, its shards and its mailbox.
 
 use std::fmt::Display;
+use std::path::Path;
 use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -9,7 +10,7 @@ use futures_channel::mpsc::UnboundedReceiver;
 use futures_channel::oneshot;
 use futures_util::StreamExt;
 use futures_util::future::{LocalBoxFuture, join_all};
-use glommio::{LocalExecutorBuilder, Placement};
+use glommio::{LocalExecutor, LocalExecutorBuilder, Placement};
 use strandlog_engine::catalog::{Catalog, Wish};
 use strandlog_engine::host::{Neighbours, Runtime};
 use strandlog_engine::uring::{UringDisk, UringRuntime};
@@ -27,7 +28,7 @@ use crate::{accept, connection, stopping};
 /// Registered buffers. They count three times against the memlock limit, and running without works too.
 const IO_MEMORY: usize = 256 << 10;
 /// The log that a shard's recovery may have to replay.
-const REPLAY_BYTES: u64 = 128 << 20;
+pub(crate) const REPLAY_BYTES: u64 = 128 << 20;
 
 /// Runs core `index` until it is told to stop. It tells `opened` whether its shards opened.
 pub(crate) fn run(
@@ -38,26 +39,11 @@ pub(crate) fn run(
     opened: mpsc::Sender<Result<()>>,
 ) -> Result<()> {
     let core = post.settings.cores[index];
-    let builder = LocalExecutorBuilder::new(Placement::Fixed(core))
-        .io_memory(IO_MEMORY)
-        .ring_depth(256)
-        .preempt_timer(UringRuntime::PREEMPT_TIMER);
-    let builder = match post.settings.spin {
-        Some(spin) => builder.spin_before_park(spin),
-        None => builder,
-    };
     let report = opened.clone();
-    let unable = move |error: &dyn Display| {
-        let error = Error::new(
-            ErrorKind::Failed,
-            format!("cannot start an executor on core {core}: {error}"),
-        );
-        report.send(Err(error.clone())).ok();
-        error
-    };
-    let executor = builder.make().map_err(|error| unable(&error))?;
-    executor.run(async move {
-        let runtime = Rc::new(UringRuntime::on_this_executor().map_err(|error| unable(&error))?);
+    let unable = move |error: &Error| _ = report.send(Err(error.clone()));
+    executor(core, post.settings.spin).inspect_err(&unable)?.run(async move {
+        let runtime = UringRuntime::on_this_executor().map_err(|error| cannot_start(core, &error));
+        let runtime = Rc::new(runtime.inspect_err(&unable)?);
         let own = (0..post.shards()).map(ShardId).filter(|&shard| post.core_of(shard) == index);
         let results = join_all(own.map(|shard| open(shard, &post, &runtime, &catalog))).await;
         drop(catalog);
@@ -71,6 +57,28 @@ pub(crate) fn run(
     })
 }
 
+/// Pins this thread to `core`, and gives it an executor.
+pub(crate) fn executor(core: usize, spin: Option<Duration>) -> Result<LocalExecutor> {
+    let builder = LocalExecutorBuilder::new(Placement::Fixed(core))
+        .io_memory(IO_MEMORY)
+        .ring_depth(256)
+        .preempt_timer(UringRuntime::PREEMPT_TIMER);
+    let builder = match spin {
+        Some(spin) => builder.spin_before_park(spin),
+        None => builder,
+    };
+    builder.make().map_err(|error| cannot_start(core, &error))
+}
+
+pub(crate) fn cannot_start(core: usize, error: &dyn Display) -> Error {
+    Error::new(ErrorKind::Failed, format!("cannot start an executor on core {core}: {error}"))
+}
+
+pub(crate) async fn open_disk(path: &Path) -> Result<Rc<UringDisk>> {
+    let disk = UringDisk::open(path.to_owned()).await;
+    disk.map(Rc::new).map_err(|error| Error::io(format_args!("open {}", path.display()), &error))
+}
+
 async fn open(
     id: ShardId,
     post: &Arc<Post>,
@@ -78,9 +86,7 @@ async fn open(
     catalog: &Catalog,
 ) -> Result<Rc<Seat>> {
     let settings = &post.settings;
-    let path = &settings.shards[usize::from(id.0)];
-    let disk = UringDisk::open(path.clone()).await;
-    let disk = disk.map_err(|error| Error::io(format_args!("open {}", path.display()), &error))?;
+    let disk = open_disk(&settings.shards[usize::from(id.0)]).await?;
     let options = Options {
         id,
         shards: post.shards(),
@@ -89,8 +95,7 @@ async fn open(
         replay_bytes: REPLAY_BYTES,
     };
     let courier = Rc::new(Courier { post: post.clone(), shard: Default::default() });
-    let shard =
-        Shard::open(options, Rc::new(disk), runtime.clone(), courier.clone(), catalog).await?;
+    let shard = Shard::open(options, disk, runtime.clone(), courier.clone(), catalog).await?;
     courier.shard.replace(Rc::downgrade(&shard));
     Ok(Rc::new(Seat::new(shard, post.clone())))
 }

@@ -5,6 +5,7 @@
 //! dead letter: never for an append, a read or an ack.
 
 mod accept;
+mod alone;
 mod catalog;
 mod connection;
 mod core;
@@ -22,6 +23,7 @@ use strandlog_engine::Budget;
 use strandlog_engine::catalog::Catalog;
 use strandlog_model::{Error, ErrorKind, Result};
 
+pub use self::alone::Alone;
 pub use self::catalog::CatalogStore;
 pub use self::machine::{allowed_cores, check_io_uring};
 use self::mail::{Mail, Post};
