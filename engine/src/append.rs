@@ -5,14 +5,16 @@
 //! way to fail, so it is stored whole or not at all.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use futures_util::future::try_join_all;
-use strandlog_index::{Slot, Tree};
+use strandlog_index::{BatchSlots, Slot, Tree};
 use strandlog_model::batch::{Item, Outcome};
 use strandlog_model::bytes::{Put, Reader, VARINT_BYTES};
 use strandlog_model::record::Stamp;
 use strandlog_model::{
-    Error, ErrorKind, KeyHash, Offset, Result, TenantId, Timestamp, TopicId, Version, limits,
+    Error, ErrorKind, KeyHash, Offset, Result, TenantId, Timestamp, TopicId, TopicInfo, Version,
+    limits,
 };
 
 use crate::log::{Claim, EntryKind, Pen};
@@ -64,6 +66,15 @@ enum Lookup<'a> {
     Entry(u8, TreeKey),
 }
 
+/// The work on a batch that need not be done again after a wait.
+#[derive(Default)]
+struct Prepared<'a> {
+    /// The topic as it was when `items` were checked.
+    checked_for: Option<Arc<TopicInfo>>,
+    items: Vec<(Item<'a>, KeyHash)>,
+    slots: BatchSlots,
+}
+
 /// The entries that were read for a batch.
 type Fetched = BTreeMap<(u8, TreeKey), Option<Vec<u8>>>;
 
@@ -74,9 +85,8 @@ pub(crate) fn id_key(topic: TopicId, key: &[u8], id: &[u8]) -> TreeKey {
 impl Shard {
     /// Appends `batch` if that takes no waiting; otherwise does nothing and gives `None`.
     pub fn try_append(&self, batch: &Batch<'_>) -> Option<Result<Receipt>> {
-        let attempt =
-            self.attempt(batch, None).inspect_err(|error| self.note_failure(batch, error));
-        attempt.map(Result::ok).transpose()
+        let attempt = self.attempt(batch, &mut Prepared::default(), None);
+        attempt.inspect_err(|error| self.note_failure(batch, error)).map(Result::ok).transpose()
     }
 
     /// Appends `batch`. The future must run to its end.
@@ -85,9 +95,9 @@ impl Shard {
     }
 
     async fn persist(&self, batch: &Batch<'_>) -> Result<Receipt> {
-        let (mut pin, mut fetched) = (None, Fetched::new());
+        let (mut pin, mut prepared, mut fetched) = (None, Prepared::default(), Fetched::new());
         loop {
-            match self.attempt(batch, pin.is_some().then_some(&fetched))? {
+            match self.attempt(batch, &mut prepared, pin.is_some().then_some(&fetched))? {
                 Ok(receipt) => return Ok(receipt),
                 Err(Stall::Room(claim)) => self.log.make_room(claim).await?,
                 Err(Stall::Busy) => {
@@ -117,6 +127,11 @@ impl Shard {
         // In sorted stretches: neighbours share a block, and the stretches wait for theirs at once.
         lookups.sort_unstable();
         lookups.dedup();
+        let heads = lookups.iter().map_while(|lookup| match lookup {
+            Lookup::Head(key) => Some(*key),
+            Lookup::Entry(..) => None,
+        });
+        self.index.load_neighbours(topic, &heads.collect::<Vec<_>>()).await?;
         let stretches =
             lookups.chunks(lookups.len().div_ceil(LOOKUPS).max(1)).map(async |stretch| {
                 let mut entries = Vec::new();
@@ -150,6 +165,7 @@ impl Shard {
     fn attempt<'a>(
         &self,
         batch: &Batch<'a>,
+        prepared: &mut Prepared<'a>,
         fetched: Option<&Fetched>,
     ) -> Result<Result<Receipt, Stall<'a>>> {
         self.check_running()?;
@@ -176,11 +192,15 @@ impl Shard {
         if topic.held.get() || (fetched.is_none() && self.index.is_full()) {
             return Ok(Err(Stall::Busy));
         }
-        let items = self.check(&topic, batch.records)?;
-        let slots = match self.find_slots(topic.id, &items, fetched) {
-            Ok(slots) => slots,
-            Err(lookups) => return Ok(Err(Stall::Lookups(lookups))),
-        };
+        if !prepared.checked_for.as_ref().is_some_and(|info| Arc::ptr_eq(info, &topic.info())) {
+            prepared.items = self.check(&topic, batch.records)?;
+            prepared.checked_for = Some(topic.info().clone());
+        }
+        let lookups = self.find_slots(topic.id, prepared, fetched);
+        if !lookups.is_empty() {
+            return Ok(Err(Stall::Lookups(lookups)));
+        }
+        let Prepared { items, slots, .. } = prepared;
         let outcome_bytes = items.len() * VARINT_BYTES + producers::ENTRY_BYTES;
         let claim = Claim::append(items.len() + 1, batch.records.len() + outcome_bytes);
         if !self.log.has_room(claim) {
@@ -188,8 +208,9 @@ impl Shard {
         }
 
         let (answer, ticket) = self.log.write(claim, |pen| {
-            let prepared = items.iter().map(|(item, _)| item).zip(slots);
-            let answer = self.apply_batch(&topic, prepared, now, fetched, pen);
+            let slots = slots.each().map(|slot| slot.expect("no lookup is left"));
+            let placed = items.iter().map(|(item, _)| item).zip(slots);
+            let answer = self.apply_batch(&topic, placed, now, fetched, pen);
             if let Some(sender) = &batch.sender {
                 pen.entry(EntryKind::Batch, &answer.entry(tenant, sender));
             }
@@ -253,46 +274,45 @@ impl Shard {
             if info.shard_of(hash, self.options.shards) != self.options.id {
                 return Err(moved("a key of the batch belongs to another shard"));
             }
-            self.index.prefetch(topic.id, hash);
             items.push((item, hash));
         }
         Ok(items)
     }
 
-    /// Each record's place in the memtable, or all that must be read before that is known.
+    /// Finds each record's place in the memtable, and gives all that must be read first.
     fn find_slots<'a>(
         &self,
         topic: TopicId,
-        items: &[(Item<'a>, KeyHash)],
+        Prepared { items, slots, .. }: &mut Prepared<'a>,
         fetched: Option<&Fetched>,
-    ) -> Result<Vec<Slot>, Vec<Lookup<'a>>> {
-        let (mut slots, mut lookups) = (Vec::with_capacity(items.len()), Vec::new());
-        for (Item { body, .. }, hash) in items {
-            match self.index.slot(topic, body.key, *hash) {
-                Some(slot) => slots.push(slot),
-                None => lookups.push(Lookup::Head(body.key)),
+    ) -> Vec<Lookup<'a>> {
+        self.index.slots(topic, items.iter().map(|(item, hash)| (item.body.key, *hash)), slots);
+        let mut lookups = Vec::new();
+        for ((Item { body, .. }, _), slot) in items.iter().zip(slots.each()) {
+            if slot.is_none() {
+                lookups.push(Lookup::Head(body.key));
             }
             if let Some(id) = body.id {
                 lookups.extend(self.entry(trees::IDS, id_key(topic, body.key, id), fetched).err());
             }
         }
-        if lookups.is_empty() { Ok(slots) } else { Err(lookups) }
+        lookups
     }
 
     fn apply_batch<'a>(
         &self,
         topic: &Topic,
-        prepared: impl ExactSizeIterator<Item = (&'a Item<'a>, Slot)>,
+        placed: impl ExactSizeIterator<Item = (&'a Item<'a>, Slot)>,
         time: Timestamp,
         fetched: Option<&Fetched>,
         pen: &mut Pen<'_>,
     ) -> Answer {
         let first_offset = topic.next.get();
         let (mut offset, mut bytes) = (first_offset, 0);
-        let mut outcomes = Vec::with_capacity(2 * prepared.len());
+        let mut outcomes = Vec::with_capacity(2 * placed.len());
         let followers = topic.followers.borrow();
         let mut refusal = None;
-        for (item, slot) in prepared {
+        for (item, slot) in placed {
             refusal = match refusal {
                 _ if !item.terms.joined => self.refusal(topic, item, slot, time, fetched),
                 Some(Outcome::Duplicate(version)) => Some(Outcome::Duplicate(version.next())),

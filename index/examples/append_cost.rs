@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use disk::{Disk, Files};
 use futures_lite::future::block_on;
-use strandlog_index::{Budget, Index, Liveness, Tree};
+use strandlog_index::{BatchSlots, Budget, Index, Liveness, Tree};
 use strandlog_model::{KeyHash, Offset, Result, Timestamp, TopicId};
 
 const TOPIC: TopicId = TopicId(1);
@@ -48,13 +48,15 @@ async fn run(records: u64, keys: u64, budget: Budget) -> Result<()> {
         batch.clear();
         batch.extend((0..BATCH).map(|_| draw_key(&mut rng, keys)));
         let start = Instant::now();
-        batch.iter().for_each(|&(_, hash)| index.prefetch(TOPIC, hash));
-        for (offset, (key, hash)) in (first..).zip(&batch) {
+        let mut found = BatchSlots::default();
+        index.slots(TOPIC, batch.iter().map(|(key, hash)| (&key[..], *hash)), &mut found);
+        for ((offset, (key, hash)), mut slot) in (first..).zip(&batch).zip(found.each()) {
             let slot = loop {
-                match index.slot(TOPIC, key, *hash) {
+                match slot {
                     Some(slot) => break slot,
                     None => index.load(TOPIC, key, *hash).await?,
                 }
+                slot = index.slot(TOPIC, key, *hash);
             };
             index.push(slot, Offset(offset), Timestamp(offset as i64));
         }

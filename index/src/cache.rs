@@ -62,8 +62,21 @@ impl Class {
     }
 }
 
+/// Memory that the cache goes without until this is dropped.
+pub(crate) struct Loan {
+    bytes: usize,
+    lent: Rc<Cell<usize>>,
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        self.lent.set(self.lent.get() - self.bytes);
+    }
+}
+
 pub(crate) struct Cache {
     budget: usize,
+    lent: Rc<Cell<usize>>,
     /// Roots, fences and filters, each of which saves many reads of data.
     guides: Class,
     data: Class,
@@ -71,11 +84,23 @@ pub(crate) struct Cache {
 
 impl Cache {
     pub fn new(budget: usize) -> Self {
-        Self { budget, guides: Class::new(), data: Class::new() }
+        Self { budget, lent: Rc::default(), guides: Class::new(), data: Class::new() }
     }
 
     pub fn memory(&self) -> usize {
-        self.guides.bytes + self.data.bytes
+        self.guides.bytes + self.data.bytes + self.lent.get()
+    }
+
+    /// The largest loan that it would give: a third of its budget, and half to all together.
+    pub fn lendable(&self) -> usize {
+        (self.budget / 3).min(self.budget / 2 - self.lent.get())
+    }
+
+    pub fn lend(&mut self, bytes: usize) -> Loan {
+        debug_assert!(bytes <= self.lendable());
+        self.lent.set(self.lent.get() + bytes);
+        self.shrink();
+        Loan { bytes, lent: self.lent.clone() }
     }
 
     pub fn has_room(&self, len: usize) -> bool {
@@ -102,6 +127,10 @@ impl Cache {
         }
         class.queue.push_back((table, part));
         class.bytes += len + OVERHEAD;
+        self.shrink();
+    }
+
+    fn shrink(&mut self) {
         while self.memory() > self.budget {
             let spare_data = self.data.bytes > self.budget / DATA_SHARE;
             if spare_data { self.data.evict_one() } else { self.guides.evict_one() }

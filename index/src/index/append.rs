@@ -36,6 +36,27 @@ impl State {
         }
     }
 
+    /// The key's slot, if a memtable or the head cache knows its head.
+    #[inline]
+    fn known_slot(&self, topic: TopicId, key: &[u8], digest: Digest) -> Option<Slot> {
+        self.active_slot(topic, key, digest).or_else(|| {
+            Some(self.new_slot(topic, key, digest, self.older_head(topic, key, digest)?))
+        })
+    }
+
+    /// The key's slot, which is made with `head` unless it has one.
+    #[inline]
+    pub(super) fn slot_with(
+        &self,
+        topic: TopicId,
+        key: &[u8],
+        digest: Digest,
+        head: Option<Head>,
+    ) -> Slot {
+        (self.active_slot(topic, key, digest))
+            .unwrap_or_else(|| self.new_slot(topic, key, digest, head))
+    }
+
     fn new_slot(&self, topic: TopicId, key: &[u8], digest: Digest, head: Option<Head>) -> Slot {
         self.active.keys.slots.borrow_mut().insert(topic, key, digest, head)
     }
@@ -47,24 +68,22 @@ impl Index {
     /// `key` is a valid, whole key, and `hash` is its [`KeyHash`].
     #[inline]
     pub fn slot(&self, topic: TopicId, key: &[u8], hash: KeyHash) -> Option<Slot> {
-        let (mut state, digest) = (self.state.borrow_mut(), Digest::new(topic, hash));
-        state.drain_lookahead();
-        state.active_slot(topic, key, digest).or_else(|| self.admit(&state, topic, key, digest))
+        let (state, digest) = (self.state.borrow(), Digest::new(topic, hash));
+        state.known_slot(topic, key, digest).or_else(|| self.admit(&state, topic, key, digest))
     }
 
-    fn admit(&self, state: &State, topic: TopicId, key: &[u8], digest: Digest) -> Option<Slot> {
-        let head = state.older_head(topic, key, digest).or_else(|| {
-            let runs = &state.forest[Tree::KEY_STATE.number()];
-            let head = runs.try_get(
-                &self.store.cache.borrow(),
-                &state_key(topic, key),
-                digest,
-                Head::decode,
-            )?;
-            self.count_lookup();
-            Some(head)
-        })?;
-        Some(state.new_slot(topic, key, digest, head))
+    /// Makes the slot of a key that only the tables know, if their cached blocks tell its head.
+    pub(super) fn admit(
+        &self,
+        state: &State,
+        topic: TopicId,
+        key: &[u8],
+        digest: Digest,
+    ) -> Option<Slot> {
+        let (runs, cache) = (&state.forest[Tree::KEY_STATE.number()], self.store.cache.borrow());
+        let head = runs.try_get(&cache, &state_key(topic, key), digest, Head::decode)?;
+        self.count_lookup();
+        Some(state.slot_with(topic, key, digest, head))
     }
 
     /// Reads the key's head and gives it a slot, which [`Index::slot`] then finds.

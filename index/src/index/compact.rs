@@ -92,10 +92,17 @@ impl Index {
         let before = self.runs(tree).0;
         let sweep = Sweep::begin(self, tree, range.len() == before.len());
         let inputs = &before[range.clone()];
+        let is_oldest = range.end == before.len();
+        if is_oldest && tree == Tree::KEY_STATE {
+            // A sieve cannot forget the keys that are about to move to the oldest run.
+            self.state.borrow_mut().sieve = None;
+        }
         let output = match Run::join(inputs).filter(|_| sweep.taken == 0) {
             Some(joined) => Some(joined),
-            None => self.merge(tree, inputs, range.end == before.len(), live).await?,
+            None => self.merge(tree, inputs, is_oldest, live).await?,
         };
+        let shared = Run::shared_sieve(inputs).filter(|_| !is_oldest);
+        let output = output.map(|run| Run { sieve: shared.or(run.sieve), ..run });
 
         inputs.iter().for_each(|run| run.set_retired(true));
         output.iter().for_each(|run| run.set_retired(false));
@@ -126,7 +133,11 @@ impl Index {
         let bounds = tables.flat_map(|table| [&table.layout.first_key, &table.layout.last_key]);
         let (least, most) = (bounds.clone().min(), bounds.max());
         let mut merge = Merge::new(sources, least.zip(most).map_or(0, |(a, b)| shared_len(a, b)));
-        let writer = RunWriter::new(&self.store, tree);
+        let needs_sieve =
+            tree == Tree::KEY_STATE && !is_oldest && Run::shared_sieve(inputs).is_none();
+        let keys = inputs.iter().map(|run| run.size.entries as usize).sum();
+        let sieve = needs_sieve.then(|| self.sieve_for(keys)).flatten();
+        let writer = RunWriter::new(&self.store, tree).sieved_by(sieve);
         let mut output =
             Output { writer, tree, is_oldest, live, topic: None, joined: Joined::default() };
         while let Some(source) = merge.current() {

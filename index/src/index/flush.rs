@@ -30,6 +30,7 @@ impl Index {
         let mut state = self.state.borrow_mut();
         assert!(state.frozen.is_none(), "the frozen memtables must be flushed first");
         let next = Rc::new(Memtable::new(self.store.budget.memtable, state.active.keys.len()));
+        state.freezes += 1;
         state.frozen = Some(std::mem::replace(&mut state.active, next));
     }
 
@@ -65,11 +66,12 @@ impl Index {
 
     async fn write_keys(&self, memtable: &KeyMemtable) -> Result<[(Tree, Option<Run>); 2]> {
         let sorted = memtable.sorted(&*self.store.storage).await;
+        let sieve = self.sieve_for(sorted.len());
         let mut flush = KeyFlush {
             memtable,
             rest: &sorted,
             from: Version(0),
-            states: RunWriter::new(&self.store, Tree::KEY_STATE),
+            states: RunWriter::new(&self.store, Tree::KEY_STATE).sieved_by(sieve),
             histories: RunWriter::new(&self.store, Tree::HISTORY),
         };
         while !flush.rest.is_empty() {

@@ -1,9 +1,9 @@
 //! The index itself: its state, and what opens and describes it.
 
 mod append;
+mod batch;
 mod compact;
 mod flush;
-mod lookahead;
 mod plain;
 mod read;
 
@@ -12,12 +12,12 @@ use std::rc::Rc;
 
 use strandlog_model::Result;
 
-use lookahead::Lookahead;
+pub use batch::BatchSlots;
 pub use plain::{PLAIN_KEY_BYTES, PLAIN_VALUE_BYTES};
 
 use crate::manifest::{self, Forest};
 use crate::memtable::{Generations, Memtable};
-use crate::run::Runs;
+use crate::run::{Runs, Sieve};
 use crate::store::Store;
 use crate::{Storage, TableId, Tree};
 
@@ -64,7 +64,9 @@ pub(crate) struct State {
     frozen: Option<Rc<Memtable>>,
     generations: Generations,
     forest: Forest,
-    lookahead: Lookahead,
+    /// The sieve that takes the keys of new runs of key state.
+    sieve: Option<Rc<Sieve>>,
+    freezes: u64,
     /// A bit for each tree that is to be merged whole.
     sweeps: u64,
     is_flushing: Rc<Cell<bool>>,
@@ -98,7 +100,8 @@ impl Index {
             frozen: None,
             generations: Generations::default(),
             forest,
-            lookahead: Lookahead::default(),
+            sieve: None,
+            freezes: 0,
             sweeps: 0,
             is_flushing: Rc::default(),
             is_compacting: Rc::default(),
@@ -137,6 +140,19 @@ impl Index {
 
     pub(crate) fn runs(&self, tree: Tree) -> Runs {
         self.state.borrow().forest[tree.number()].clone()
+    }
+
+    /// A sieve with room for a new run of `keys` key states, unless that run is the first.
+    fn sieve_for(&self, keys: usize) -> Option<Rc<Sieve>> {
+        let state = &mut *self.state.borrow_mut();
+        let runs = &state.forest[Tree::KEY_STATE.number()].0;
+        if !runs.is_empty() && state.sieve.as_ref().is_none_or(|sieve| !sieve.has_room(keys)) {
+            // It should last until the new runs weigh enough to be merged with the oldest.
+            let wanted = runs.iter().map(|run| run.size.entries as usize).sum::<usize>() + 3 * keys;
+            state.sieve = None;
+            state.sieve = Sieve::new(&mut self.store.cache.borrow_mut(), 2 * keys, wanted);
+        }
+        state.sieve.clone()
     }
 
     fn count_lookup(&self) {

@@ -81,15 +81,22 @@ impl Slots {
         let mut place = self.home(digest.0);
         loop {
             let slot = self.next_candidate(&mut place, digest)?;
-            if let Some((fixed, rest)) =
-                self.bytes(slot).split_first_chunk::<{ KEY + TOPIC_BYTES }>()
-                && usize::from(u16::from_le_bytes(field(fixed, KEY_LEN))) == TOPIC_BYTES + key.len()
-                && field(fixed, KEY) == topic.0.to_be_bytes()
-                && starts_with(rest, key)
-            {
+            if self.holds(slot, topic, key) {
                 return Some(slot);
             }
         }
+    }
+
+    /// Whether `slot` is that of the key.
+    #[inline]
+    pub fn holds(&self, slot: Slot, topic: TopicId, key: &[u8]) -> bool {
+        self.bytes(slot).split_first_chunk::<{ KEY + TOPIC_BYTES }>().is_some_and(
+            |(fixed, rest)| {
+                usize::from(u16::from_le_bytes(field(fixed, KEY_LEN))) == TOPIC_BYTES + key.len()
+                    && field(fixed, KEY) == topic.0.to_be_bytes()
+                    && starts_with(rest, key)
+            },
+        )
     }
 
     /// Adds a key that is not here.
@@ -191,17 +198,16 @@ impl Slots {
     /// Starts to bring the key's bucket into the processor's cache.
     #[inline]
     pub fn prefetch_bucket(&self, digest: Digest) {
-        prefetch(&self.buckets[self.home(digest.0)]);
+        // The search for a key that is not there often runs on into the next cache line.
+        let home = self.home(digest.0);
+        prefetch(&self.buckets[home]);
+        prefetch(&self.buckets[(home + 4) & (self.buckets.len() - 1)]);
     }
 
-    /// The same for its slot, and says whether it seems to have one.
+    /// The same for the first slot that may be the key's, if there is one.
     #[inline]
-    pub fn prefetch_slot(&self, digest: Digest) -> bool {
-        let Some(slot) = self.next_candidate(&mut self.home(digest.0), digest) else {
-            return false;
-        };
-        self.prefetch(slot);
-        true
+    pub fn prefetch_slot(&self, digest: Digest) -> Option<Slot> {
+        self.next_candidate(&mut self.home(digest.0), digest).inspect(|&slot| self.prefetch(slot))
     }
 
     #[inline]

@@ -1,6 +1,8 @@
 //! A run: tables of one tree whose ranges do not overlap, in order of their keys.
 
 mod cursor;
+mod sieve;
+mod walk;
 mod writer;
 
 use std::rc::Rc;
@@ -9,6 +11,7 @@ use smallvec::SmallVec;
 use strandlog_model::Result;
 
 pub(crate) use cursor::RunCursor;
+pub(crate) use sieve::Sieve;
 pub(crate) use writer::RunWriter;
 
 use crate::cache::Cache;
@@ -23,6 +26,8 @@ const JOINED_TABLE_BYTES: u64 = 256 << 10;
 pub(crate) struct Run {
     pub tables: Rc<[Rc<Table>]>,
     pub size: Size,
+    /// It knows every key of this run, and of others.
+    pub sieve: Option<Rc<Sieve>>,
 }
 
 /// How much a run holds.
@@ -42,7 +47,7 @@ impl Run {
             size.entries += table.layout.entries;
             size.tombstones += table.layout.tombstones;
         }
-        (!tables.is_empty()).then(|| Self { tables: tables.into(), size })
+        (!tables.is_empty()).then(|| Self { tables: tables.into(), size, sieve: None })
     }
 
     /// One run of all the tables of `runs`, if a merge would only copy them. Keys
@@ -54,6 +59,13 @@ impl Run {
         let least = tables.len() as u64 * JOINED_TABLE_BYTES;
         Self::new(tables)
             .filter(|run| is_apart && run.size.tombstones == 0 && run.size.bytes >= least)
+    }
+
+    /// The sieve that all of `runs` have, if they have the same.
+    pub fn shared_sieve(runs: &[Self]) -> Option<Rc<Sieve>> {
+        let first = runs.first()?.sieve.as_ref()?;
+        let has_it = |run: &Self| run.sieve.as_ref().is_some_and(|own| Rc::ptr_eq(own, first));
+        runs.iter().all(has_it).then(|| first.clone())
     }
 
     pub fn set_retired(&self, retired: bool) {
@@ -74,7 +86,7 @@ impl Run {
     }
 
     #[inline]
-    fn covering(&self, key: &[u8]) -> Option<&Rc<Table>> {
+    pub fn covering(&self, key: &[u8]) -> Option<&Rc<Table>> {
         self.tables.get(self.place_of(key)).filter(|table| *table.layout.first_key <= *key)
     }
 }
@@ -86,6 +98,35 @@ pub(crate) struct Runs(pub Rc<[Run]>);
 impl Runs {
     pub fn tables(&self) -> impl Iterator<Item = &Rc<Table>> {
         self.0.iter().flat_map(|run| run.tables.iter())
+    }
+
+    #[inline]
+    fn sieves(&self) -> impl Iterator<Item = &Rc<Sieve>> {
+        let (sieves, mut last) = (self.0.iter().filter_map(|run| run.sieve.as_ref()), None);
+        sieves.filter(move |&sieve| last.replace(Rc::as_ptr(sieve)) != Some(Rc::as_ptr(sieve)))
+    }
+
+    #[inline]
+    pub fn prefetch_sieves(&self, digest: Digest) {
+        self.sieves().for_each(|sieve| sieve.prefetch(digest));
+    }
+
+    /// Whether any run that has a sieve may hold the key.
+    #[inline]
+    pub fn sieves_pass(&self, digest: Digest) -> bool {
+        self.sieves().any(|sieve| sieve.passes(digest))
+    }
+
+    pub fn unsieved(&self) -> impl Iterator<Item = &Run> {
+        self.0.iter().filter(|run| run.sieve.is_none())
+    }
+
+    /// The tables whose filters are to be asked about `key`, newest first.
+    #[inline]
+    fn suspects(&self, key: &[u8], digest: Digest) -> impl Iterator<Item = &Rc<Table>> {
+        let passes = self.sieves_pass(digest);
+        let runs = self.0.iter().filter(move |run| passes || run.sieve.is_none());
+        runs.filter_map(move |run| run.covering(key))
     }
 
     /// Whether `key` is within the range of any table.
@@ -103,7 +144,7 @@ impl Runs {
     ) -> Option<Option<T>> {
         // All probes start before any is judged, so that their cache misses overlap.
         let mut probes = SmallVec::<[_; 16]>::new();
-        for table in self.0.iter().filter_map(|run| run.covering(key)) {
+        for table in self.suspects(key, digest) {
             probes.push((table, table.probe(cache, digest)));
         }
         for &(table, probe) in &probes {
@@ -120,7 +161,7 @@ impl Runs {
 
     /// The newest value of `key`.
     pub async fn get<T>(&self, key: &[u8], digest: Digest, decode: Decode<T>) -> Result<Option<T>> {
-        for table in self.0.iter().filter_map(|run| run.covering(key)) {
+        for table in self.suspects(key, digest) {
             if table.may_hold(digest).await? {
                 match table.get(key, decode).await? {
                     Found::Nothing => {}

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use strandlog_model::Result;
 
-use super::Run;
+use super::{Run, Sieve};
 use crate::Tree;
 use crate::entry::Digest;
 use crate::store::{Pace, Store};
@@ -18,12 +18,19 @@ pub(crate) struct RunWriter {
     finished: Vec<Rc<Table>>,
     pace: Pace,
     is_due: bool,
+    /// The sieve that is to know the run, and the keys that it does not know yet.
+    sieve: Option<(Rc<Sieve>, Vec<Digest>)>,
 }
 
 impl RunWriter {
     pub fn new(store: &Rc<Store>, tree: Tree) -> Self {
         let (store, pace) = (store.clone(), Pace::default());
-        Self { store, tree, building: None, finished: Vec::new(), pace, is_due: false }
+        Self { store, tree, building: None, finished: Vec::new(), pace, is_due: false, sieve: None }
+    }
+
+    /// Enters the run's keys in `sieve`.
+    pub fn sieved_by(self, sieve: Option<Rc<Sieve>>) -> Self {
+        Self { sieve: sieve.map(|sieve| (sieve, Vec::new())), ..self }
     }
 
     /// Adds an entry, whose key must be above all before.
@@ -31,6 +38,7 @@ impl RunWriter {
     pub fn add(&mut self, key: &[u8], value: Option<&[u8]>, digest: Digest) {
         let table = self.building.get_or_insert_with(|| TableBuilder::new(&self.store, self.tree));
         table.add(key, value, digest);
+        self.sieve.iter_mut().for_each(|(_, unknown)| unknown.push(digest));
         self.is_due |= self.pace.entry(key.len() + value.map_or(0, <[u8]>::len));
     }
 
@@ -49,6 +57,7 @@ impl RunWriter {
     /// Writes what has gathered, and lets other work run.
     pub async fn drain(&mut self) -> Result<()> {
         self.is_due = false;
+        self.fill_sieve();
         match &mut self.building {
             Some(table) if table.is_full() => self.cut().await?,
             Some(table) => table.drain().await?,
@@ -61,7 +70,16 @@ impl RunWriter {
     /// The durable run, or `None` if nothing was added.
     pub async fn finish(mut self) -> Result<Option<Run>> {
         self.cut().await?;
-        Ok(Run::new(self.finished))
+        self.fill_sieve();
+        let sieve = self.sieve.map(|(sieve, _)| sieve);
+        Ok(Run::new(self.finished).map(|run| Run { sieve, ..run }))
+    }
+
+    fn fill_sieve(&mut self) {
+        if let Some((sieve, unknown)) = &mut self.sieve {
+            sieve.add(unknown);
+            unknown.clear();
+        }
     }
 
     async fn cut(&mut self) -> Result<()> {

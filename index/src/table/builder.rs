@@ -118,7 +118,7 @@ impl TableBuilder {
         let storage = self.table.store.storage.clone();
         let mut filter = FilterBuilder::new(self.digests.len(), bits_per_key);
         for digests in std::mem::take(&mut self.digests).chunks(4096) {
-            digests.iter().for_each(|&digest| filter.add(digest));
+            digests.iter().for_each(|&digest| _ = filter.add(digest));
             storage.pause().await;
         }
         let mut handles = Vec::new();

@@ -51,6 +51,11 @@ impl<'a> Probe<'a> {
     pub(super) fn start(page: &'a [u8], pages: u32, digest: Digest) -> Self {
         let lines = page.as_chunks().0;
         let line = lines.get(line_of(digest, pages, lines.len())).unwrap_or(&[0xff; LINE_BYTES]);
+        Self::of(line, digest)
+    }
+
+    #[inline]
+    fn of(line: &'a [u8; LINE_BYTES], digest: Digest) -> Self {
         prefetch(&line[0]);
         prefetch(&line[LINE_BYTES - 1]);
         Self { line, digest }
@@ -64,7 +69,7 @@ impl<'a> Probe<'a> {
     }
 }
 
-pub(super) struct FilterBuilder {
+pub(crate) struct FilterBuilder {
     lines: Vec<[u8; LINE_BYTES]>,
     pages: u32,
     page_lines: usize,
@@ -79,12 +84,25 @@ impl FilterBuilder {
     }
 
     #[inline]
-    pub fn add(&mut self, digest: Digest) {
-        let first = page_of(digest, self.pages) as usize * self.page_lines;
-        let line = &mut self.lines[first + line_of(digest, self.pages, self.page_lines)];
-        for (word, bit) in line.as_chunks_mut().0.iter_mut().zip(bits(digest)) {
+    fn place_of(&self, digest: Digest) -> usize {
+        page_of(digest, self.pages) as usize * self.page_lines
+            + line_of(digest, self.pages, self.page_lines)
+    }
+
+    /// Adds a key, and says whether it would not have passed before.
+    #[inline]
+    pub fn add(&mut self, digest: Digest) -> bool {
+        let (place, mut missing) = (self.place_of(digest), 0);
+        for (word, bit) in self.lines[place].as_chunks_mut().0.iter_mut().zip(bits(digest)) {
+            missing |= bit & !u32::from_le_bytes(*word);
             *word = (u32::from_le_bytes(*word) | bit).to_le_bytes();
         }
+        missing != 0
+    }
+
+    #[inline]
+    pub fn probe(&self, digest: Digest) -> Probe<'_> {
+        Probe::of(&self.lines[self.place_of(digest)], digest)
     }
 
     pub fn pages(&self) -> impl ExactSizeIterator<Item = &[u8]> {
@@ -100,7 +118,7 @@ mod tests {
     fn no_key_is_missed_and_few_strangers_pass() {
         let digest = |number: u32| Digest::of_plain(&number.to_le_bytes());
         let mut filter = FilterBuilder::new(20_000, 16);
-        (0..20_000).for_each(|number| filter.add(digest(number)));
+        (0..20_000).for_each(|number| _ = filter.add(digest(number)));
         let pages: Vec<_> = filter.pages().collect();
         let passes = |&number: &u32| {
             let page = pages[page_of(digest(number), filter.pages) as usize];

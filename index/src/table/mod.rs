@@ -20,7 +20,7 @@ use strandlog_model::{Error, Result};
 
 pub(crate) use builder::TableBuilder;
 pub(crate) use cursor::{Purpose, TableCursor};
-pub(crate) use filter::Probe;
+pub(crate) use filter::{FilterBuilder, Probe};
 pub(crate) use layout::Layout;
 use layout::{Child, Handle};
 pub use verify::{TableSummary, verify_table};
@@ -55,6 +55,11 @@ impl Table {
     /// A retired table is released when its last reader lets go of it.
     pub fn set_retired(&self, retired: bool) {
         self.retired.set(retired);
+    }
+
+    /// Lets other work run.
+    pub async fn pause(&self) {
+        self.store.storage.pause().await;
     }
 
     #[cold]

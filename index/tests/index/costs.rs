@@ -45,6 +45,31 @@ fn a_new_key_seldom_needs_a_read_and_a_cold_one_needs_kilobytes() {
 }
 
 #[test]
+fn a_new_key_asks_one_filter_however_many_runs_there_are() {
+    let rig = Rig::new(Budget { memtable: 128 << 10, ..ROOMY });
+    rig.fill_in_batches(scattered(60_000));
+    let stats = rig.stats();
+    assert!(stats.flushes > 20 && stats.filter_bytes_asked < 60_000 * 4500, "{stats:?}");
+}
+
+#[test]
+fn cold_keys_that_lie_together_share_their_blocks_and_others_are_still_found() {
+    let rig = Rig::new(Budget { memtable: 256 << 10, heads: 0, ..ROOMY });
+    rig.fill_in_batches(0..30_000);
+    let before = rig.stats().bytes_asked;
+    rig.fill_in_batches((0..2).flat_map(|_| 0..30_000));
+    let a_key = (rig.stats().bytes_asked - before) / 60_000;
+    assert!(a_key < 250, "{a_key} bytes a key");
+
+    rig.save();
+    let rig = rig.reopen(ROOMY);
+    rig.fill_in_batches((0..30_000).step_by(300));
+    for (number, version) in [(0, 4), (1, 3), (29_700, 4), (29_999, 3)] {
+        assert_eq!(block_on(rig.head(TOPIC, &key(number))).unwrap().unwrap().version.0, version);
+    }
+}
+
+#[test]
 fn one_version_among_many_costs_a_few_blocks() {
     let rig = Rig::new(ROOMY);
     (0..300_000).for_each(|offset| rig.append(TOPIC, b"hot", offset));

@@ -6,13 +6,14 @@ mod disk;
 mod lifecycle;
 mod simulation;
 
+use std::collections::BTreeSet;
 use std::ops::Deref;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
 use disk::{Disk, Files};
 use futures_lite::future::block_on;
-use strandlog_index::{Budget, Index, Liveness, Tree};
+use strandlog_index::{BatchSlots, Budget, Index, Liveness, Slot, Tree};
 use strandlog_model::{KeyHash, Offset, Result, Timestamp, TopicId};
 
 const TOPIC: TopicId = TopicId(1);
@@ -69,6 +70,20 @@ impl Rig {
         self.push(slot, Offset(offset), Timestamp(offset as i64));
     }
 
+    /// Appends to each of `keys` in batches, as an engine does.
+    fn fill_in_batches(&self, keys: impl Iterator<Item = u64>) {
+        for batch in Vec::from_iter(keys.map(key)).chunks(1000) {
+            for slot in block_on(find_slots(self, TOPIC, batch)).unwrap() {
+                let offset = self.head_at(slot).map_or(0, |head| head.offset.0 + 1);
+                self.push(slot, Offset(offset), Timestamp(0));
+            }
+            if self.is_full() {
+                self.save();
+                self.settle();
+            }
+        }
+    }
+
     fn save(&self) {
         self.freeze();
         block_on(self.flush()).unwrap();
@@ -93,6 +108,22 @@ impl Rig {
 
     fn assert_holds_only_its_manifest(&self) {
         assert_eq!(Vec::from_iter(self.files.held.borrow().iter().copied()), self.tables());
+    }
+}
+
+async fn find_slots(index: &Index, topic: TopicId, keys: &[Vec<u8>]) -> Result<Vec<Slot>> {
+    let mut found = BatchSlots::default();
+    loop {
+        index.slots(topic, keys.iter().map(|key| (&key[..], KeyHash::of(key))), &mut found);
+        if let Some(slots) = found.each().collect() {
+            return Ok(slots);
+        }
+        let missing = keys.iter().zip(found.each()).filter(|(_, slot)| slot.is_none());
+        let missing = Vec::from_iter(BTreeSet::from_iter(missing.map(|(key, _)| &key[..])));
+        index.load_neighbours(topic, &missing).await?;
+        for key in missing {
+            index.load(topic, key, KeyHash::of(key)).await?;
+        }
     }
 }
 

@@ -8,10 +8,10 @@ use std::rc::Rc;
 use fastrand::Rng;
 use futures_lite::future::{block_on, yield_now};
 use futures_util::future::LocalBoxFuture;
-use strandlog_index::{Budget, Head, Index, Tree};
+use strandlog_index::{Budget, Head, Index, Slot, Tree};
 use strandlog_model::{KeyHash, Offset, Result, Timestamp, TopicId, Version};
 
-use crate::{Rig, Wanted, poll};
+use crate::{Rig, Wanted, find_slots, poll};
 
 type Task = LocalBoxFuture<'static, Result<()>>;
 type Value = Option<Vec<u8>>;
@@ -69,21 +69,37 @@ impl World {
 
     async fn append(self, topic: TopicId, key: Vec<u8>, count: usize, step: u64) -> Result<()> {
         let hash = KeyHash::of(&key);
-        self.index.prefetch(topic, hash);
         if self.index.slot(topic, &key, hash).is_none() {
             self.index.load(topic, &key, hash).await?;
         }
-        let slot = self.index.slot(topic, &key, hash).unwrap();
-        assert_eq!(self.index.head_at(slot), head_of(&self.offsets(topic, &key)));
+        self.push(topic, &key, self.index.slot(topic, &key, hash).unwrap(), count, step);
+        Ok(())
+    }
+
+    /// Appends to numbered keys that lie close together or far apart, in order or not.
+    async fn append_batch(self, topic: TopicId, mut rng: Rng) -> Result<()> {
+        let stride = [1, 1, 3, 90][rng.usize(..4)];
+        let numbers = (rng.usize(..400)..).step_by(stride).take(rng.usize(..90));
+        let mut keys = Vec::from_iter(numbers.map(|n| format!("n/{:04}", n % 900).into_bytes()));
+        if rng.u8(..4) == 0 {
+            rng.shuffle(&mut keys);
+        }
+        for (key, slot) in keys.iter().zip(find_slots(&self.index, topic, &keys).await?) {
+            self.push(topic, key, slot, 1, 1);
+        }
+        Ok(())
+    }
+
+    fn push(&self, topic: TopicId, key: &[u8], slot: Slot, count: usize, step: u64) {
+        assert_eq!(self.index.head_at(slot), head_of(&self.offsets(topic, key)));
         let Model { offsets, last_offset, .. } = &mut *self.model.borrow_mut();
         for _ in 0..count {
             *last_offset += step;
-            let offsets = offsets.entry((topic, key.clone())).or_default();
+            let offsets = offsets.entry((topic, key.to_vec())).or_default();
             let time = Timestamp(-(*last_offset as i64));
             assert_eq!(self.index.push(slot, Offset(*last_offset), time), head_of(offsets));
             offsets.push(Offset(*last_offset));
         }
-        Ok(())
     }
 
     fn write(&self, tree: Tree, key: Vec<u8>, value: Value) {
@@ -178,7 +194,8 @@ impl World {
         let short =
             |mut key: Vec<u8>, rng: &mut Rng| key.drain(..rng.usize(..=key.len())).collect();
         Some(match rng.u8(..100) {
-            0..40 => Box::pin(world.append(topic, path(rng), rng.usize(..3), rng.u64(1..300))),
+            0..5 => Box::pin(world.append_batch(topic, rng.fork())),
+            5..40 => Box::pin(world.append(topic, path(rng), rng.usize(..3), rng.u64(1..300))),
             40..42 => Box::pin(world.append(topic, b"a".into(), rng.usize(..300), 1)),
             42 => Box::pin(world.append(topic, path(rng), 2, 1 << 33)),
             43..75 => {

@@ -1,0 +1,184 @@
+//! The slots of a whole batch. Its keys go through each table and filter together, so
+//! that their waits for memory overlap, and what was found outlasts a wait for the disk.
+
+use smallvec::SmallVec;
+use strandlog_model::{KeyHash, Result, TopicId};
+
+use super::State;
+use crate::entry::{Digest, state_key};
+use crate::{Head, Index, Slot, Tree};
+
+/// The keys that are looked for together, and the fewest that are worth a walk.
+const TOGETHER: usize = 32;
+
+/// The slots of a batch's keys, as far as they have been found.
+#[derive(Debug, Default)]
+pub struct BatchSlots {
+    slots: Vec<Option<Slot>>,
+    /// The freezes that came before them.
+    freezes: u64,
+}
+
+impl BatchSlots {
+    /// For each key its slot, or `None` if it must be loaded first.
+    pub fn each(&self) -> impl ExactSizeIterator<Item = Option<Slot>> {
+        self.slots.iter().copied()
+    }
+}
+
+/// A key whose slot is still to be found.
+#[derive(Clone, Copy)]
+struct Sought<'a> {
+    place: usize,
+    key: &'a [u8],
+    digest: Digest,
+}
+
+type Several<'a> = SmallVec<[Sought<'a>; 2 * TOGETHER]>;
+
+impl State {
+    /// Gives slots to those of `sought` that a memtable or the head cache knows, and leaves the rest.
+    ///
+    /// A slot's place is known only once its bucket has arrived, so each table is gone
+    /// through three times: for the buckets, for the slots, and for the answers.
+    fn find_known(&self, topic: TopicId, sought: &mut Several<'_>, found: &mut [Option<Slot>]) {
+        let active = &self.active.keys.slots;
+        for (age, table) in std::iter::once(active).chain(self.older_slots()).enumerate() {
+            if sought.is_empty() {
+                return;
+            }
+            let table = table.borrow();
+            sought.iter().for_each(|sought| table.prefetch_bucket(sought.digest));
+            let mut candidates = [None; TOGETHER];
+            for (candidate, sought) in candidates.iter_mut().zip(&*sought) {
+                *candidate = table.prefetch_slot(sought.digest);
+            }
+            let mut candidates = candidates.into_iter();
+            sought.retain(|&mut Sought { place, key, digest }| {
+                let slot = candidates.next().flatten().and_then(|candidate| {
+                    let is_it = table.holds(candidate, topic, key);
+                    if is_it { Some(candidate) } else { table.find(topic, key, digest) }
+                });
+                found[place] = match slot {
+                    Some(older) if age > 0 => {
+                        Some(self.slot_with(topic, key, digest, table.get(older).head()))
+                    }
+                    slot => slot,
+                };
+                slot.is_none()
+            });
+        }
+    }
+}
+
+impl Index {
+    /// Finds or makes the slot of each of `keys` that needs no I/O, as [`Index::slot`] does.
+    ///
+    /// `found` is new, or what an earlier call with the same keys left.
+    pub fn slots<'a>(
+        &self,
+        topic: TopicId,
+        keys: impl ExactSizeIterator<Item = (&'a [u8], KeyHash)>,
+        found: &mut BatchSlots,
+    ) {
+        let state = &*self.state.borrow();
+        if std::mem::replace(&mut found.freezes, state.freezes) != state.freezes {
+            found.slots.clear();
+        }
+        let (slots, mut keys) = (&mut found.slots, keys.enumerate());
+        slots.resize(keys.len(), None);
+        let (mut sought, mut strangers, mut is_walking) = (Several::new(), Several::new(), false);
+        while keys.len() > 0 {
+            for (place, (key, hash)) in keys.by_ref().take(TOGETHER) {
+                if slots[place].is_none() {
+                    sought.push(Sought { place, key, digest: Digest::new(topic, hash) });
+                }
+            }
+            state.find_known(topic, &mut sought, slots);
+            strangers.extend(sought.drain(..));
+            if strangers.len() >= TOGETHER {
+                is_walking = strangers.is_sorted_by_key(|stranger| stranger.key)
+                    && (is_walking || self.new_among(state, topic, &strangers[..1]) == 0);
+                if !is_walking {
+                    self.admit_all(state, topic, &strangers, slots);
+                }
+                strangers.clear();
+            }
+        }
+        if !is_walking && !strangers.is_empty() {
+            self.admit_all(state, topic, &strangers, slots);
+        }
+    }
+
+    fn admit_all(
+        &self,
+        state: &State,
+        topic: TopicId,
+        strangers: &[Sought<'_>],
+        slots: &mut [Option<Slot>],
+    ) {
+        let new = self.new_among(state, topic, strangers);
+        self.store.count(|stats| stats.lookups += u64::from(new.count_ones()));
+        for (bit, &Sought { place, key, digest }) in strangers.iter().enumerate() {
+            slots[place] = match new >> bit & 1 {
+                1 => Some(state.slot_with(topic, key, digest, None)),
+                _ => self.admit(state, topic, key, digest),
+            };
+        }
+    }
+
+    /// A bit for each of `strangers` that the filters at hand prove to be new.
+    fn new_among(&self, state: &State, topic: TopicId, strangers: &[Sought<'_>]) -> u64 {
+        let (runs, cache) = (&state.forest[Tree::KEY_STATE.number()], self.store.cache.borrow());
+        let (mut new, mut probes) = (0, SmallVec::<[_; 2 * TOGETHER]>::new());
+        strangers.iter().for_each(|stranger| runs.prefetch_sieves(stranger.digest));
+        for (bit, &Sought { key, digest, .. }) in strangers.iter().enumerate() {
+            if runs.sieves_pass(digest) {
+                continue;
+            }
+            new |= 1 << bit;
+            let stored = state_key(topic, key);
+            for table in runs.unsieved().filter_map(|run| run.covering(&stored)) {
+                probes.push((bit, table.probe(&cache, digest)));
+            }
+        }
+        let passed = probes.iter().filter(|(_, probe)| probe.is_none_or(|probe| probe.passes()));
+        passed.fold(new, |new, (bit, _)| new & !(1 << bit))
+    }
+
+    /// Gives slots to those of the ascending `keys` that lie close together in the
+    /// tables, far more cheaply than [`Index::load`], which is for the rest.
+    pub async fn load_neighbours(&self, topic: TopicId, keys: &[&[u8]]) -> Result<()> {
+        if keys.len() < TOGETHER {
+            return Ok(());
+        }
+        let (keys, freezes) = {
+            let state = self.state.borrow();
+            let mut unknown = Vec::with_capacity(keys.len());
+            for keys in keys.chunks(TOGETHER) {
+                let sought = keys.iter().enumerate().map(|(place, &key)| Sought {
+                    place,
+                    key,
+                    digest: Digest::new(topic, KeyHash::of(key)),
+                });
+                let mut sought = sought.collect();
+                state.find_known(topic, &mut sought, &mut [None; TOGETHER]);
+                unknown.extend(sought);
+            }
+            (unknown, state.freezes)
+        };
+        let stored: Vec<_> = keys.iter().map(|sought| state_key(topic, sought.key)).collect();
+        let heads = self.runs(Tree::KEY_STATE).walk(&stored, Head::decode).await?;
+        let state = self.state.borrow();
+        // With no freeze meanwhile, any later version of a key is in the active memtable.
+        if state.freezes == freezes {
+            for (sought, head) in keys.iter().zip(heads) {
+                if let Some(head) = head {
+                    self.count_lookup();
+                    state.slot_with(topic, sought.key, sought.digest, head);
+                }
+            }
+        }
+        Ok(())
+    }
+}
