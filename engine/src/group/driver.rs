@@ -46,6 +46,7 @@ impl Group {
             let worked = self.step().await;
             if self.handles.get() == 0 && !std::mem::replace(&mut resting, true) {
                 self.window.replace(Window::default());
+                self.ahead.take();
                 self.ledger.borrow_mut().marks.rest();
             }
             resting &= self.handles.get() == 0;
@@ -235,16 +236,17 @@ impl Group {
         offsets: &[Offset],
         runs: bool,
     ) -> Result<Sheet> {
-        let (log, cursor) = (&self.parts.log, self.ledger.borrow().progress.cursor);
-        let mut bytes = log.fetch(topic.id, offsets, RECALL_BYTES / 4).await?;
+        let cursor = self.ledger.borrow().progress.cursor;
+        let mut bytes = self.fetch(topic.id, offsets, RECALL_BYTES / 4).await?;
         let heads: Vec<_> = Stored::each(&bytes).collect::<Result<_>>()?;
         let run = (RECALL_BYTES / bytes.len().max(1)).clamp(1, limits::DELIVERY_RECORDS);
+        let ahead = if runs { self.ahead.borrow().records_wanted(&heads) } else { 0 };
         let histories = stream::iter(&heads).map(async |head| {
             let flags = self.ledger.borrow().marks.get(head.stamp.offset);
             if flags & LAST != 0 {
                 return Ok(Vec::new());
             }
-            let limit = if runs && flags & FAILED == 0 { run } else { 1 };
+            let limit = if runs && flags & FAILED == 0 { run + ahead } else { 1 };
             let next =
                 self.parts.index.history(topic.id, head.body.key, head.stamp.version.next(), limit);
             let owed: Vec<_> =
@@ -258,7 +260,14 @@ impl Group {
             }
             Ok(owed)
         });
-        let histories: Vec<Vec<Offset>> = histories.buffered(LOOKUPS).try_collect().await?;
+        let mut histories: Vec<Vec<Offset>> = histories.buffered(LOOKUPS).try_collect().await?;
+        let mut to_come = Vec::new();
+        if let [owed] = &mut histories[..]
+            && owed.len() >= run
+        {
+            to_come = owed[run - 1..].to_vec();
+            owed.truncate(run);
+        }
 
         let (mut sheet, mut start, mut followers) = (Sheet::default(), 0, Vec::new());
         for (head, owed) in heads.iter().zip(&histories) {
@@ -273,7 +282,10 @@ impl Group {
         followers.retain(|&(offset, _)| !self.window.borrow().covers(offset));
         followers.sort_unstable();
         let offsets: Vec<_> = followers.iter().map(|&(offset, _)| offset).collect();
-        let more = log.fetch(topic.id, &offsets, RECALL_BYTES).await?;
+        let more = self.fetch(topic.id, &offsets, RECALL_BYTES).await?;
+        if runs {
+            self.read_ahead(topic.id, &to_come);
+        }
         for (record, (offset, next)) in Stored::each(&more).zip(followers) {
             let len = record?.bytes.len();
             sheet.note(offset, start, len, next);

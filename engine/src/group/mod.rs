@@ -4,6 +4,7 @@
 //! I/O. The [`driver`] feeds them records and time, and [`store`] logs what changed.
 
 mod admin;
+mod ahead;
 mod consumer;
 mod driver;
 mod exclusive;
@@ -26,7 +27,7 @@ use strandlog_model::{Error, ErrorKind, GroupId, GroupInfo, Offset, Result, Tena
 
 pub use self::consumer::{Consumer, Leaving};
 pub use self::holders::{Handout, Parcel};
-use self::{ledger::Ledger, progress::Progress, retry::Timer, sheet::Window};
+use self::{ahead::Ahead, ledger::Ledger, progress::Progress, retry::Timer, sheet::Window};
 use crate::Ticket;
 use crate::shard::Parts;
 use crate::signal::{Gate, Signal};
@@ -49,6 +50,7 @@ pub struct Group {
     topic: RefCell<Option<Rc<Topic>>>,
     ledger: RefCell<Ledger>,
     window: RefCell<Window>,
+    ahead: RefCell<Ahead>,
     /// The changed retries that the next delta will carry, encoded.
     unlogged: RefCell<Vec<u8>>,
     /// The ticket of the last delta.
@@ -81,6 +83,7 @@ impl Group {
             info: RefCell::new(info),
             topic: RefCell::default(),
             window: RefCell::default(),
+            ahead: RefCell::default(),
             unlogged: RefCell::default(),
             logged: Cell::default(),
             next_timer: Cell::default(),

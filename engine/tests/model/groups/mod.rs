@@ -1,5 +1,6 @@
 //! Groups, driven at random against a model.
 
+mod backlog;
 mod cases;
 mod crowds;
 mod model;
