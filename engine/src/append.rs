@@ -112,10 +112,22 @@ impl Shard {
                     if pin.is_none() {
                         pin = Some(self.upkeep.pin().await);
                     }
-                    self.look_up(batch.topic, lookups, &mut fetched).await?;
+                    let is_for_sender = matches!(lookups[..], [Lookup::Entry(tree, _)] if Tree(tree) == trees::PRODUCERS);
+                    match self.look_up(batch.topic, lookups, &mut fetched).await {
+                        Err(error) if is_for_sender => return Err(self.doubt(batch, &error)),
+                        found => found?,
+                    }
                 }
             }
         }
+    }
+
+    /// The answer to a batch whose producer's past cannot be read. It may be the resend of a
+    /// stored one, and a producer that was told otherwise would store its records again.
+    fn doubt(&self, batch: &Batch<'_>, error: &Error) -> Error {
+        self.note_failure(batch, error);
+        let message = format!("{error}; if this append was sent before, it may be stored");
+        Error::new(ErrorKind::OutcomeUnknown, message)
     }
 
     async fn look_up(

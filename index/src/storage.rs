@@ -48,6 +48,11 @@ pub trait Storage {
     /// Starts a table's file. A flush writes two at once, and a compaction one more.
     fn create(&self, table: TableId) -> Io<'_, Box<dyn TableSink>>;
 
+    /// How a message to a person names `table`.
+    fn describe(&self, table: TableId) -> String {
+        format!("index table {table}")
+    }
+
     /// A fresh random number for a file's header.
     fn salt(&self) -> u64;
 

@@ -7,6 +7,7 @@ use strandlog_model::batch::{Item, Outcome, Terms};
 use strandlog_model::record::Body;
 use strandlog_model::report::Stats;
 use strandlog_model::{ErrorKind, ProducerId, Result, Selection, TopicChange, Version};
+use strandlog_sim::host::Fault;
 
 use crate::rig::{self, Draft, Rig, SECOND, TENANT, drafts, names};
 use crate::seeds;
@@ -203,6 +204,21 @@ fn a_resend_whose_answer_was_let_go_is_not_stored_again() {
     rig.append(sender(2, 1), &drafts("b", "")).unwrap();
     assert_eq!(kind(rig.append(sender(1, 0), &drafts("a", ""))), Some(ErrorKind::OutcomeUnknown));
     assert_eq!(names(&rig.records()), "a1 b1");
+}
+
+#[test]
+fn a_resend_that_cannot_be_looked_up_is_not_called_unstored() {
+    let mut rig = Rig::new(0, TopicChange::new());
+    let (batch, faults) = (drafts("a", &"v".repeat(100_000)), rig.disk.faults.clone());
+    rig.append(sender(1, 0), &batch).unwrap();
+    rig.restart();
+    faults.set(Fault::FailedRead, 1);
+    assert_eq!(kind(rig.append(sender(1, 0), &batch)), Some(ErrorKind::OutcomeUnknown));
+    faults.set(Fault::FailedRead, 0);
+    let next = rig.append(sender(2, 0), &drafts("b", ""));
+    assert_eq!(kind(next), Some(ErrorKind::EarlierBatchFailed));
+    rig.append(sender(1, 0), &batch).unwrap();
+    assert_eq!(names(&rig.records()), "a1");
 }
 
 #[test]

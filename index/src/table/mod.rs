@@ -64,7 +64,7 @@ impl Table {
 
     #[cold]
     pub fn blame(&self, error: Error) -> Error {
-        error.at(format_args!("index table {}", self.layout.id))
+        error.at(self.store.storage.describe(self.layout.id()))
     }
 
     /// Starts to ask the filter, if the page is cached.
