@@ -37,6 +37,8 @@ struct Clock {
     uptime: Cell<Duration>,
     /// The nanoseconds by which the wall clock has jumped, in all.
     skew: Cell<i64>,
+    /// The latest time that it has jumped from.
+    peak: Cell<Timestamp>,
     /// Who sleeps until when, in the order they lay down.
     sleepers: RefCell<BTreeMap<(Duration, u64), Waker>>,
     sleeps: Cell<u64>,
@@ -200,7 +202,13 @@ impl Thread {
 
     /// Moves the wall clock alone, forwards or back.
     pub fn jump(&self, nanos: i64) {
+        self.clock.peak.set(self.latest());
         self.clock.skew.update(|skew| skew + nanos);
+    }
+
+    /// The latest time that the wall clock has ever shown.
+    pub fn latest(&self) -> Timestamp {
+        self.now().max(self.clock.peak.get())
     }
 
     /// Ends every task where it stands.

@@ -1,0 +1,160 @@
+//! Makes, changes and deletes topics and groups, and steps in where keys are stuck.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::LocalBoxFuture;
+use strandlog_engine::catalog::Wish;
+use strandlog_model::{
+    Durability, ErrorKind, GroupChange, GroupInfo, Key, OnExhausted, Order, Result, Start,
+    TopicChange,
+};
+
+use super::{Actor, DEAD, any_pattern, group_name, topic_name};
+use crate::say;
+use crate::server::Server;
+use crate::world::TENANT;
+
+pub struct Operator;
+
+impl Actor for Operator {
+    fn name(&self) -> &'static str {
+        "a group"
+    }
+
+    fn act(self: Rc<Self>, server: Rc<Server>) -> LocalBoxFuture<'static, ()> {
+        Box::pin(async move {
+            while !server.is_calm() && !server.is_stopping.get() {
+                provide(&server).await;
+                for _ in 0..4 {
+                    server.nap().await;
+                }
+                meddle(&server).await;
+            }
+        })
+    }
+
+    /// Waits until no group is owed anything.
+    fn settle(self: Rc<Self>, server: Rc<Server>) -> LocalBoxFuture<'static, ()> {
+        Box::pin(async move {
+            let mut groups: Vec<_> =
+                server.catalog.borrow().groups.after(TENANT, "").cloned().collect();
+            groups.sort_by_key(|info| info.pattern.topic() == DEAD);
+            for (info, at) in
+                groups.iter().flat_map(|info| (0..server.sites.len()).map(move |at| (info, at)))
+            {
+                while !is_drained(&server, at, info)
+                    .await
+                    .inspect_err(|e| server.excuse(at, e))
+                    .unwrap_or(false)
+                {
+                    server.back_off().await;
+                }
+            }
+        })
+    }
+}
+
+/// Makes the topics and groups that are missing, some of them late.
+async fn provide(server: &Server) {
+    let plan = &server.plan;
+    for name in (0..plan.topics).map(topic_name) {
+        if server.catalog.borrow().topics.find(TENANT, &name).is_none() && !server.one_in(8) {
+            let settings = TopicChange::new()
+                .durability(any_durability(server))
+                .order(if server.one_in(plan.total_odds) { Order::Total } else { Order::Key })
+                .dedupe_window(Duration::from_secs(server.choose(&[2, 86_400])));
+            server.wish(&name, Wish::CreateTopic { settings }).await;
+        }
+    }
+    for name in (0..plan.groups).map(group_name) {
+        if server.catalog.borrow().groups.find(TENANT, &name).is_none() && !server.one_in(3) {
+            let (pattern, letter) = (any_pattern(server), OnExhausted::DeadLetter(DEAD.to_owned()));
+            let policy =
+                server.choose(&[OnExhausted::Block, OnExhausted::Skip, letter.clone(), letter]);
+            let settings = GroupChange::new()
+                .from(if server.one_in(4) { Start::Now } else { Start::Earliest })
+                // Long enough that no delivery times out before its consumer has been polled.
+                .ack_wait(server.choose(&[2000 * plan.tick, Duration::from_secs(1)]))
+                .backoff(Duration::from_millis(server.choose(&[0, 1, 300])))
+                .max_attempts(server.choose(&[0, 1, 2, 2, 3]))
+                .on_exhausted(policy)
+                .exclusive(server.one_in(5));
+            server.wish(&name, Wish::CreateGroup { pattern, settings }).await;
+        }
+    }
+}
+
+fn any_durability(server: &Server) -> Durability {
+    if server.one_in(server.plan.buffered_odds) { Durability::Buffered } else { Durability::Disk }
+}
+
+async fn meddle(server: &Server) {
+    let (plan, at) = (&server.plan, server.below(server.sites.len()));
+    let (topic, group) =
+        (topic_name(server.below(plan.topics)), group_name(server.below(plan.groups.max(1))));
+    let info = server.shard(at).catalog().groups.find(TENANT, &group).cloned();
+    if server.misfortune(plan.deletion_odds) {
+        server.trace.count("topic_deletions");
+        server.wish(if server.one_in(6) { DEAD } else { &topic }, Wish::DeleteTopic).await;
+    } else if server.misfortune(plan.change_odds) {
+        let settings = TopicChange::new().durability(any_durability(server));
+        server.wish(&topic, Wish::SetTopic { settings }).await;
+    } else if let Some(info) = info {
+        if server.misfortune(plan.deletion_odds) {
+            server.trace.count("group_deletions");
+            server.wish(&group, Wish::DeleteGroup).await;
+        } else if server.misfortune(3)
+            && let Err(error) = step_in(server, at, &info).await
+        {
+            server.excuse(at, &error);
+        }
+    }
+}
+
+async fn step_in(server: &Server, at: usize, info: &GroupInfo) -> Result<()> {
+    let (shard, name) = (server.shard(at), info.pattern.topic());
+    let Some(topic) = shard.catalog().topics.find(TENANT, name).map(|topic| topic.id) else {
+        return Ok(());
+    };
+    let group = shard.group_by_id(TENANT, info.id)?;
+    match server.below(4) {
+        0 => is_drained(server, at, info).await.map(drop),
+        1 => group.retry(&info.pattern).await.map(drop),
+        2 => group.stuck(0.into(), Some(Duration::ZERO), 8).await.map(drop),
+        _ => {
+            let Some((owed, key, version)) = server.model(at).excuse_oldest(info.id, topic) else {
+                return Ok(());
+            };
+            say!(server, "group {} is to skip version {version} of {key}", info.id);
+            match group.skip(&Key::new(key).unwrap(), Some(version)).await {
+                // It is not visible yet, or a consumer was quicker.
+                Err(error) if error.kind() == ErrorKind::Conflict => Ok(()),
+                skipped => skipped.map(|_| server.model(at).skipped(owed)),
+            }
+        }
+    }
+}
+
+/// Whether a shard's part of a group is owed nothing. Retries its keys if all that wait are blocked.
+async fn is_drained(server: &Server, at: usize, info: &GroupInfo) -> Result<bool> {
+    let (shard, name) = (server.shard(at), info.pattern.topic());
+    let Some(topic) = shard.catalog().topics.find(TENANT, name).map(|topic| topic.id) else {
+        return Ok(true);
+    };
+    let (group, visible) =
+        (shard.group_by_id(TENANT, info.id)?, shard.usage(TENANT, name)?.records);
+    let status = group.status().await?;
+    say!(server, "group {} on shard {at}: {status:?}", info.id);
+    if status.blocked_keys > 0 {
+        server.model(at).blocks(info.id);
+        if status.waiting_keys == 0 {
+            group.retry(&info.pattern).await?;
+        }
+    }
+    let is_drained = status.unacked + status.unread == 0;
+    if is_drained {
+        server.model(at).drained(info.id, topic, visible);
+    }
+    Ok(is_drained)
+}

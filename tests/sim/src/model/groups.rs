@@ -1,0 +1,244 @@
+//! What a group may deliver, and what it must.
+//!
+//! It knows nothing of timers or of who holds which key, so that no fault can confuse it.
+//! The engine's own tests check those, with fewer faults.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use strandlog_model::record::{Body, Stored};
+use strandlog_model::{GroupId, GroupInfo, OnExhausted, Order, Start, TopicId, Version};
+
+use super::{Model, Record, Serial};
+use crate::say;
+
+/// What one group has done with one record.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Mark {
+    /// The highest attempt at it that a consumer may have failed.
+    attempts: u32,
+    ack: Ack,
+    /// Its dead letter is on the disk, or an operator has asked to skip it.
+    is_excused: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Ack {
+    #[default]
+    None,
+    /// Given in this life.
+    Given,
+    /// And it lies in the log in front of the batch after this one.
+    Logged(Serial),
+    /// Given before a crash that may have lost it.
+    Doubtful,
+    /// An operator has been told that it is skipped. A delivery may be on its way even so.
+    Skipped,
+    Confirmed,
+}
+
+impl Mark {
+    pub fn is_acked(&self) -> bool {
+        self.ack != Ack::None
+    }
+
+    pub fn recovered(&mut self, survived: Serial) {
+        self.ack = match self.ack {
+            Ack::Logged(after) if after < survived => Ack::Confirmed,
+            Ack::Given | Ack::Logged(_) => Ack::Doubtful,
+            Ack::Skipped => Ack::Confirmed,
+            settled => settled,
+        };
+    }
+}
+
+pub(super) struct Group {
+    info: Arc<GroupInfo>,
+    /// The takeovers that consumers were told of.
+    epochs: BTreeSet<u64>,
+    has_refused_letter: bool,
+}
+
+impl Group {
+    pub fn new(info: Arc<GroupInfo>) -> Self {
+        Self { info, epochs: BTreeSet::new(), has_refused_letter: false }
+    }
+
+    fn mark(&self, record: &Record) -> Mark {
+        record.marks.get(&self.info.id).copied().unwrap_or_default()
+    }
+
+    fn wants(&self, record: &Record) -> bool {
+        let is_early =
+            self.info.settings.from == Start::Now && record.stamp.time < self.info.created;
+        !is_early && self.info.pattern.matches(&*record.key)
+    }
+
+    fn is_exhausted(&self, mark: Mark) -> bool {
+        (1..=mark.attempts).contains(&self.info.settings.max_attempts)
+    }
+
+    /// Whether it has no cause to go past `record`.
+    fn is_owed(&self, record: &Record) -> bool {
+        let (mark, skips) =
+            (self.mark(record), self.info.settings.on_exhausted == OnExhausted::Skip);
+        self.wants(record)
+            && !(mark.is_acked() || mark.is_excused || skips && self.is_exhausted(mark))
+    }
+}
+
+/// A record as one group has it.
+#[derive(Clone, Copy, Debug)]
+pub struct Owed {
+    group: GroupId,
+    topic: TopicId,
+    offset: usize,
+}
+
+impl Model {
+    fn mark(&mut self, Owed { group, topic, offset }: Owed) -> &mut Mark {
+        self.topics.get_mut(&topic).unwrap().records[offset].marks.entry(group).or_default()
+    }
+
+    /// Checks a delivery, and gives its records.
+    pub fn delivered(&mut self, id: GroupId, attempt: u32, records: &[Stored<'_>]) -> Vec<Owed> {
+        let mut run = Vec::<Owed>::new();
+        for stored in records {
+            let offset = self.shown(stored);
+            let (group, topic) = (&self.groups[&id], &self.topics[&stored.stamp.topic]);
+            let record = &topic.records[offset];
+            say!(self.thread, "group {id} delivers {}, attempt {attempt}", record.name());
+            assert!(group.wants(record), "group {id} delivers {}, not its own", record.name());
+            let is_in_order =
+                group.info.settings.exclusive && topic.info.settings.order == Order::Total;
+            let before = topic.records[..offset].iter().rev().take(is_in_order.into());
+            for before in before.chain(topic.before(record)) {
+                let is_along = run.iter().any(|owed| owed.offset as u64 == before.stamp.offset.0);
+                assert!(
+                    is_along || !group.is_owed(before),
+                    "group {id} passes over {}",
+                    before.name()
+                );
+            }
+            // To go back to this record is to go back on the acks of all later ones of its key.
+            let (mut undone, own) = (Vec::new(), Owed { group: id, topic: topic.info.id, offset });
+            for later in
+                topic.history(&record.key).take_while(|r| r.stamp.offset >= record.stamp.offset)
+            {
+                match group.mark(later).ack {
+                    Ack::None | Ack::Skipped => {}
+                    Ack::Doubtful => undone.push(later.stamp.offset.0 as usize),
+                    ack => panic!("group {id} goes back on the ack of {}: {ack:?}", later.name()),
+                }
+            }
+            self.thread.trace.add("repeated_records", undone.len() as u64);
+            undone.into_iter().for_each(|offset| self.mark(Owed { offset, ..own }).ack = Ack::None);
+            let attempts = &mut self.mark(own).attempts;
+            *attempts = if run.is_empty() { attempt } else { 1 }.max(*attempts);
+            run.push(own);
+        }
+        run
+    }
+
+    /// Notes acks that the group has taken.
+    pub fn acked(&mut self, records: &[Owed]) {
+        for &owed in records {
+            let ack = &mut self.mark(owed).ack;
+            *ack = if *ack == Ack::None { Ack::Given } else { *ack };
+        }
+    }
+
+    /// Notes that acks are in the log by now.
+    pub fn logged(&mut self, records: &[Owed]) {
+        let last = self.last;
+        for &owed in records {
+            let ack = &mut self.mark(owed).ack;
+            *ack = if *ack == Ack::Given { Ack::Logged(last) } else { *ack };
+        }
+    }
+
+    /// Notes that a consumer was told that its acks are on the disk.
+    pub fn confirmed(&mut self, records: &[Owed]) {
+        self.thread.trace.add("confirmed_acks", records.len() as u64);
+        records.iter().for_each(|&owed| self.mark(owed).ack = Ack::Confirmed);
+    }
+
+    /// Checks the epoch of a takeover on the group's home shard.
+    pub fn took_over(&mut self, id: GroupId, epoch: u64) {
+        let is_new = self.groups.get_mut(&id).unwrap().epochs.insert(epoch);
+        assert!(is_new, "group {id} gives out the epoch {epoch} twice");
+        self.thread.trace.count("takeovers");
+    }
+
+    /// The last takeover on the group's home shard.
+    pub fn epoch(&self, id: GroupId) -> Option<u64> {
+        self.groups[&id].epochs.last().copied()
+    }
+
+    /// Checks a dead letter, and gives the record that it is for.
+    pub fn letter_sent(&self, letter: &Body<'_>) -> Owed {
+        let id: Vec<u64> = (str::from_utf8(letter.id.unwrap()).unwrap().split(':'))
+            .map(|number| number.parse().unwrap())
+            .collect();
+        let (group, offset) = (&self.groups[&GroupId(id[0] as u32)], id[2] as usize);
+        let is_source = |record: &&Record| {
+            record.marks.contains_key(&group.info.id) && letter.key.ends_with(&record.key)
+        };
+        let record =
+            self.topics.values().filter_map(|topic| topic.records.get(offset)).find(is_source);
+        let record = record.unwrap_or_else(|| panic!("the dead letter {id:?} is for no record"));
+        let (mark, name) = (group.mark(record), record.name());
+        assert!(group.is_exhausted(mark), "{name} is a dead letter too soon");
+        assert!(letter.value == record.body().value, "the dead letter of {name} has another value");
+        assert_eq!(
+            id[3], record.stamp.time.0 as u64,
+            "a dead letter's id must be the same each time"
+        );
+        Owed { group: group.info.id, topic: record.stamp.topic, offset }
+    }
+
+    pub fn letter_stored(&mut self, owed: Owed) {
+        self.mark(owed).is_excused = true;
+    }
+
+    pub fn letter_refused(&mut self, owed: Owed) {
+        self.groups.get_mut(&owed.group).unwrap().has_refused_letter = true;
+    }
+
+    /// Lets the group skip the oldest record that it is owed, and names that.
+    pub fn excuse_oldest(
+        &mut self,
+        id: GroupId,
+        topic: TopicId,
+    ) -> Option<(Owed, String, Version)> {
+        let (group, records) = (&self.groups[&id], &self.topics[&topic].records);
+        let offset = records.iter().position(|record| group.is_owed(record))?;
+        let (key, version) = (records[offset].key.to_vec(), records[offset].stamp.version);
+        let owed = Owed { group: id, topic, offset };
+        self.mark(owed).is_excused = true;
+        Some((owed, String::from_utf8(key).unwrap(), version))
+    }
+
+    pub fn skipped(&mut self, owed: Owed) {
+        self.thread.trace.count("operator_skips");
+        let ack = &mut self.mark(owed).ack;
+        *ack = if *ack == Ack::Confirmed { *ack } else { Ack::Skipped };
+    }
+
+    /// Checks that the group has a cause to block keys.
+    pub fn blocks(&self, id: GroupId) {
+        let Group { info, has_refused_letter, .. } = &self.groups[&id];
+        let may =
+            info.settings.max_attempts > 0 && info.settings.on_exhausted == OnExhausted::Block;
+        assert!(may || *has_refused_letter, "group {id} blocks keys with no cause");
+    }
+
+    /// Checks the group's word that it is owed none of the first so many records of its topic.
+    pub fn drained(&self, id: GroupId, topic: TopicId, records: u64) {
+        let (group, records) =
+            (&self.groups[&id], &self.topics[&topic].records[..records as usize]);
+        if let Some(record) = records.iter().find(|record| group.is_owed(record)) {
+            panic!("group {id} withholds {}, which nobody has acknowledged", record.name());
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! What one seed turns on, and how much of it.
+//!
+//! Each seed leaves out about half of the faults and features. With all of them on, every
+//! run would look alike, and one would keep the engine from the states that another needs.
+
+use std::time::Duration;
+
+use crate::host::{Fault, Thread};
+
+/// A field that is called odds is for [`Thread::one_in`], so 0 means never.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub shards: u16,
+    pub memory: usize,
+    pub segment_bytes: u32,
+    pub replay_bytes: u64,
+
+    /// The lives of the server while there are faults, and their length in polls of all tasks.
+    pub lives: usize,
+    pub polls: usize,
+    /// The time that a poll takes.
+    pub tick: Duration,
+    /// The actors work in bursts of about so many steps, which begin together on this beat.
+    pub burst: usize,
+    pub beat: Duration,
+
+    pub disk_odds: Vec<(Fault, usize)>,
+    pub full_disk_odds: usize,
+    pub clock_jump_odds: usize,
+    pub rot_odds: usize,
+    /// That a life ends with a kill and no loss of power, or with a clean stop.
+    pub kill_odds: usize,
+    pub stop_odds: usize,
+    /// That a life ends while it still recovers.
+    pub early_crash_odds: usize,
+
+    pub topics: usize,
+    pub buffered_odds: usize,
+    pub total_odds: usize,
+    pub keys: usize,
+    pub producers: usize,
+    /// The most batches that a producer has unanswered, and the most records in one.
+    pub window: usize,
+    pub batch_records: usize,
+    pub value_bytes: usize,
+    pub atomic_odds: usize,
+    pub condition_odds: usize,
+    pub id_odds: usize,
+    pub reconnect_odds: usize,
+
+    pub groups: usize,
+    pub consumers: usize,
+    pub nack_odds: usize,
+    pub silence_odds: usize,
+    pub readers: usize,
+    /// That the operator's next step is to delete a topic or a group, or to change a topic.
+    pub deletion_odds: usize,
+    pub change_odds: usize,
+}
+
+impl Plan {
+    pub fn draw(dice: &Thread) -> Self {
+        let maybe = |odds: &[usize]| if dice.one_in(2) { dice.choose(odds) } else { 0 };
+        let disk_odds = Fault::ALL.map(|(fault, _)| match fault {
+            Fault::ShortRead | Fault::ShortWrite => (fault, maybe(&[2, 16])),
+            Fault::Slow => (fault, maybe(&[30, 300])),
+            _ if dice.one_in(3) => (fault, 0),
+            Fault::FailedWrite => (fault, maybe(&[100, 1000])),
+            _ => (fault, maybe(&[15, 60, 300])),
+        });
+        let tick = Duration::from_micros(dice.choose(&[5, 20, 100]));
+        Self {
+            shards: dice.choose(&[1, 1, 2, 2, 3]),
+            memory: dice.choose(&[64 << 10, 128 << 10, 512 << 10, 4 << 20]),
+            segment_bytes: dice.choose(&[48 << 10, 64 << 10, 128 << 10, 256 << 10]),
+            replay_bytes: dice.choose(&[16 << 10, 48 << 10, 128 << 10, 512 << 10]),
+
+            lives: 1 + dice.below(8),
+            polls: dice.choose(&[1_500, 3_000, 8_000]),
+            tick,
+            burst: dice.choose(&[2, 6, 30]),
+            beat: dice.choose(&[300 * tick, 2500 * tick, Duration::from_secs(1)]),
+
+            disk_odds: disk_odds.into_iter().filter(|&(_, odds)| odds > 0).collect(),
+            full_disk_odds: maybe(&[0, 8, 40]),
+            clock_jump_odds: maybe(&[8, 40]),
+            rot_odds: maybe(&[0, 20, 80]),
+            kill_odds: maybe(&[2, 3]),
+            stop_odds: maybe(&[2, 5]),
+            early_crash_odds: maybe(&[2, 4]),
+
+            topics: 1 + dice.below(3),
+            buffered_odds: maybe(&[1, 2, 3]),
+            total_odds: maybe(&[1, 3]),
+            keys: dice.choose(&[3, 12, 60, 500]),
+            producers: 1 + dice.below(3),
+            window: dice.choose(&[1, 3, 12]),
+            batch_records: dice.choose(&[1, 4, 12, 60]),
+            value_bytes: dice.choose(&[16, 100, 1000, 12_000]),
+            atomic_odds: maybe(&[2, 6]),
+            condition_odds: maybe(&[2, 8]),
+            id_odds: maybe(&[2, 8]),
+            reconnect_odds: maybe(&[6, 30]),
+
+            groups: dice.choose(&[0, 1, 1, 2]),
+            consumers: 1 + dice.below(2),
+            nack_odds: maybe(&[2, 6]),
+            silence_odds: maybe(&[4, 20]),
+            readers: dice.below(3),
+            deletion_odds: maybe(&[8, 40]),
+            change_odds: maybe(&[0, 8]),
+        }
+    }
+}

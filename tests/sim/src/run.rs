@@ -1,0 +1,201 @@
+//! One seed's run: some lives under faults, and then calm ones in which all must come right.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use strandlog_engine::host::Runtime;
+
+use crate::actors::{self, Actor};
+use crate::host::{Counts, Operation, Thread};
+use crate::server::Server;
+use crate::world::World;
+use crate::{say, weather};
+
+/// What a sample of seeds must have counted at least once, or it has not tested it.
+pub const REACHED: &str = "
+    power_losses kills kills_then_power_losses clean_stops crashes_in_recovery failed_starts
+    torn_pages lost_pages lost_directory_edits torn_tails
+    failed_reads short_reads flipped_reads failed_writes short_writes failed_syncs failed_calls
+    full_disks full_disk_refusals slow_operations rotten_bits clock_jumps_back clock_jumps_ahead
+    errors_diskfull errors_damaged errors_failed errors_outcomeunknown failed_shards
+    segments_started segments_packed segments_reused checkpoints index_compactions
+    index_lookups device_reads
+    batches_resent reconnections atomic_appends conflicts duplicates lost_records
+    lost_buffered_records lost_acked_records resumed_cursors lost_cursors live_pages
+    confirmed_acks repeated_records attempts_failed stale_answers takeovers operator_skips
+    dead_letters dead_letters_across topic_deletions group_deletions";
+
+/// More time and more polls than a calm life needs, unless something is withheld for ever.
+const PATIENCE: Duration = Duration::from_secs(48 * 3600);
+const POLLS: usize = 1_000_000;
+
+/// Prints how to replay a run that fails.
+struct Witness(u64);
+
+impl Drop for Witness {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let command = "cargo run --profile sim -p strandlog-sim --";
+            eprintln!("seed {0} fails; replay it with: {command} {0} --trace", self.0);
+        }
+    }
+}
+
+/// Runs one seed, and gives how often each thing happened.
+///
+/// # Panics
+///
+/// If the engine breaks a promise.
+pub fn run(seed: u64, is_traced: bool) -> Counts {
+    let (_witness, thread) = (Witness(seed), Thread::new(seed));
+    if is_traced {
+        thread.trace.print();
+    }
+    let world = World::new(thread);
+    let run = Run { cast: actors::cast(&world), world, was_killed: Cell::new(false) };
+    for _ in 1..run.world.plan.lives {
+        run.end(run.live_in_storm());
+    }
+    // The calm comes to a running server, which must get over the faults without a restart.
+    let last = run.live_in_storm();
+    weather::calm(&run.world);
+    if last.is_open() {
+        run.settle(&last);
+    }
+    run.end(last);
+    let server = run.begin();
+    assert!(run.settle(&server), "a shard has failed with no fault");
+    run.end(server);
+    run.world.trace.counts()
+}
+
+struct Run {
+    world: Rc<World>,
+    cast: Vec<Rc<dyn Actor>>,
+    /// The disks' caches hold what a former life wrote.
+    was_killed: Cell<bool>,
+}
+
+impl Run {
+    /// Starts a server, which recovers and is then used.
+    fn begin(&self) -> Rc<Server> {
+        say!(self.world, "the server starts");
+        let (server, cast) = (Server::new(self.world.clone()), self.cast.clone());
+        weather::dawn(&self.world);
+        let own = server.clone();
+        self.world.start(async move {
+            own.start(weather::blow(own.world.clone()));
+            if own.open().await {
+                weather::noon(&own);
+                cast.into_iter().for_each(|actor| own.start(actor.act(own.clone())));
+            } else {
+                own.trace.count("failed_starts");
+                own.is_stopping.set(true);
+            }
+        });
+        server
+    }
+
+    /// Polls tasks and moves the clock, until `is_done` or for so many polls. Says whether it is done.
+    fn drive(&self, polls: usize, mut is_done: impl FnMut() -> bool) -> bool {
+        let world = &self.world;
+        for _ in 0..polls {
+            if is_done() {
+                return true;
+            }
+            match world.run(1) {
+                false => world.advance(world.plan.tick),
+                true => match world.until_alarm() {
+                    Some(span) => world.advance(span),
+                    None => break,
+                },
+            }
+        }
+        is_done()
+    }
+
+    /// Runs a life up to the moment at which it is to end.
+    fn live_in_storm(&self) -> Rc<Server> {
+        let (world, plan, server) = (&self.world, &self.world.plan, self.begin());
+        if !world.one_in(plan.early_crash_odds) {
+            let has_started = || server.is_open() || server.is_stopping.get();
+            assert!(self.drive(POLLS, has_started), "a start never ends");
+            self.drive(world.below(2 * plan.polls / plan.lives), || !server.is_open());
+        } else if world.one_in(2) {
+            self.drive(world.below(200), || false);
+            return server;
+        }
+        // Most moments are dull, so go on to one just after a change to a disk.
+        let faults = &world.sites[world.below(world.sites.len())].disk.faults;
+        let operation = world.choose(&Operation::ALL);
+        let wanted = faults.done(operation) + 1 + world.up_to(4) as u64;
+        self.drive(1000, || faults.done(operation) >= wanted || server.is_stopping.get());
+        self.drive(world.up_to(30), || false);
+        server
+    }
+
+    /// Has each actor finish its work. Says whether they could, which a failed shard prevents.
+    fn settle(&self, server: &Rc<Server>) -> bool {
+        let (own, cast) = (server.clone(), self.cast.clone());
+        let stage = Rc::new(Cell::new(Some("the start")));
+        let reached = stage.clone();
+        assert!(self.drive(POLLS, || server.is_open()), "a start never ends");
+        self.world.start(async move {
+            // For the operations that were under way when the faults ended.
+            own.sleep(Duration::from_secs(10)).await;
+            if !own.shards().any(|shard| shard.stats().get("failed_shards") > Some(0)) {
+                for actor in cast {
+                    say!(own, "{} settles", actor.name());
+                    reached.set(Some(actor.name()));
+                    actor.settle(own.clone()).await;
+                }
+            }
+            reached.set(None);
+        });
+        let deadline = self.world.uptime() + PATIENCE;
+        self.drive(POLLS, || stage.get().is_none() || self.world.uptime() > deadline);
+        if let Some(stage) = stage.get() {
+            panic!("long after the last fault, {stage} still cannot finish");
+        }
+        server.shards().all(|shard| shard.stats().get("failed_shards") == Some(0))
+    }
+
+    /// Ends a life where it stands, or after some of a clean stop.
+    fn end(&self, server: Rc<Server>) {
+        let (world, count) = (&self.world, |name| self.world.trace.count(name));
+        if server.is_open() && world.one_in(world.plan.stop_odds) {
+            say!(world, "the server stops");
+            let (own, has_stopped) = (server.clone(), Rc::new(Cell::new(false)));
+            let stopped = has_stopped.clone();
+            world.start(async move {
+                own.stop().await;
+                stopped.set(true);
+            });
+            if world.one_in(4) {
+                self.drive(world.up_to(400), || has_stopped.get());
+            } else {
+                assert!(self.drive(POLLS, || has_stopped.get()), "a stop never ends");
+                count("clean_stops");
+            }
+        } else if !server.is_open() && !server.is_stopping.get() {
+            count("crashes_in_recovery");
+        }
+        for (name, figure) in server.shards().flat_map(|shard| shard.stats().shard) {
+            if REACHED.contains(&name) || name.starts_with("records_") {
+                world.trace.add(&name, figure);
+            }
+        }
+        world.kill();
+        if world.one_in(world.plan.kill_odds) {
+            say!(world, "the server is killed");
+            count("kills");
+            self.was_killed.set(true);
+        } else {
+            say!(world, "the power fails");
+            count(if self.was_killed.take() { "kills_then_power_losses" } else { "power_losses" });
+            world.sites.iter().for_each(|site| site.disk.lose_power());
+        }
+        world.advance(world.span(Duration::from_secs(20)));
+    }
+}

@@ -1,0 +1,87 @@
+//! When the faults of the plan come and go.
+
+use std::rc::Rc;
+
+use strandlog_engine::host::Runtime;
+
+use crate::host::Fault;
+use crate::world::World;
+use crate::{rot, say};
+
+/// The furthest that the clock jumps at once, in milliseconds.
+const JUMP: usize = 1_200_000;
+
+/// Turns on each of the plan's faults of single operations, on each disk with these odds.
+fn cast_faults(world: &World, odds: usize) {
+    for faults in world.sites.iter().map(|site| &site.disk.faults) {
+        Fault::ALL.iter().for_each(|&(fault, _)| faults.set(fault, 0));
+        for &(fault, rate) in world.plan.disk_odds.iter().filter(|_| world.misfortune(odds)) {
+            faults.set(fault, rate);
+        }
+    }
+}
+
+/// Sets the faults for a start, which must often get through.
+pub fn dawn(world: &World) {
+    cast_faults(world, 4);
+    for site in &world.sites {
+        site.disk.faults.forget();
+        if world.one_in(2) {
+            rot::mend(site);
+        }
+        site.has_had_rot.set(site.has_rot.get());
+    }
+    // The disk ages and the clock is set while the server is down, too.
+    (0..6).for_each(|_| gust(world));
+}
+
+/// Sets the faults for a server that has started.
+pub fn noon(world: &World) {
+    cast_faults(world, 2);
+    let files = world.sites.iter().flat_map(|site| site.disk.names());
+    if files.into_iter().any(|name| name.ends_with(".torn")) {
+        world.trace.count("torn_tails");
+    }
+}
+
+/// Upsets the server now and then, until it is calm.
+pub async fn blow(world: Rc<World>) {
+    while !world.is_calm() {
+        gust(&world);
+        for _ in 0..2 {
+            world.nap().await;
+        }
+    }
+}
+
+fn gust(world: &World) {
+    let (plan, at) = (&world.plan, world.below(world.sites.len()));
+    let full = &world.sites[at].disk.faults.full;
+    if world.misfortune(if full.get() { plan.full_disk_odds.min(12) } else { plan.full_disk_odds })
+    {
+        full.set(!full.get());
+        say!(world, "the disk of shard {at} is full: {}", full.get());
+        world.trace.add("full_disks", full.get().into());
+    }
+    if world.misfortune(plan.clock_jump_odds) {
+        let (name, sign) = world.choose(&[("clock_jumps_back", -1), ("clock_jumps_ahead", 1)]);
+        let millis = sign * (1 + world.up_to(JUMP)) as i64;
+        say!(world, "the clock jumps by {millis} ms");
+        world.jump(millis * 1_000_000);
+        world.trace.count(name);
+    }
+    if world.misfortune(plan.rot_odds) {
+        rot::strike(world, &world.sites[at]);
+    }
+}
+
+/// Ends every fault for good.
+pub fn calm(world: &World) {
+    say!(world, "the faults end");
+    world.calm_since.set(Some(world.uptime()));
+    cast_faults(world, 0);
+    for site in &world.sites {
+        site.disk.faults.full.set(false);
+        rot::mend(site);
+    }
+}
