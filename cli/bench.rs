@@ -1,6 +1,7 @@
 //! `bench`: runs a workload of the load generator, and prints what it found.
 
 mod bar;
+mod inside;
 mod report;
 
 use std::path::PathBuf;
@@ -8,9 +9,10 @@ use std::time::Duration;
 
 use strandlog_loadgen::machine::Scratch;
 use strandlog_loadgen::report::Report;
-use strandlog_loadgen::{Launch, Options, Progress, Workload};
-use strandlog_model::{Error, ErrorKind, Result};
+use strandlog_loadgen::{Launch, Options, Progress, Timed, Via, Workload};
+use strandlog_model::{Durability, Error, ErrorKind, Result};
 
+use self::inside::INSIDE;
 use crate::exit::Stop;
 use crate::notation::{duration, size};
 use crate::output;
@@ -21,6 +23,11 @@ Workloads that measure speed:
   append         10M pipelined appends
   latency        20,000 appends one at a time, or with --rate 10 s of them at that rate
   consume        a group acknowledges 5M records, until its acks are durable
+  tail           10 s of 10,000 records a second, from their append to a follower or consumer
+  replay         2M records of 1 KiB are read from a cold disk
+  key-read       cold keys of 20 records are read from among 50M, and from among 5M
+  cores          10M appends on two shards and on one, driven in this process
+  import         a file is imported 20 times over, against parsing and encoding it alone
 
 Workloads with stuck keys, each run at a quarter, half and all of its size:
   blocked-key    10M records of one held key, then 100,000 healthy keys
@@ -45,19 +52,32 @@ pub struct Args {
     /// How many records to time, or to have in the largest backlog
     #[arg(long, value_name = "N")]
     records: Option<u64>,
-    /// The size of each value
-    #[arg(long, default_value = "100", value_parser = size::parse)]
-    size: u64,
+    /// The size of each value [default: 100; 1KiB for replay]
+    #[arg(long, value_parser = size::parse)]
+    size: Option<u64>,
     /// How many keys the records are drawn from [default: 100000]
     #[arg(long, value_name = "N")]
     keys: Option<u32>,
-    /// For latency: append this many records a second, without waiting for answers
+    /// For latency and tail: append this many records a second, without waiting for answers
     #[arg(long, value_name = "N")]
     rate: Option<u64>,
     /// The topic to append to
     #[arg(long, default_value = "bench")]
     topic: String,
-    /// Keep its own server's data under this directory [default: the temporary one]
+    /// Create the topic with this durability: buffered or disk
+    #[arg(long, value_name = "LEVEL")]
+    durability: Option<Durability>,
+    /// For tail: who receives the records, a follower or a consumer [default: follower]
+    #[arg(long, value_name = "RECEIVER")]
+    via: Option<Via>,
+    /// For import: the file [default: generated order events]
+    #[arg(long)]
+    file: Option<PathBuf>,
+    /// For import: each row's key below the topic [default: {direction}/{id}]
+    #[arg(long, value_name = "TEMPLATE")]
+    key: Option<String>,
+    /// Keep its own server's data under this directory [default: the temporary one; /dev/shm
+    /// for cores]
     #[arg(long, value_name = "DIR")]
     dir: Option<PathBuf>,
     /// Its own server's memory [default: the server's; 256MiB with stuck keys]
@@ -70,30 +90,64 @@ pub struct Args {
 
 /// Runs the workload on `server`, or else on a server of its own.
 pub fn run(args: Args, server: Option<String>, json: bool) -> Result<()> {
-    let Args { workload, records, size, keys, rate, topic, dir, memory, spin } = args;
+    let Args {
+        workload,
+        records,
+        size,
+        keys,
+        rate,
+        topic,
+        durability,
+        via,
+        file,
+        key,
+        dir,
+        memory,
+        spin,
+    } = args;
     if server.is_some() && dir.is_some() {
         return Err(Error::bad_input("--dir is for a server that bench starts; drop --server"));
     }
-    let dir = dir.unwrap_or_else(std::env::temp_dir);
-    if server.is_none() && Scratch::is_in_memory(&dir) {
-        let dir = dir.display();
-        output::tell(
-            "warning",
-            format!("{dir} is in memory; to measure a disk, name one in --dir"),
-        );
-    }
+    let dir = if server.is_some() { PathBuf::new() } else { data_directory(workload, dir) };
     if cfg!(debug_assertions) {
         output::tell("warning", "this is a debug build; measure with --release");
     }
     let binary = std::env::current_exe().map_err(|error| Error::io("find this program", &error))?;
     let launch = Launch { binary, dir, memory, spin };
-    let size = usize::try_from(size).unwrap_or(usize::MAX);
-    let options = Options { records, size, keys, rate, topic, server, launch };
+    let size = size.map_or(workload.value_bytes(), |size| size.try_into().unwrap_or(usize::MAX));
+    let options = Options {
+        records,
+        size,
+        keys,
+        rate,
+        topic,
+        durability,
+        via,
+        file,
+        key,
+        server,
+        launch,
+        inside: INSIDE,
+    };
 
     match report::print(&measure(workload, &options)?, json) {
         Ok(()) | Err(Stop::ClosedPipe) => Ok(()),
         Err(Stop::Failed(error)) => Err(error),
     }
+}
+
+/// Where the workload keeps its data, with a warning if that place would spoil its figures.
+fn data_directory(workload: Workload, named: Option<PathBuf>) -> PathBuf {
+    let wants_memory = workload == Workload::Timed(Timed::Cores);
+    let dir = named
+        .unwrap_or_else(|| if wants_memory { "/dev/shm".into() } else { std::env::temp_dir() });
+    let fault = match (wants_memory, Scratch::is_in_memory(&dir)) {
+        (false, true) => "is in memory; to measure a disk, name one in --dir",
+        (true, false) => "is not in memory, so the shards share a disk",
+        _ => return dir,
+    };
+    output::tell("warning", format!("{} {fault}", dir.display()));
+    dir
 }
 
 fn measure(workload: Workload, options: &Options) -> Result<Report> {

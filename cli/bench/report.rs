@@ -1,6 +1,7 @@
 //! What a workload found, as JSON or for people.
 
-use strandlog_loadgen::report::{Growth, Report, Speed};
+use strandlog_loadgen::Timed;
+use strandlog_loadgen::report::{Growth, Report, Speed, Verdict};
 
 use crate::exit::Done;
 use crate::output::{Out, count};
@@ -42,16 +43,17 @@ fn put_speed(out: &mut Out, speed: &Speed) {
         out,
         [
             ("throughput", throughput),
-            (
-                if workload == "consume" { "delivery gap" } else { "latency" },
-                percentiles.join(", "),
-            ),
+            (workload.parse().map_or("latency", Timed::latency_of), percentiles.join(", ")),
             ("server CPU", cpu(server.cpu_nanos)),
             ("server memory", format!("{} at its peak", bytes(server.peak_resident_bytes))),
             ("server I/O", format!("{written} written, {read} read")),
             ("load CPU", cpu(speed.load_cpu_nanos)),
         ],
     );
+    if !speed.also.is_empty() {
+        out.line("");
+        put_pairs(out, speed.also.iter().map(judged));
+    }
 }
 
 fn put_growth(out: &mut Out, growth: &Growth) {
@@ -70,9 +72,12 @@ fn put_growth(out: &mut Out, growth: &Growth) {
         out.line(row.map(|cell| format!("{cell:>12}")).join(" "));
     }
     out.line("");
-    let outcome = |met| if met { "met" } else { "MISSED" };
-    let verdicts = growth.verdicts().map(|verdict| (outcome(verdict.met), verdict.to_string()));
-    put_pairs(out, verdicts.chain(growth.held.iter().map(|fact| (outcome(true), fact.clone()))));
+    let facts = growth.held.iter().map(|fact| ("met", fact.clone()));
+    put_pairs(out, growth.verdicts().map(judged).chain(facts));
+}
+
+fn judged(verdict: &Verdict) -> (&'static str, String) {
+    (if verdict.met { "met" } else { "MISSED" }, verdict.to_string())
 }
 
 fn put_pairs<'a>(out: &mut Out, pairs: impl IntoIterator<Item = (&'a str, String)>) {

@@ -5,6 +5,7 @@
 //! over a file: for `check`, and then for `upload`.
 
 mod args;
+mod bare;
 mod check;
 mod json;
 mod plan;
@@ -24,6 +25,7 @@ use std::collections::HashMap;
 use strandlog_model::{Error, Result};
 
 pub use self::args::Args;
+pub use self::bare::parse;
 use self::plan::Plan;
 use self::rejects::Rejects;
 use self::source::Source;

@@ -23,6 +23,11 @@ impl Progress {
         Self(bar.with_style(style).with_message(doing).with_finish(ProgressFinish::AndClear))
     }
 
+    /// One that is never drawn.
+    pub fn hidden() -> Self {
+        Self(ProgressBar::hidden())
+    }
+
     /// `bytes`, counted as they are read.
     pub fn watch(&self, bytes: Box<dyn Read>) -> Box<dyn Read> {
         Box::new(self.0.wrap_read(bytes))

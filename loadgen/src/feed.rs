@@ -17,6 +17,26 @@ const BURST: usize = 256;
 /// Timers fire up to this late, so a paced feed polls for the last stretch of a wait.
 const TIMER_SLACK: Duration = Duration::from_millis(2);
 
+/// When each record of an open-loop run is due.
+#[derive(Clone, Copy)]
+pub struct Schedule {
+    start: Instant,
+    rate: u64,
+}
+
+impl Schedule {
+    /// `rate` records a second, of which the first is due now.
+    pub fn from_now(rate: u64) -> Self {
+        Self { start: Instant::now(), rate }
+    }
+
+    /// When the record at `place` is due.
+    #[inline]
+    pub fn due(self, place: u64) -> Instant {
+        self.start + Duration::from_nanos(place * 1_000_000_000 / self.rate)
+    }
+}
+
 /// Appends records, and keeps the ledger of what was sent.
 pub struct Feed {
     /// Each key's last version.
@@ -71,13 +91,10 @@ impl Feed {
         self.finish().await
     }
 
-    /// Appends a record to each of `keys`, `rate` a second. A latency counts from when its
-    /// record was due, so a stall is charged to every record that it kept back.
-    pub async fn pace(&mut self, keys: impl Iterator<Item = u32>, rate: u64) -> Result<()> {
-        let start = Instant::now();
-        let times =
-            (0_u64..).map(|place| start + Duration::from_nanos(place * 1_000_000_000 / rate));
-        let mut schedule = keys.zip(times).peekable();
+    /// Appends a record to each of `keys` when it is due. A latency counts from then,
+    /// so a stall is charged to every record that it kept back.
+    pub async fn pace(&mut self, keys: impl Iterator<Item = u32>, times: Schedule) -> Result<()> {
+        let mut schedule = keys.zip((0..).map(|place| times.due(place))).peekable();
         while let Some(&(_, next)) = schedule.peek() {
             let now = Instant::now();
             if self.unanswered.is_empty() && next > now + TIMER_SLACK {

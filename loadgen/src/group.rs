@@ -37,6 +37,20 @@ impl Group {
         Ok(Self { name, acked, progress: progress.clone() })
     }
 
+    /// Gives `work` a group that is owed what comes after `sent`, and deletes it afterwards.
+    pub async fn from_now_during<T>(
+        client: &Client,
+        topic: &str,
+        sent: Ledger,
+        progress: &Progress,
+        work: impl AsyncFnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let mut group = Self::create(client, topic, (Start::Now, sent), progress).await?;
+        let outcome = work(&mut group).await;
+        let deleted = client.delete_group(&group.name).await;
+        outcome.and_then(|outcome| deleted.map(|()| outcome))
+    }
+
     /// Adds a consumer.
     pub async fn join(&self, client: &Client) -> Result<Consumer> {
         client.consumer(&self.name).prefetch(PREFETCH).await

@@ -1,12 +1,14 @@
 //! Strandlog's benchmark workloads.
 //!
-//! They reach a server through its client alone, and check all that they get back:
+//! They reach a server through its client alone, or through what their caller lends as [`Inside`].
+//! They check all that they get back:
 //! [`run`] fails on a record that is lost, doubled, reordered or changed. A target that
 //! is missed is no failure, but a [`Verdict`](report::Verdict) in the report.
 
 pub mod data;
 mod feed;
 mod group;
+mod inside;
 mod ledger;
 pub mod machine;
 mod options;
@@ -19,12 +21,13 @@ mod workload;
 
 use strandlog_model::Result;
 
+pub use inside::{Drive, Inside};
 pub use options::Options;
 pub use progress::Progress;
 use report::Report;
 pub use server::Launch;
 pub use speed::warm_up_appends;
-pub use workload::{Stuck, Timed, Workload};
+pub use workload::{Stuck, Timed, Via, Workload};
 
 /// Runs `workload`. Dropping the future kills the servers that it started, and removes their files.
 ///

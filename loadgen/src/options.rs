@@ -1,9 +1,11 @@
 //! What may be varied about a workload.
 
-use strandlog_model::{Error, Result, check_name, limits};
+use std::path::PathBuf;
+
+use strandlog_model::{Durability, Error, Result, check_name, limits};
 
 use crate::data::MAX_KEYS;
-use crate::{Launch, Timed, Workload, stuck};
+use crate::{Inside, Launch, Timed, Via, Workload, stuck};
 
 /// A ledger counts a key's versions in 32 bits.
 const MAX_RECORDS: u64 = 2_000_000_000;
@@ -17,14 +19,24 @@ pub struct Options {
     pub size: usize,
     /// The keys that records are drawn from.
     pub keys: Option<u32>,
-    /// For `latency`, the appends that are due each second, whether or not answers have come.
+    /// The appends that are due each second, whether or not answers have come.
     pub rate: Option<u64>,
     /// The topic of all keys.
     pub topic: String,
+    /// That topic's durability.
+    pub durability: Option<Durability>,
+    /// For `tail`, who receives the records.
+    pub via: Option<Via>,
+    /// For `import`, the file.
+    pub file: Option<PathBuf>,
+    /// The template of that file's keys, below the topic.
+    pub key: Option<String>,
     /// The address of a running server to use.
     pub server: Option<String>,
     /// How to start one otherwise.
     pub launch: Launch,
+    /// The parts of the program that `import` and `cores` call.
+    pub inside: Inside,
 }
 
 impl Options {
@@ -34,25 +46,61 @@ impl Options {
         within("size", Some(self.size as u64), 0, limits::VALUE_BYTES as u64)?;
         within("keys", self.keys.map(u64::from), 1, MAX_KEYS.into())?;
         within("rate", self.rate, 1, MAX_RECORDS / 10)?;
-        if self.rate.is_some() && workload != Workload::Timed(Timed::Latency) {
-            return refuse("--rate applies to the workload latency only");
-        }
+        self.check_that_flags_apply(workload)?;
         let shapes_server = self.launch.memory.is_some() || self.launch.spin.is_some();
         match workload {
-            Workload::Timed(_) if self.server.is_some() && shapes_server => {
+            _ if self.server.is_some() && !is_among(workload, &ON_ANY_SERVER) => refuse(
+                "this workload starts servers of its own; drop --server and unset STRANDLOG_SERVER",
+            ),
+            _ if self.server.is_some() && shapes_server => {
                 refuse("--memory and --spin are for a server that bench starts; drop --server")
             }
+            Workload::Timed(Timed::Import) => self.check_import(),
+            Workload::Timed(Timed::Cores) if self.launch.spin.is_some() => {
+                refuse("the shards of this workload never wait for a request; drop --spin")
+            }
             Workload::Timed(_) => within("records", self.records, 1, MAX_RECORDS),
-            Workload::Stuck(_) if self.server.is_some() => refuse(
-                "this workload starts a fresh server for each size; \
-                 drop --server and unset STRANDLOG_SERVER",
-            ),
             Workload::Stuck(_) if self.keys.is_some() => {
                 refuse("this workload's keys follow from its size; set --records, not --keys")
             }
             Workload::Stuck(_) => within("records", self.records, stuck::LEAST, stuck::MOST),
         }
     }
+
+    fn check_that_flags_apply(&self, workload: Workload) -> Result<()> {
+        let flags: [(&str, bool, &[Timed]); 5] = [
+            ("rate", self.rate.is_some(), &[Timed::Latency, Timed::Tail]),
+            ("durability", self.durability.is_some(), &ON_ANY_SERVER),
+            ("via", self.via.is_some(), &[Timed::Tail]),
+            ("file", self.file.is_some(), &[Timed::Import]),
+            ("key", self.key.is_some(), &[Timed::Import]),
+        ];
+        for (flag, is_given, takers) in flags {
+            if is_given && !is_among(workload, takers) {
+                let names: Vec<&str> = takers.iter().map(|taker| taker.name()).collect();
+                let message = format!("--{flag} applies to {} only", names.join(", "));
+                return Err(Error::bad_input(message));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_import(&self) -> Result<()> {
+        if self.keys.is_some() || self.size != Workload::Timed(Timed::Import).value_bytes() {
+            return Err(Error::bad_input("the rows give keys and values; drop --keys and --size"));
+        }
+        if self.file.is_some() && self.records.is_some() {
+            return Err(Error::bad_input("--records is for generated rows; drop it or --file"));
+        }
+        within("records", self.records, 1, MAX_RECORDS)
+    }
+}
+
+/// The workloads that need nothing of a server but its address.
+const ON_ANY_SERVER: [Timed; 4] = [Timed::Append, Timed::Latency, Timed::Consume, Timed::Tail];
+
+fn is_among(workload: Workload, some: &[Timed]) -> bool {
+    matches!(workload, Workload::Timed(timed) if some.contains(&timed))
 }
 
 fn within(flag: &str, number: Option<u64>, least: u64, most: u64) -> Result<()> {

@@ -3,15 +3,20 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use strandlog_client::Client;
 use strandlog_model::{Error, Result};
 
 use crate::machine::{Cores, Process, Scratch, Suspended};
+use crate::report::Cost;
 
 const LOG: &str = "server.log";
 const LOG_LINES: usize = 5;
+/// A server that has neither read nor written for this long has no compaction left.
+const QUIET: Duration = Duration::from_millis(50);
+/// One that never gets there is measured as it is.
+const LONGEST_REST: Duration = Duration::from_secs(30);
 
 /// How a server is started.
 #[derive(Clone, Debug)]
@@ -24,6 +29,19 @@ pub struct Launch {
     pub memory: Option<u64>,
     /// Its `--spin`.
     pub spin: Option<Duration>,
+}
+
+impl Launch {
+    /// The binary, with none of the settings that are meant for a real server.
+    pub(crate) fn command(&self) -> Command {
+        let mut command = Command::new(&self.binary);
+        for (name, _) in std::env::vars_os() {
+            if name.as_encoded_bytes().starts_with(b"STRANDLOG_") {
+                command.env_remove(name);
+            }
+        }
+        command
+    }
 }
 
 pub struct Server {
@@ -55,6 +73,20 @@ impl Server {
         Ok(())
     }
 
+    /// Lets it finish its upkeep, and restarts it cleanly, which empties its caches. Gives a client.
+    pub async fn go_cold(&mut self) -> Result<Client> {
+        rest(&self.connect().await?).await?;
+        self.process.stop()?;
+        (self.process, self.address) = spawn(&self.launch, self.cores, self.scratch.path())?;
+        let client = self.connect().await?;
+        rest(&client).await.map(|_| client)
+    }
+
+    /// Where it listens.
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
     /// Keeps it off its core until the guard is dropped.
     pub fn suspend(&self) -> Result<Suspended<'_>> {
         self.process.suspend()
@@ -81,14 +113,22 @@ impl Server {
     }
 }
 
-fn spawn(launch: &Launch, cores: Cores, scratch: &Path) -> Result<(Process, String)> {
-    let mut command = Command::new(&launch.binary);
-    // Settings that are meant for a real server must not reach one that is thrown away.
-    for (name, _) in std::env::vars_os() {
-        if name.as_encoded_bytes().starts_with(b"STRANDLOG_") {
-            command.env_remove(name);
+/// Waits until the server of `client` has done the work that it put off. Gives its counters.
+pub async fn rest(client: &Client) -> Result<Cost> {
+    let (start, mut last) = (Instant::now(), Cost::of(&client.stats().await?)?);
+    loop {
+        tokio::time::sleep(QUIET).await;
+        let now = Cost::of(&client.stats().await?)?;
+        let quiet = (now.bytes_read, now.bytes_written) == (last.bytes_read, last.bytes_written);
+        if quiet || start.elapsed() > LONGEST_REST {
+            return Ok(now);
         }
+        last = now;
     }
+}
+
+fn spawn(launch: &Launch, cores: Cores, scratch: &Path) -> Result<(Process, String)> {
+    let mut command = launch.command();
     command.args(["serve", "--listen", "127.0.0.1:0", "--shards", "1"]);
     command.arg(format!("--cores={}", cores.server)).arg("--data").arg(scratch.join("data"));
     command.args(launch.memory.map(|bytes| format!("--memory={bytes}")));

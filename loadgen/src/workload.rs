@@ -2,12 +2,10 @@
 
 use std::str::FromStr;
 
-use serde::Serialize;
 use strandlog_model::{Error, Result};
 
 /// A workload that measures speed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Timed {
     /// Pipelined appends.
     Append,
@@ -15,6 +13,25 @@ pub enum Timed {
     Latency,
     /// A group that acknowledges each record, until its acks are durable.
     Consume,
+    /// From an append to a follower's or a consumer's hands.
+    Tail,
+    /// A whole topic, read from a cold disk.
+    Replay,
+    /// One cold key among many records.
+    KeyRead,
+    /// Two shards on two cores against one, with no sockets.
+    Cores,
+    /// A file, imported twenty times over.
+    Import,
+}
+
+/// Who receives the records of `tail`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Via {
+    /// A reader that follows the topic.
+    Follower,
+    /// A consumer of a group, which acknowledges each.
+    Consumer,
 }
 
 /// A workload that measures how cost grows while keys are stuck.
@@ -51,7 +68,16 @@ pub enum Workload {
 
 impl Timed {
     /// Each of them.
-    pub const ALL: [Self; 3] = [Self::Append, Self::Latency, Self::Consume];
+    pub const ALL: [Self; 8] = [
+        Self::Append,
+        Self::Latency,
+        Self::Consume,
+        Self::Tail,
+        Self::Replay,
+        Self::KeyRead,
+        Self::Cores,
+        Self::Import,
+    ];
 
     /// Its name on the command line and in reports.
     pub fn name(self) -> &'static str {
@@ -59,6 +85,60 @@ impl Timed {
             Self::Append => "append",
             Self::Latency => "latency",
             Self::Consume => "consume",
+            Self::Tail => "tail",
+            Self::Replay => "replay",
+            Self::KeyRead => "key-read",
+            Self::Cores => "cores",
+            Self::Import => "import",
+        }
+    }
+
+    /// Its records at full size. The long runs take in several flushes and compactions of the index.
+    pub fn full_size(self) -> u64 {
+        match self {
+            Self::Latency => 20_000,
+            Self::Tail => 100_000,
+            Self::Replay => 2_000_000,
+            Self::Consume => 5_000_000,
+            Self::Import => 6_000_000,
+            Self::Append | Self::Cores => 10_000_000,
+            Self::KeyRead => 50_000_000,
+        }
+    }
+
+    /// What its latencies are the times of.
+    pub fn latency_of(self) -> &'static str {
+        match self {
+            Self::Append | Self::Latency => "latency",
+            Self::Consume => "delivery gap",
+            Self::Tail => "append to receiver",
+            Self::Replay => "record gap",
+            Self::KeyRead => "read of a key",
+            Self::Cores => "batch latency",
+            Self::Import => "one command",
+        }
+    }
+
+    /// The appends that are due each second, if it is paced without being asked to be.
+    pub(crate) fn rate(self) -> Option<u64> {
+        (self == Self::Tail).then_some(10_000)
+    }
+}
+
+impl Workload {
+    /// The size of its values, unless another is asked for.
+    pub fn value_bytes(self) -> usize {
+        if self == Self::Timed(Timed::Replay) { 1024 } else { 100 }
+    }
+}
+
+impl FromStr for Via {
+    type Err = Error;
+    fn from_str(text: &str) -> Result<Self> {
+        match text {
+            "follower" => Ok(Self::Follower),
+            "consumer" => Ok(Self::Consumer),
+            _ => Err(Error::bad_input("use follower or consumer")),
         }
     }
 }

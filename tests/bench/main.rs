@@ -2,7 +2,9 @@
 
 #[path = "../harness/mod.rs"]
 pub mod harness;
+mod in_process;
 mod own_server;
+mod reads;
 mod speed;
 mod stuck_keys;
 

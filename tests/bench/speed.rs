@@ -71,11 +71,18 @@ fn people_get_throughput_percentiles_and_the_servers_cost() {
 #[test]
 fn flags_that_make_no_sense_are_refused() {
     for (line, cause) in [
-        ("sprint", "use one of append, latency, consume, blocked-key"),
+        ("sprint", "use one of append, latency, consume, tail"),
         ("append --records 0", "--records is 0"),
         ("append --keys 0", "--keys is 0"),
         ("append --size 1GB", "--size is 1000000000"),
-        ("append --rate 10", "latency only"),
+        ("append --rate 10", "latency, tail only"),
+        ("replay --durability disk", "--durability applies to append,"),
+        ("append --via consumer", "tail only"),
+        ("tail --via pigeon", "use follower or consumer"),
+        ("append --file rows.csv", "import only"),
+        ("import --keys 10", "drop --keys"),
+        ("key-read --records 100", "needs --records 12800"),
+        ("cores --spin 1ms", "drop --spin"),
         ("append --topic a/b", "topic"),
         ("drain --records 10", "must be from 8000"),
         ("poison --keys 10", "set --records"),
@@ -83,6 +90,7 @@ fn flags_that_make_no_sense_are_refused() {
         run(bench(line, scratch().path()), b"").fails(2, cause);
     }
     let server = Server::start();
+    server.run(&["bench", "replay"]).fails(2, "drop --server");
     server.run(&["bench", "poison"]).fails(2, "drop --server");
     server.run(&["bench", "append", "--memory", "1GiB"]).fails(2, "drop --server");
 }

@@ -7,5 +7,5 @@ mod scratch;
 
 pub use cores::{Cores, own_cpu_time};
 pub use device::{BLOCK_BYTES, Device, ReadRates};
-pub use process::{Process, Suspended};
+pub use process::{Process, Suspended, children_cpu_time};
 pub use scratch::Scratch;

@@ -8,6 +8,11 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process};
 use strandlog_model::{Error, ErrorKind, Result};
 
+/// Where a process's user and system times are among the fields of its `stat` that follow its name.
+const OWN_TICKS: usize = 11;
+/// The same, for the children that it has waited for.
+const CHILDREN_TICKS: usize = 13;
+
 /// A running server. Dropping it kills it, as `kill -9` does.
 #[derive(Debug)]
 pub struct Process(Child);
@@ -50,12 +55,7 @@ impl Process {
 
     /// The CPU time that all its threads have used, to the kernel's clock tick.
     pub fn cpu_time(&self) -> Result<Duration> {
-        let path = format!("/proc/{}/stat", self.id());
-        let stat = fs::read_to_string(&path).map_err(|e| Error::io(format!("read {path}"), &e))?;
-        // The program's name may hold spaces, so fields count from its closing bracket.
-        let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
-        let ticks: u64 = fields.skip(11).take(2).filter_map(|f| f.parse::<u64>().ok()).sum();
-        Ok(Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64))
+        cpu_time(&self.id().to_string(), OWN_TICKS)
     }
 
     /// Stops it from running until the guard is dropped.
@@ -70,6 +70,16 @@ impl Process {
         self.0.try_wait().ok().flatten()
     }
 
+    /// Asks it to stop, and waits until it has.
+    pub fn stop(&mut self) -> Result<()> {
+        let asked = kill_process(Pid::from_child(&self.0), Signal::TERM).map_err(Into::into);
+        match asked.and_then(|()| self.0.wait()) {
+            Ok(status) if status.success() => Ok(()),
+            Ok(_) => Err(Error::new(ErrorKind::Failed, "it did not stop cleanly")),
+            Err(error) => Err(Error::io("stop a server", &error)),
+        }
+    }
+
     /// Kills it, and waits until its files and ports are free.
     pub fn kill(&mut self) {
         // Either call fails only if the process is already gone.
@@ -82,4 +92,18 @@ impl Drop for Process {
     fn drop(&mut self) {
         self.kill();
     }
+}
+
+/// The CPU time of the children of this process that have ended, to the kernel's clock tick.
+pub fn children_cpu_time() -> Result<Duration> {
+    cpu_time("self", CHILDREN_TICKS)
+}
+
+fn cpu_time(process: &str, first_field: usize) -> Result<Duration> {
+    let path = format!("/proc/{process}/stat");
+    let stat = fs::read_to_string(&path).map_err(|e| Error::io(format!("read {path}"), &e))?;
+    // The program's name may hold spaces, so fields count from its closing bracket.
+    let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
+    let ticks: u64 = fields.skip(first_field).take(2).filter_map(|f| f.parse::<u64>().ok()).sum();
+    Ok(Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64))
 }

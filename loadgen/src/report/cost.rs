@@ -17,6 +17,9 @@ pub struct Cost {
     pub bytes_logged: u64,
     /// The reads that reached the disk.
     pub device_reads: u64,
+    /// Their bytes.
+    #[serde(default)]
+    pub device_bytes_read: u64,
     /// The writes that reached the disk.
     pub device_writes: u64,
     /// The records that its readers and groups looked at.
@@ -42,6 +45,7 @@ impl Cost {
             bytes_written: get("bytes_written")?,
             bytes_logged: get("bytes_logged")?,
             device_reads: get("device_reads")?,
+            device_bytes_read: get("device_bytes_read")?,
             device_writes: get("device_writes")?,
             records_examined: get("records_examined")?,
             index_lookups: get("index_lookups")?,
@@ -66,6 +70,7 @@ impl Cost {
             bytes_written: counter(self.bytes_written, other.bytes_written),
             bytes_logged: counter(self.bytes_logged, other.bytes_logged),
             device_reads: counter(self.device_reads, other.device_reads),
+            device_bytes_read: counter(self.device_bytes_read, other.device_bytes_read),
             device_writes: counter(self.device_writes, other.device_writes),
             records_examined: counter(self.records_examined, other.records_examined),
             index_lookups: counter(self.index_lookups, other.index_lookups),

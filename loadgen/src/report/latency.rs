@@ -1,6 +1,6 @@
 //! Latencies, kept to three significant digits.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
@@ -41,6 +41,11 @@ impl Latencies {
         self.0.saturating_record(latency.as_nanos() as u64);
     }
 
+    /// Adds all of `others`.
+    pub(crate) fn add(&mut self, others: &Self) {
+        self.0.add(&others.0).expect("all histograms have the same bounds");
+    }
+
     /// Sums them up.
     pub fn percentiles(&self) -> Percentiles {
         let at = |quantile| self.0.value_at_quantile(quantile) as f64 / 1e3;
@@ -52,5 +57,25 @@ impl Latencies {
             p999_micros: at(0.999),
             max_micros: at(1.0),
         }
+    }
+}
+
+/// The times from each arrival of a stream to the next.
+pub(crate) struct Gaps {
+    pub latencies: Latencies,
+    last: Instant,
+}
+
+impl Gaps {
+    /// The first gap starts now.
+    pub fn from_now() -> Self {
+        Self { latencies: Latencies::default(), last: Instant::now() }
+    }
+
+    /// Notes an arrival.
+    #[inline]
+    pub fn mark(&mut self) {
+        let now = Instant::now();
+        self.latencies.record(now - std::mem::replace(&mut self.last, now));
     }
 }

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 pub use cost::Cost;
 pub use growth::{Growth, MAX_GROWTH, Step};
+pub(crate) use latency::Gaps;
 pub use latency::{Latencies, Percentiles};
 pub use speed::Speed;
 pub use verdict::{Bound, Verdict};

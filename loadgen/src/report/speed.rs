@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cost, Percentiles};
+use super::{Cost, Percentiles, Verdict};
 
 /// How fast a workload ran, and what that cost.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,10 +23,12 @@ pub struct Speed {
     pub records_per_second: f64,
     /// The throughput, counting values only.
     pub value_bytes_per_second: f64,
-    /// From when an append was due to its answer. For `consume`, from one delivery to the next.
+    /// Of what [`Timed::latency_of`](crate::Timed::latency_of) names.
     pub latency: Percentiles,
     /// What it cost the server.
     pub server: Cost,
     /// The generator's own CPU time. Near `seconds`, the generator may have been the limit.
     pub load_cpu_nanos: u64,
+    /// The targets of a workload that measures its own baseline.
+    pub also: Vec<Verdict>,
 }

@@ -1,7 +1,5 @@
 //! One run of a workload at one size: its server, the meter on it, and what it finds.
 
-use std::time::{Duration, Instant};
-
 use strandlog_client::{Client, Start};
 use strandlog_model::Result;
 
@@ -9,13 +7,8 @@ use crate::feed::Feed;
 use crate::group::Group;
 use crate::ledger::Ledger;
 use crate::report::{Cost, Verdict};
-use crate::server::Server;
+use crate::server::{Server, rest};
 use crate::{Options, Progress};
-
-/// A server that has neither read nor written for this long has no compaction left.
-const QUIET: Duration = Duration::from_millis(50);
-/// One that never gets there is measured as it is.
-const LONGEST_REST: Duration = Duration::from_secs(30);
 
 pub struct Trial<'a> {
     pub server: Server,
@@ -139,16 +132,6 @@ impl<'a> Trial<'a> {
     /// Waits until the server has done the work that it put off, so that the work is counted
     /// at every size, and falls on no later measurement.
     async fn rest(&self) -> Result<Cost> {
-        let (start, mut last) = (Instant::now(), self.counters().await?);
-        loop {
-            tokio::time::sleep(QUIET).await;
-            let now = self.counters().await?;
-            let quiet =
-                (now.bytes_read, now.bytes_written) == (last.bytes_read, last.bytes_written);
-            if quiet || start.elapsed() > LONGEST_REST {
-                return Ok(now);
-            }
-            last = now;
-        }
+        Ok(self.earlier_lives.plus(rest(&self.client).await?))
     }
 }

@@ -1,0 +1,150 @@
+//! The workloads that measure speed.
+
+mod append;
+mod consume;
+mod cores;
+mod import;
+mod key_read;
+mod orders;
+mod replay;
+mod tail;
+
+use std::time::{Duration, Instant};
+
+use strandlog_client::{Client, TopicChange};
+use strandlog_model::Result;
+
+use crate::feed::Feed;
+use crate::ledger::Ledger;
+use crate::machine::{Cores, own_cpu_time};
+use crate::report::{Cost, Latencies, Speed};
+use crate::server::Server;
+use crate::{Options, Progress, Timed};
+pub use append::warm_up_appends;
+
+/// The keys that records are drawn from, unless they are given.
+const KEYS: u32 = 100_000;
+/// The length of a paced run, unless its records are given.
+const PACED_SECS: u64 = 10;
+
+pub async fn run(workload: Timed, options: &Options, progress: &Progress) -> Result<Speed> {
+    let rate = options.rate.or(workload.rate());
+    let records = options.records.or(rate.map(|rate| rate * PACED_SECS));
+    let run = Run {
+        workload,
+        options,
+        progress,
+        records: records.unwrap_or(workload.full_size()),
+        keys: options.keys.unwrap_or(KEYS),
+        rate,
+    };
+    match workload {
+        Timed::Append => run.on_any_server(append::pipelined).await,
+        Timed::Latency => run.on_any_server(append::latency).await,
+        Timed::Consume => run.on_any_server(consume::run).await,
+        Timed::Tail => run.on_any_server(tail::run).await,
+        Timed::Replay => run.on_own_server(replay::run).await,
+        Timed::KeyRead => run.on_own_server(key_read::run).await,
+        Timed::Import => run.on_own_server(import::run).await,
+        Timed::Cores => progress.watch(cores::run(&run)).await,
+    }
+}
+
+/// A workload with its defaults filled in.
+struct Run<'a> {
+    workload: Timed,
+    options: &'a Options,
+    progress: &'a Progress,
+    records: u64,
+    keys: u32,
+    rate: Option<u64>,
+}
+
+/// What some timed work took.
+#[derive(Clone, Copy, Default)]
+struct Spent {
+    elapsed: Duration,
+    server: Cost,
+    load_cpu: Duration,
+}
+
+impl Run<'_> {
+    /// Gives `work` the address of the server that was named, or else of a fresh one.
+    async fn on_any_server(
+        &self,
+        work: impl AsyncFnOnce(&Self, &str) -> Result<Speed>,
+    ) -> Result<Speed> {
+        match &self.options.server {
+            Some(address) => self.progress.watch(work(self, address)).await,
+            None => self.on_own_server(async |run, server| work(run, server.address()).await).await,
+        }
+    }
+
+    async fn on_own_server(
+        &self,
+        work: impl AsyncFnOnce(&Self, &mut Server) -> Result<Speed>,
+    ) -> Result<Speed> {
+        let cores = Cores::pick()?;
+        let mut server = Server::start(&self.options.launch, cores)?;
+        cores.pin_load()?;
+        let speed = self.progress.watch(work(self, &mut server)).await;
+        speed.map_err(|error| server.explain(error))
+    }
+
+    /// A ledger of keys with no record yet.
+    fn ledger(&self) -> Ledger {
+        Ledger::new(&self.options.topic, self.keys, self.options.size)
+    }
+
+    /// A feed that knows where the keys stand, since a running server may have some of them.
+    async fn feed(&self, client: &Client) -> Result<Feed> {
+        let (topic, mut ledger) = (&self.options.topic, self.ledger());
+        if let Some(durability) = self.options.durability {
+            client.create_topic(topic, TopicChange::new().durability(durability)).await?;
+        }
+        self.progress.begin("listing keys", u64::MAX);
+        let mut keys = client.keys(format!("{topic}/*")).await?;
+        while let Some(found) = keys.next().await? {
+            ledger.start_at(&found.key, found.version)?;
+            self.progress.advance(1);
+        }
+        Ok(Feed::new(client, ledger, self.progress))
+    }
+
+    /// The report on `records` records.
+    fn report(&self, records: u64, spent: Spent, latencies: &Latencies) -> Speed {
+        let records_per_second = records as f64 / spent.elapsed.as_secs_f64();
+        Speed {
+            workload: self.workload.name().into(),
+            records,
+            size: self.options.size,
+            keys: self.keys,
+            rate: self.rate,
+            seconds: spent.elapsed.as_secs_f64(),
+            records_per_second,
+            value_bytes_per_second: records_per_second * self.options.size as f64,
+            latency: latencies.percentiles(),
+            server: spent.server,
+            load_cpu_nanos: spent.load_cpu.as_nanos() as u64,
+            also: Vec::new(),
+        }
+    }
+}
+
+impl Spent {
+    /// Does `work` on the server of `client`.
+    async fn on<T>(client: &Client, work: impl Future<Output = Result<T>>) -> Result<(Self, T)> {
+        let before = Cost::of(&client.stats().await?)?;
+        let (start, cpu_before) = (Instant::now(), own_cpu_time());
+        let outcome = work.await?;
+        let (elapsed, load_cpu) = (start.elapsed(), own_cpu_time() - cpu_before);
+        let server = Cost::of(&client.stats().await?)?.since(before);
+        Ok((Self { elapsed, server, load_cpu }, outcome))
+    }
+
+    fn add(&mut self, more: Self) {
+        self.elapsed += more.elapsed;
+        self.server = self.server.plus(more.server);
+        self.load_cpu += more.load_cpu;
+    }
+}
