@@ -1,5 +1,5 @@
 #!/bin/sh
-# Measures Strandlog beside NATS JetStream, Valkey and the floor. `--help` lists the flags.
+# Measures Strandlog beside NATS JetStream, Valkey and the hardware. `--help` lists the flags.
 set -eu
 cd "$(dirname "$0")/.."
 target=${CARGO_TARGET_DIR:-target}

@@ -2,8 +2,10 @@
 //! this crate build it, and are the way to run it.
 
 mod compare;
+mod judged;
 mod markdown;
 mod results;
+mod rounds;
 mod spread;
 mod strandlog;
 mod stuck_keys;
@@ -14,7 +16,7 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(about)]
 enum Command {
-    /// Measure Strandlog beside NATS JetStream, Valkey and the floor
+    /// Measure Strandlog beside NATS JetStream, Valkey and the hardware
     Compare(compare::Args),
     /// Run the workloads with stuck keys, and chart their cost against their backlog
     StuckKeys(stuck_keys::Args),

@@ -1,6 +1,7 @@
 //! Runs `strandlog bench`, so that every figure is one that a user can get from it too.
 
-use std::path::PathBuf;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -18,15 +19,16 @@ pub struct Strandlog {
 }
 
 impl Strandlog {
-    /// Runs a workload on a server of its own, and gives its report.
+    /// Runs a workload on a server of its own under `dir`, and gives its report.
     pub fn bench<Report: DeserializeOwned>(
         &self,
         workload: &str,
-        flags: &[String],
+        dir: &Path,
+        flags: &[OsString],
     ) -> Result<Report> {
         let output = Command::new(&self.binary)
             .args(["bench", workload, "--json", "--dir"])
-            .arg(&self.dir)
+            .arg(dir)
             .args(flags)
             .env_remove("STRANDLOG_SERVER")
             .stderr(Stdio::inherit())

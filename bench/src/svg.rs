@@ -41,6 +41,13 @@ pub fn whisker(from: (f64, f64), to: (f64, f64), attributes: &str) -> String {
     line([&cap(from)[..], &[from, to], &cap(to)].concat(), attributes)
 }
 
+/// A rectangle, by its top left corner and its size.
+pub fn bar((x, y): (f64, f64), (width, height): (f64, f64), attributes: &str) -> String {
+    format!(
+        "<rect x=\"{x:.1}\" y=\"{y:.1}\" width=\"{width:.1}\" height=\"{height:.1}\" {attributes}/>\n"
+    )
+}
+
 /// `words`, with their baseline at a point.
 pub fn text((x, y): (f64, f64), attributes: &str, words: &str) -> String {
     format!("<text x=\"{x:.1}\" y=\"{y:.1}\" {attributes}>{}</text>\n", escape(words))

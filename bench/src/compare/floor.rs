@@ -1,7 +1,7 @@
 //! The floor: the least that a durable append over a socket can take.
 //!
 //! Its server reads a request from a loopback socket, makes one durable 4 KiB direct write
-//! over written space, and replies.
+//! over written space, and replies. Without the write, it gives the loopback round trip.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
@@ -10,9 +10,10 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use strandlog_loadgen::machine::{BLOCK_BYTES, Device, Process};
+use strandlog_loadgen::machine::{Device, Process};
 
 use super::peer::{Job, PATIENCE};
+use super::run::Waiting;
 use super::sample::Sample;
 
 const FILE_BYTES: u64 = 64 << 20;
@@ -23,8 +24,8 @@ type DurableWrite = fn(&mut Device, &[u8]) -> io::Result<()>;
 /// The flags of the floor's server.
 #[derive(clap::Args)]
 pub struct Args {
-    /// The file to make and write over
-    file: PathBuf,
+    /// The file to make and write over; without one, nothing is written
+    file: Option<PathBuf>,
     /// The bytes of each request
     #[arg(long)]
     request_bytes: usize,
@@ -33,33 +34,39 @@ pub struct Args {
     spin_micros: Option<u64>,
 }
 
-/// Runs `job`'s lone appends on a fresh server.
-pub fn measure(spin_micros: Option<u64>, job: &Job<'_>) -> Result<Sample> {
+/// Runs `job`'s lone requests on a fresh server, which writes them if it is to be `durable`.
+pub fn measure(durable: bool, waiting: Waiting, spin_micros: u64, job: &Job<'_>) -> Result<Sample> {
     let mut records = job.records();
     let (key, value) = records.draw();
     let request = [key.as_bytes(), value].concat();
-    ensure!(request.len() <= BLOCK_BYTES, "the floor writes one block; use a smaller --size");
 
     let mut command = Command::new(std::env::current_exe()?);
-    command.arg("floor").arg(job.dir.join("floor"));
+    command.arg("floor").args(durable.then(|| job.dir.join("floor")));
     command.arg(format!("--request-bytes={}", request.len()));
-    command.args(spin_micros.map(|micros| format!("--spin-micros={micros}")));
+    command.args((waiting != Waiting::Parked).then(|| format!("--spin-micros={spin_micros}")));
     let (server, address) = job.cores.on_server(|| Process::start_listening(&mut command))?;
     let mut socket = TcpStream::connect(address)?;
+    let spin = (waiting == Waiting::BothSpinning).then(|| Duration::from_micros(spin_micros));
     socket.set_nodelay(true)?;
     socket.set_read_timeout(Some(PATIENCE))?;
-    Sample::of_lone(&server, job.records, || {
+    socket.set_nonblocking(spin.is_some())?;
+    Sample::of_lone(&server, job, || {
         socket.write_all(&request)?;
-        Ok(socket.read_exact(&mut [0; REPLY.len()])?)
+        ensure!(receive(&mut socket, &mut [0; REPLY.len()], spin)?, "the server hung up");
+        Ok(())
     })
 }
 
 /// Serves one connection, until it closes.
 pub fn serve(args: &Args) -> Result<()> {
-    let mut device = Device::create(&args.file, FILE_BYTES)
-        .with_context(|| format!("cannot write {} with direct I/O", args.file.display()))?;
     let spin = args.spin_micros.map(Duration::from_micros);
-    let write = if spin.is_some() { quicker_write(&mut device)? } else { Device::write_parked };
+    let mut disk = None;
+    if let Some(file) = &args.file {
+        let mut device = Device::create(file, FILE_BYTES)
+            .with_context(|| format!("cannot write {} with direct I/O", file.display()))?;
+        let write = if spin.is_some() { quicker_write(&mut device)? } else { Device::write_parked };
+        disk = Some((device, write));
+    }
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     println!("floor ready on {}", listener.local_addr()?);
 
@@ -67,17 +74,13 @@ pub fn serve(args: &Args) -> Result<()> {
     socket.set_nodelay(true)?;
     socket.set_nonblocking(spin.is_some())?;
     let mut request = vec![0; args.request_bytes];
-    loop {
-        let mut filled = 0;
-        while filled < request.len() {
-            match read(&mut socket, &mut request[filled..], spin)? {
-                0 => return Ok(()),
-                bytes => filled += bytes,
-            }
+    while receive(&mut socket, &mut request, spin)? {
+        if let Some((device, write)) = &mut disk {
+            write(device, &request)?;
         }
-        write(&mut device, &request)?;
         socket.write_all(&REPLY)?;
     }
+    Ok(())
 }
 
 /// Polling for a write is not always the quicker way: where a kernel thread makes it
@@ -95,6 +98,18 @@ fn quicker_write(device: &mut Device) -> io::Result<DurableWrite> {
     }
     let [parked, spinning] = times.map(|mut times| *times.select_nth_unstable(TRIALS / 2).1);
     Ok(ways[usize::from(spinning < parked)])
+}
+
+/// Fills `buffer`, unless the other end closes first.
+fn receive(socket: &mut TcpStream, buffer: &mut [u8], spin: Option<Duration>) -> io::Result<bool> {
+    let mut filled = 0;
+    while filled < buffer.len() {
+        match read(socket, &mut buffer[filled..], spin)? {
+            0 => return Ok(false),
+            bytes => filled += bytes,
+        }
+    }
+    Ok(true)
 }
 
 fn read(socket: &mut TcpStream, buffer: &mut [u8], spin: Option<Duration>) -> io::Result<usize> {

@@ -1,7 +1,7 @@
-//! NATS JetStream, at its fastest that still logs every record to a file.
+//! NATS JetStream, at its fastest that still logs every record to a file, or syncing always.
 //!
-//! A key is a subject. The stream persists asynchronously, so an ack waits for neither a
-//! write nor a sync, and Go collects garbage a quarter as often as by default.
+//! A key is a subject. At its fastest the stream persists asynchronously, so an ack waits for
+//! neither a write nor a sync. In both modes Go collects garbage a quarter as often as by default.
 
 use std::path::Path;
 use std::process::Command;
@@ -9,54 +9,63 @@ use std::process::Command;
 use anyhow::{Context, Result, anyhow, ensure};
 use async_nats::jetstream::consumer::{AckPolicy, PullConsumer, pull};
 use async_nats::jetstream::stream::{Config, PersistenceMode, StorageType};
-use async_nats::{Client, jetstream};
+use async_nats::{Client, HeaderMap, Subscriber, jetstream};
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 use serde::Deserialize;
-use strandlog_loadgen::Timed;
 
 use super::peer::{BATCH, BATCHES_IN_FLIGHT, Job, PATIENCE, Records, TOPIC};
+use super::run::{Mode, Work};
 use super::sample::Sample;
 
 /// Runs `job` on a fresh server.
-pub fn measure(binary: &Path, job: &Job<'_>) -> Result<Sample> {
+pub fn measure(binary: &Path, mode: Mode, job: &Job<'_>) -> Result<Sample> {
     let mut command = Command::new(binary);
+    if mode == Mode::Durable {
+        let settings = job.dir.join("nats.conf");
+        std::fs::write(&settings, "jetstream { sync_interval: always }\n")?;
+        command.arg("--config").arg(settings);
+    }
     command.env("GOGC", "400").args(["--jetstream", "--store_dir"]).arg(job.dir);
     let (server, address) = job.start(command.args(["--addr", "127.0.0.1", "--port"]))?;
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let client = runtime.block_on(async_nats::connect(address.to_string()))?;
     let context = runtime.block_on(async { jetstream::new(client.clone()) });
-    let stream = runtime.block_on(context.create_stream(Config {
+    let mut stream = runtime.block_on(context.create_stream(Config {
         name: TOPIC.into(),
         subjects: vec![format!("{TOPIC}.>")],
         storage: StorageType::File,
-        persist_mode: Some(PersistenceMode::Async),
-        allow_batch_publish: true,
+        persist_mode: (mode == Mode::Fastest).then_some(PersistenceMode::Async),
+        allow_batch_publish: mode == Mode::Fastest,
+        allow_atomic_publish: mode == Mode::Durable,
         ..Config::default()
     }))?;
     let records = &mut job.records();
-    match job.workload {
-        Timed::Append => Sample::of_bulk(&server, job.records, || {
-            runtime.block_on(append(&client, records, job.records))
-        }),
-        Timed::Latency => Sample::of_lone(&server, job.records, || {
+    let append = |records: &mut Records| match mode {
+        Mode::Fastest => runtime.block_on(append_fast(&client, records, job.records)),
+        Mode::Durable => runtime.block_on(append_atomic(&client, records, job.records)),
+    };
+    let sample = match job.work {
+        Work::Lone => Sample::of_lone(&server, job, || {
             let (subject, value) = message(records);
             runtime.block_on(async { Ok(context.publish(subject, value).await?.await.map(drop)?) })
         }),
-        Timed::Consume => {
-            runtime.block_on(append(&client, records, job.records))?;
+        Work::Consume => {
+            append(records)?;
             let consumer = runtime.block_on(stream.create_consumer(pull::Config {
                 durable_name: Some("group".into()),
                 ack_policy: AckPolicy::Explicit,
                 max_ack_pending: -1,
                 ..pull::Config::default()
             }))?;
-            Sample::of_bulk(&server, job.records, || {
-                runtime.block_on(consume(consumer, job.records))
-            })
+            Sample::of_bulk(&server, job, || runtime.block_on(consume(consumer, job.records)))
         }
-    }
+        _ => Sample::of_bulk(&server, job, || append(records)),
+    }?;
+    let (stored, sent) = (runtime.block_on(stream.info())?.state.messages, records.drawn());
+    ensure!(stored == sent, "NATS stored {stored} of {sent} records");
+    Ok(sample)
 }
 
 fn message(records: &mut Records) -> (String, Bytes) {
@@ -64,7 +73,7 @@ fn message(records: &mut Records) -> (String, Bytes) {
     (key.replace('/', "."), Bytes::copy_from_slice(value))
 }
 
-/// An answer within a fast batch: an ack up to `seq`, or the last one, with the `count` stored.
+/// An answer to a batch: an ack up to `seq`, or the last one, with the `count` stored.
 #[derive(Deserialize)]
 struct BatchAnswer {
     #[serde(default)]
@@ -75,7 +84,7 @@ struct BatchAnswer {
 
 /// Appends as one fast batch, which the server acknowledges in runs instead of one by one.
 /// The client has no call for that, but all its terms travel in the reply subject.
-async fn append(client: &Client, records: &mut Records, count: u64) -> Result<()> {
+async fn append_fast(client: &Client, records: &mut Records, count: u64) -> Result<()> {
     let inbox = client.new_inbox();
     let mut answers = client.subscribe(format!("{inbox}.>")).await?;
     let (mut sent, mut acked) = (0, 0);
@@ -91,14 +100,48 @@ async fn append(client: &Client, records: &mut Records, count: u64) -> Result<()
             let reply = format!("{inbox}.batch.{BATCH}.fail.{sent}.{step}.$FI");
             client.publish_with_reply(subject, reply, value).await?;
         }
-        let answer: BatchAnswer = serde_json::from_slice(&next(&mut answers).await?.payload)?;
-        ensure!(answer.error.is_none(), "NATS refused the batch: {:?}", answer.error);
+        let answer = next_answer(&mut answers).await?;
         if let Some(stored) = answer.count {
             ensure!(stored == count, "NATS stored {stored} of {count} records");
             return Ok(());
         }
         acked = answer.seq;
     }
+}
+
+/// Appends in atomic batches of the largest size. NATS syncs once for each of those, and
+/// otherwise once for each record.
+async fn append_atomic(client: &Client, records: &mut Records, count: u64) -> Result<()> {
+    let inbox = client.new_inbox();
+    let mut answers = client.subscribe(inbox.clone()).await?;
+    let (mut sent, mut stored) = (0, 0);
+    while stored < count {
+        while sent < count && sent + BATCH <= stored + BATCH * BATCHES_IN_FLIGHT {
+            let (id, size) = (sent.to_string(), BATCH.min(count - sent));
+            for place in 1..=size {
+                let ((subject, value), mut headers) = (message(records), HeaderMap::new());
+                headers.insert("Nats-Batch-Id", id.as_str());
+                headers.insert("Nats-Batch-Sequence", place.to_string());
+                if place < size {
+                    client.publish_with_headers(subject, headers, value).await?;
+                } else {
+                    headers.insert("Nats-Batch-Commit", "1");
+                    let reply = inbox.clone();
+                    client.publish_with_reply_and_headers(subject, reply, headers, value).await?;
+                }
+            }
+            sent += size;
+        }
+        let answer = next_answer(&mut answers).await?;
+        stored += answer.count.context("NATS did not say how much of a batch it stored")?;
+    }
+    Ok(())
+}
+
+async fn next_answer(answers: &mut Subscriber) -> Result<BatchAnswer> {
+    let answer: BatchAnswer = serde_json::from_slice(&next(answers).await?.payload)?;
+    ensure!(answer.error.is_none(), "NATS refused a batch: {:?}", answer.error);
+    Ok(answer)
 }
 
 async fn consume(mut consumer: PullConsumer, count: u64) -> Result<()> {

@@ -6,9 +6,11 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use strandlog_loadgen::Timed;
 use strandlog_loadgen::data::{Keys, Values, random_keys};
 use strandlog_loadgen::machine::{Cores, Process};
+
+use super::run::{Mode, Work};
+use super::sample::Sample;
 
 /// The name of the topic or stream.
 pub const TOPIC: &str = "bench";
@@ -19,16 +21,20 @@ pub const BATCHES_IN_FLIGHT: u64 = 8;
 /// How long a server may be silent before its run fails.
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
+/// The keys that records are drawn from.
+const KEYS: u32 = 100_000;
+
+/// Runs a job on a fresh server of a peer's binary.
+pub type Measure = fn(&Path, Mode, &Job<'_>) -> Result<Sample>;
+
 /// One run's work, and where it happens.
 pub struct Job<'a> {
-    /// The workload.
-    pub workload: Timed,
+    /// What it is.
+    pub work: Work,
     /// The records to time.
     pub records: u64,
     /// The bytes of each value.
     pub size: usize,
-    /// The keys that records are drawn from.
-    pub keys: u32,
     /// The cores of server and load.
     pub cores: Cores,
     /// An empty directory for the server.
@@ -46,7 +52,7 @@ pub struct Records {
 impl Job<'_> {
     /// Its records, without end.
     pub fn records(&self) -> Records {
-        let draw = Box::new(random_keys(self.keys));
+        let draw = Box::new(random_keys(KEYS));
         Records { draw, keys: Keys::of(TOPIC), values: Values::of(self.size), made: 0 }
     }
 
@@ -68,6 +74,11 @@ impl Job<'_> {
 }
 
 impl Records {
+    /// How many were drawn.
+    pub fn drawn(&self) -> u64 {
+        self.made.into()
+    }
+
     /// The next record's key and value.
     pub fn draw(&mut self) -> (&str, &[u8]) {
         let key = self.draw.next().expect("the draw is endless");

@@ -1,134 +1,108 @@
-//! The comparison as Markdown: medians with their spread, and Strandlog's ratios.
+//! The comparison as Markdown: the targets, and then the figures behind them.
 
-use strandlog_loadgen::Timed;
-use strandlog_loadgen::report::Percentiles;
+use super::row::Row;
+use super::run::{Run, Work};
+use super::sample::Metric;
+use super::summary::{Outcome, Round, Series, Summary};
+use crate::markdown::{count, figure, outcome, table};
+use crate::rounds::Findings;
 
-use super::sample::Sample;
-use super::{Comparison, Series, System};
-use crate::markdown::{count, figure, table};
+/// A load that takes this much of its core may have held its server back.
+const SATURATED: f64 = 0.9;
 
-type Figure = fn(&Sample) -> f64;
+/// All tables, and what a reader needs to judge them.
+pub fn render(findings: &Findings<Round>, summaries: &[Summary<'_>]) -> String {
+    let all: Vec<(Row, Series<'_>)> = summaries
+        .iter()
+        .flat_map(|summary| summary.all_series().into_iter().map(|series| (summary.row, series)))
+        .collect();
+    let mut versions: Vec<&str> =
+        all.iter().filter_map(|(_, series)| series.samples[0].version.as_deref()).collect();
+    versions.sort_unstable();
+    versions.dedup();
 
-const SPEED: Figure = |sample| sample.records_per_second;
-const P50: Figure = |sample| percentile(sample, |latency| latency.p50_micros);
-const P99: Figure = |sample| percentile(sample, |latency| latency.p99_micros);
-
-/// Both tables, and what a reader needs to judge them.
-pub fn render(comparison: &Comparison) -> String {
-    let Comparison { machine, versions, rounds, size, keys, series, .. } = comparison;
-    let (latency, bulk): (Vec<_>, Vec<_>) =
-        series.iter().partition(|series| series.workload == Timed::Latency);
-    let mut parts = vec![format!(
-        "{machine} Each figure is the median of {rounds}, with the lowest and the highest. \
-         Values have {size} bytes, and keys are drawn from {}. Strandlog and the floor wait \
-         for the disk; the peers write to a file and do not.\n",
-        count((*keys).into())
-    )];
+    let mut parts = vec![format!("{} A ratio is taken within each round.\n", findings.preface())];
     parts.extend((!versions.is_empty()).then(|| format!("Peers: {}.\n", versions.join("; "))));
-    parts.extend((!bulk.is_empty()).then(|| throughputs(&bulk)));
-    parts.extend((!latency.is_empty()).then(|| latencies(&latency)));
+    let mut add = |header: &[&str], rows: Vec<Vec<String>>| {
+        parts.extend((!rows.is_empty()).then(|| table(header, rows)));
+    };
+    add(
+        &["Workload", "Rounds", "Figure", "Measured", "First step", "Target", "Middle round"],
+        summaries.iter().flat_map(targets).collect(),
+    );
+    add(
+        &["Workload", "System", "Records", "Records/s", "MB/s", "Server CPU", "Load CPU", "Limit"],
+        all.iter().filter(|(row, _)| is_about_speed(*row)).map(throughput).collect(),
+    );
+    add(
+        &["Workload", "System", "Records/s", "p50, µs", "p90, µs", "p99, µs", "p99.9, µs"],
+        all.iter()
+            .filter(|(row, series)| is_about_latency(*row, series.run))
+            .map(latency)
+            .collect(),
+    );
+    parts.extend(findings.postscript());
     parts.join("\n")
 }
 
-fn throughputs(all: &[&Series]) -> String {
-    let header = [
-        "Workload",
-        "System",
-        "Records",
-        "Records/s",
-        "Server CPU",
-        "Load CPU",
-        "Strandlog ÷ this",
-    ];
-    let rows = all.iter().map(|series| {
-        let ours = all.iter().find(|ours| {
-            (ours.workload, ours.system) == (series.workload, System::Strandlog)
-                && series.system != System::Strandlog
-        });
+/// Whether `run` is in `row` for its latencies.
+pub fn is_about_latency(row: Row, run: Run) -> bool {
+    !is_about_speed(row) && !matches!(run, Run::Strandlog(Work::Append, _))
+}
+
+fn is_about_speed(row: Row) -> bool {
+    !matches!(row, Row::Latency | Row::LatencyAtRate | Row::Tail | Row::KeyRead)
+}
+
+fn targets(summary: &Summary<'_>) -> impl Iterator<Item = Vec<String>> {
+    summary.outcomes().into_iter().map(|Outcome { workload, judged, first_step }| {
+        let goal = |(bound, met)| format!("{bound}{}: {}", judged.unit, outcome(met));
         vec![
-            format!("`{}`", series.workload.name()),
-            series.name(),
-            count(series.samples[0].records),
-            spread(series, SPEED),
-            percent(series, |sample| sample.server_busy),
-            percent(series, |sample| sample.load_busy),
-            ours.map(|ours| ratio(ours, series, SPEED)).unwrap_or_default(),
+            format!("`{workload}`"),
+            summary.rounds.len().to_string(),
+            judged.figure.clone(),
+            judged.measured.with_unit(&judged.unit),
+            first_step.map(goal).unwrap_or_default(),
+            goal((judged.target, judged.met)),
+            judged.basis.clone().unwrap_or_default(),
         ]
-    });
-    table(&header, rows)
+    })
 }
 
-fn latencies(all: &[&Series]) -> String {
-    let header = ["`latency`", "p50, µs", "p99, µs", "p50 ÷ the floor's", "p99 ÷ the floor's"];
-    let rows = all.iter().map(|series| {
-        let floor = all.iter().find(|floor| {
-            (floor.system, floor.spin) == (System::Floor, series.spin)
-                && series.system == System::Strandlog
-        });
-        let over_floor = |of| floor.map(|floor| ratio(series, floor, of)).unwrap_or_default();
-        vec![
-            series.name(),
-            spread(series, P50),
-            spread(series, P99),
-            over_floor(P50),
-            over_floor(P99),
-        ]
-    });
-    table(&header, rows)
-}
-
-fn percentile(sample: &Sample, pick: fn(&Percentiles) -> f64) -> f64 {
-    pick(sample.latency.as_ref().expect("every run of `latency` takes latencies"))
-}
-
-/// The lowest, the median and the highest.
-fn summary(series: &Series, of: Figure) -> [f64; 3] {
-    let mut sorted: Vec<f64> = series.samples.iter().map(of).collect();
-    sorted.sort_by(f64::total_cmp);
-    let last = sorted.len() - 1;
-    [sorted[0], sorted[last / 2].midpoint(sorted[last.div_ceil(2)]), sorted[last]]
-}
-
-fn spread(series: &Series, of: Figure) -> String {
-    let [lowest, median, highest] = summary(series, of).map(figure);
-    format!("{median} ({lowest}–{highest})")
-}
-
-fn percent(series: &Series, of: Figure) -> String {
-    format!("{:.0}%", summary(series, of)[1] * 100.0)
-}
-
-fn ratio(series: &Series, baseline: &Series, of: Figure) -> String {
-    format!("{}×", figure(summary(series, of)[1] / summary(baseline, of)[1]))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn series(system: System, speeds: &[f64]) -> Series {
-        let sample = |&records_per_second| Sample {
-            records: 1000,
-            records_per_second,
-            latency: None,
-            server_busy: 0.99,
-            load_busy: 0.2,
-        };
-        let samples = speeds.iter().map(sample).collect();
-        Series { workload: Timed::Append, system, spin: false, samples }
+fn throughput((row, series): &(Row, Series<'_>)) -> Vec<String> {
+    let mut cells = vec![format!("`{}`", row.name()), series.run.to_string()];
+    if let Run::Disk(_) = series.run {
+        cells.extend([String::new(), String::new(), spread(series, Metric::Bytes)]);
+        cells.resize(8, String::new());
+        return cells;
     }
+    let median = |metric| series.figure(metric).map_or(0.0, |spread| spread.median);
+    let (server, load) = (median(Metric::ServerBusy), median(Metric::LoadBusy));
+    let limit = match row {
+        Row::Cores => "no client".to_owned(),
+        _ if load >= SATURATED => "**perhaps the client**".to_owned(),
+        _ => format!("not the client, which could do {}", figure(median(Metric::Speed) / load)),
+    };
+    cells.extend([
+        count(series.samples[0].records),
+        spread(series, Metric::Speed),
+        figure(median(Metric::Bytes)),
+        format!("{:.0}%", 100.0 * server),
+        format!("{:.0}%", 100.0 * load),
+        limit,
+    ]);
+    cells
+}
 
-    #[test]
-    fn a_ratio_is_of_medians() {
-        let ours = series(System::Strandlog, &[9000.0, 1000.0, 2000.0]);
-        let peer = series(System::Valkey, &[600.0, 400.0]);
-        let table = throughputs(&[&ours, &peer]);
-        assert_eq!(
-            table.lines().skip(2).collect::<Vec<_>>(),
-            [
-                "| `append` | Strandlog | 1,000 | 2,000 (1,000–9,000) | 99% | 20% |  |",
-                "| `append` | Valkey streams | 1,000 | 500 (400–600) | 99% | 20% | 4.00× |"
-            ]
-        );
-    }
+fn latency((row, series): &(Row, Series<'_>)) -> Vec<String> {
+    let speed = series.figure(Metric::Speed).map(|speed| figure(speed.median));
+    let mut cells =
+        vec![format!("`{}`", row.name()), series.run.to_string(), speed.unwrap_or_default()];
+    let percentiles = [Metric::P50, Metric::P90, Metric::P99, Metric::P999];
+    cells.extend(percentiles.map(|metric| spread(series, metric)));
+    cells
+}
+
+fn spread(series: &Series<'_>, metric: Metric) -> String {
+    series.figure(metric).map(|spread| spread.to_string()).unwrap_or_default()
 }

@@ -1,49 +1,66 @@
-//! Valkey streams, at their fastest that still logs every record to a file.
+//! Valkey streams, with a log that is never synced, or synced before every answer.
 //!
 //! All keys share one stream, which is faster than a stream each, though a group then keeps
-//! no key in order. The log is never synced and never rewritten.
+//! no key in order. The log is never rewritten.
 
 use std::collections::VecDeque;
 use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use strandlog_loadgen::Timed;
 
 use super::peer::{BATCH, BATCHES_IN_FLIGHT, Job, Records, TOPIC};
 use super::resp::Connection;
+use super::run::{Mode, Work};
 use super::sample::Sample;
 
 const STREAM: &[u8] = TOPIC.as_bytes();
+/// Valkey reads only a little of each connection between two syncs, so it takes many to fill one.
+const DURABLE_CONNECTIONS: usize = 200;
 
 /// Runs `job` on a fresh server.
-pub fn measure(binary: &Path, job: &Job<'_>) -> Result<Sample> {
+pub fn measure(binary: &Path, mode: Mode, job: &Job<'_>) -> Result<Sample> {
+    let (fsync, connections) = match mode {
+        Mode::Fastest => ("no", 1),
+        Mode::Durable => ("always", DURABLE_CONNECTIONS),
+    };
     let mut command = Command::new(binary);
-    command.args(["--appendonly", "yes", "--appendfsync", "no", "--save", ""]);
+    command.args(["--appendonly", "yes", "--appendfsync", fsync, "--save", ""]);
     command.args(["--auto-aof-rewrite-percentage", "0", "--latency-tracking", "no"]);
     command.arg("--dir").arg(job.dir).args(["--bind", "127.0.0.1", "--port"]);
     let (server, address) = job.start(&mut command)?;
-    let (valkey, records) = (&mut Connection::open(address)?, &mut job.records());
-    match job.workload {
-        Timed::Append => {
-            Sample::of_bulk(&server, job.records, || append(valkey, records, job.records))
-        }
-        Timed::Latency => Sample::of_lone(&server, job.records, || append(valkey, records, 1)),
-        Timed::Consume => {
-            append(valkey, records, job.records)?;
+    let all = (0..connections).map(|_| Connection::open(address)).collect::<Result<Vec<_>>>();
+    let (all, records) = (&mut all?[..], &mut job.records());
+    let sample = match job.work {
+        Work::Lone => Sample::of_lone(&server, job, || append(&mut all[..1], records, 1)),
+        Work::Consume => {
+            append(all, records, job.records)?;
+            let valkey = &mut all[0];
             valkey.command(&[b"XGROUP", b"CREATE", STREAM, b"group", b"0"])?;
             valkey.flush()?;
             valkey.ok()?;
-            Sample::of_bulk(&server, job.records, || consume(valkey, job.records))
+            Sample::of_bulk(&server, job, || consume(valkey, job.records))
         }
-    }
+        _ => Sample::of_bulk(&server, job, || append(all, records, job.records)),
+    }?;
+    all[0].command(&[b"XLEN", STREAM])?;
+    all[0].flush()?;
+    let (stored, sent) = (all[0].integer()?, records.drawn());
+    ensure!(stored == sent, "Valkey stored {stored} of {sent} records");
+    Ok(sample)
 }
 
-fn append(valkey: &mut Connection, records: &mut Records, count: u64) -> Result<()> {
-    let mut sent = 0;
+/// Sends batches to each of `connections` in turn. However many they are, as many records are
+/// in flight.
+fn append(connections: &mut [Connection], records: &mut Records, count: u64) -> Result<()> {
+    let window = BATCH * BATCHES_IN_FLIGHT;
+    let batch = BATCH.min(window / connections.len() as u64);
+    let (turns, mut sent) = (connections.len() as u64, 0);
+    let owner = |record: u64| (record / batch % turns) as usize;
     for answered in 0..count {
-        while sent < count && sent + BATCH <= answered + BATCH * BATCHES_IN_FLIGHT {
-            for _ in 0..BATCH.min(count - sent) {
+        while sent < count && sent + batch <= answered + window {
+            let valkey = &mut connections[owner(sent)];
+            for _ in 0..batch.min(count - sent) {
                 let (key, value) = records.draw();
                 // The key as the field's name saves Valkey two words a record.
                 valkey.command(&[b"XADD", STREAM, b"*", key.as_bytes(), value])?;
@@ -51,7 +68,7 @@ fn append(valkey: &mut Connection, records: &mut Records, count: u64) -> Result<
             }
             valkey.flush()?;
         }
-        valkey.string()?;
+        connections[owner(answered)].string()?;
     }
     Ok(())
 }

@@ -1,8 +1,9 @@
 //! One workload over its rounds: each figure as a median with its spread, judged on the median.
 
 use serde::Serialize;
-use strandlog_loadgen::report::{Bound, Cost, Growth, Verdict};
+use strandlog_loadgen::report::{Cost, Growth};
 
+use crate::judged::Judged;
 use crate::spread::Spread;
 
 /// The costs whose growth is judged, in the order of [`Growth::growth`].
@@ -39,23 +40,6 @@ pub struct Curve {
     pub growth: Judged,
 }
 
-/// A figure, its target, and whether its median met it.
-#[derive(Serialize)]
-pub struct Judged {
-    /// What the figure is.
-    pub figure: String,
-    /// What it came to.
-    pub measured: Spread,
-    /// What follows its number.
-    pub unit: String,
-    /// What it should be.
-    pub target: Bound,
-    /// Whether it is.
-    pub met: bool,
-    /// The measurements behind it, in the round that is nearest to the median.
-    pub basis: Option<String>,
-}
-
 impl Summary {
     /// Sums up `rounds`, unless there are none or they differ in shape.
     pub fn of(rounds: &[Growth]) -> Option<Self> {
@@ -66,13 +50,14 @@ impl Summary {
             return None;
         }
         let [cpu, read, written] = [0, 1, 2].map(|place| Curve::of(rounds, place));
-        let also = (0..first.also.len()).map(|place| Judged::of(rounds, |r| r.also.get(place)));
+        let also =
+            (0..first.also.len()).map(|place| Judged::of(rounds.iter().map(|r| r.also.get(place))));
         Some(Self {
             workload: first.workload.clone(),
             rounds: rounds.len(),
             sizes: sizes(first),
             costs: [cpu?, read?, written?],
-            memory: Judged::of(rounds, |round| Some(&round.memory))?,
+            memory: Judged::of(rounds.iter().map(|round| Some(&round.memory)))?,
             also: also.collect::<Option<_>>()?,
             held: first.held.clone(),
         })
@@ -98,24 +83,9 @@ impl Curve {
     }
 }
 
-impl Judged {
-    fn of(rounds: &[Growth], pick: impl Fn(&Growth) -> Option<&Verdict>) -> Option<Self> {
-        let verdicts: Vec<&Verdict> = rounds.iter().map(pick).collect::<Option<_>>()?;
-        let measured = Spread::of(verdicts.iter().map(|verdict| verdict.measured))?;
-        let distance = |verdict: &Verdict| (verdict.measured - measured.median).abs();
-        let nearest = verdicts.into_iter().min_by(|a, b| distance(a).total_cmp(&distance(b)))?;
-        Some(Self::like(nearest, measured))
-    }
-
-    fn like(verdict: &Verdict, measured: Spread) -> Self {
-        let Verdict { figure, unit, target, basis, .. } = verdict.clone();
-        Self { figure, measured, unit, target, met: target.admits(measured.median), basis }
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use strandlog_loadgen::report::Step;
+    use strandlog_loadgen::report::{Bound, Step, Verdict};
 
     use super::*;
 

@@ -1,29 +1,26 @@
 //! The findings as Markdown.
 
-use strandlog_loadgen::report::MAX_GROWTH;
+use strandlog_loadgen::report::{Growth, MAX_GROWTH};
 
-use super::findings::Findings;
-use super::summary::{Curve, Judged, Summary};
+use super::summary::{Curve, Summary};
+use crate::judged::Judged;
 use crate::markdown::{count, outcome, table};
-use crate::results::Machine;
+use crate::rounds::Findings;
 
 /// The table of costs, and that of each workload's own targets.
-pub fn render(findings: &Findings, summaries: &[Summary]) -> String {
-    let machines = Machine::describe(findings.workloads.iter().map(|rounds| &rounds.machine));
+pub fn render(findings: &Findings<Growth>, summaries: &[Summary]) -> String {
+    let preface = findings.preface();
     let header =
         ["Workload", "Records", "Rounds", "CPU time", "Bytes read", "Bytes written", "Peak memory"];
     let mut parts = vec![
         format!(
-            "{machines} Each figure is the median of the rounds, with the lowest and the highest \
-             where they differ, and is judged on the median. Each cost is that of the largest \
-             run, followed by its growth at the worse of two doublings. The target is at most \
-             {MAX_GROWTH}×.\n"
+            "{preface} Each cost is that of the largest run, followed by its growth at the worse \
+             of two doublings. The target is at most {MAX_GROWTH}×.\n"
         ),
         table(&header, summaries.iter().filter_map(costs)),
         table(&["Workload", "Figure", "Target", "Outcome"], summaries.iter().flat_map(own_targets)),
     ];
-    let failed = findings.failed();
-    parts.extend((!failed.is_empty()).then(|| format!("**Failed:** {}.\n", failed.join(", "))));
+    parts.extend(findings.postscript());
     parts.join("\n")
 }
 
