@@ -1,6 +1,6 @@
 //! The integers and strings from which every stored and sent format is built.
 //!
-//! Fixed-width integers are little-endian; varints are LEB128.
+//! Fixed-width integers are little-endian; varints are LEB128, in their shortest form.
 
 use crate::{Error, Result};
 
@@ -142,7 +142,11 @@ impl<'a> Reader<'a> {
             let byte = self.u8()?;
             number |= u64::from(byte & 0x7f) << shift;
             if byte < 0x80 {
-                return if shift == 63 && byte > 1 { Err(too_large()) } else { Ok(number) };
+                return match byte {
+                    0 => Err(Error::damaged("a number is longer than it need be")),
+                    2.. if shift == 63 => Err(too_large()),
+                    _ => Ok(number),
+                };
             }
         }
         Err(too_large())

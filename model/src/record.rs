@@ -73,13 +73,18 @@ impl<'a> Body<'a> {
             return Err(Error::damaged(format!("a record has the unknown flags {flags:#04x}")));
         }
         let has = |flag: u8| flags & flag != 0;
-        Ok(Self {
+        let body = Self {
             key: input.sized()?,
             event_time: if has(HAS_EVENT_TIME) { Some(Timestamp(input.i64()?)) } else { None },
             id: if has(HAS_ID) { Some(input.sized()?) } else { None },
             headers: if has(HAS_HEADERS) { input.sized()? } else { &[] },
             value: if has(HAS_VALUE) { Some(input.sized()?) } else { None },
-        })
+        };
+        // A body has one encoding, so that its size is the same whoever counts it.
+        if has(HAS_HEADERS) && body.headers.is_empty() {
+            return Err(Error::damaged("a record announces headers and has none"));
+        }
+        Ok(body)
     }
 
     /// Checks the key, the headers and every limit.
@@ -256,6 +261,14 @@ mod tests {
             for cut in 0..bytes.len() {
                 prop_assert!(Stored::decode(&mut Reader::new(&bytes[..cut])).is_err());
             }
+        }
+    }
+
+    #[test]
+    fn a_body_has_one_encoding() {
+        assert!(Body::decode(&mut Reader::new(b"\x00\x01t")).is_ok());
+        for longer in [b"\x00\x81\x00t", b"\x04\x01t\x00"] {
+            assert!(Body::decode(&mut Reader::new(longer)).is_err());
         }
     }
 
