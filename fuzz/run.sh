@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# Runs fuzz targets, each for a given time: fuzz/run.sh SECONDS [TARGET]...
+# It needs `cargo install cargo-fuzz` and a C++ compiler. An input that fails
+# is kept under fuzz/artifacts, with the command that replays it.
+set -euo pipefail
+cd "$(dirname "$0")"
+
+seconds=${1:?usage: fuzz/run.sh SECONDS [TARGET]...}
+shift
+targets=("$@")
+if [ "${#targets[@]}" -eq 0 ]; then
+  mapfile -t targets < <(cargo fuzz list)
+fi
+
+for target in "${targets[@]}"; do
+  # The sanitizers need a nightly compiler.
+  cargo fuzz run --sanitizer none --debug-assertions --codegen-units 16 "$target" -- \
+    -max_total_time="$seconds" -max_len=16384 -timeout=60 -malloc_limit_mb=256 -print_final_stats=1
+done
