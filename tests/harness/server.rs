@@ -15,6 +15,7 @@ pub struct Server {
     process: Option<Running>,
     address: String,
     flags: Vec<String>,
+    open_files: Option<u32>,
     scratch: TempDir,
 }
 
@@ -29,25 +30,54 @@ impl Server {
     #[track_caller]
     pub fn start_with(flags: &[&str]) -> Self {
         // Under the target directory, since /tmp is often memory and has no direct I/O.
-        let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        let shards = if flags.contains(&"--shards") { &[][..] } else { &["--shards", "2"] };
-        let flags = shards.iter().chain(flags).map(|&flag| flag.to_owned()).collect();
-        let mut server = Self { process: None, address: "127.0.0.1:0".into(), flags, scratch };
+        Self::start_in(Path::new(env!("CARGO_TARGET_TMPDIR")), flags)
+    }
+
+    /// Like [`Server::start_with`], with its files under `parent`.
+    #[track_caller]
+    pub fn start_in(parent: &Path, flags: &[&str]) -> Self {
+        let mut server = Self::prepare(parent, flags);
         server.restart();
         server
+    }
+
+    /// A server that has not been started, and whose data directory does not exist.
+    pub fn prepare(parent: &Path, flags: &[&str]) -> Self {
+        let scratch = tempfile::tempdir_in(parent).unwrap();
+        let shards = if flags.contains(&"--shards") { &[][..] } else { &["--shards", "2"] };
+        let flags = shards.iter().chain(flags).map(|&flag| flag.to_owned()).collect();
+        Self { process: None, address: "127.0.0.1:0".into(), flags, open_files: None, scratch }
+    }
+
+    /// Limits its open files, from the next start on.
+    pub fn limit_open_files(&mut self, limit: u32) {
+        self.open_files = Some(limit);
     }
 
     /// Starts it again on the same port and data, after stopping it if it runs.
     #[track_caller]
     pub fn restart(&mut self) {
+        let line = self.launch().line();
+        let address = line.strip_prefix("strandlog ready on ");
+        self.address = address.unwrap_or_else(|| panic!("{line:?} is no ready line")).to_owned();
+    }
+
+    /// Like [`Server::restart`], but does not wait until it is ready.
+    #[track_caller]
+    pub fn launch(&mut self) -> &mut Running {
         if self.process.is_some() {
             self.stop();
         }
         let mut serve = command(&["serve", "--listen", &self.address]);
         serve.arg("--data").arg(self.data()).args(&self.flags);
-        let line = self.process.insert(Running::start(serve)).line();
-        let address = line.strip_prefix("strandlog ready on ");
-        self.address = address.unwrap_or_else(|| panic!("{line:?} is no ready line")).to_owned();
+        if let Some(limit) = self.open_files {
+            let mut limited = Command::new("sh");
+            limited.args(["-c", &format!("ulimit -n {limit} && exec \"$@\""), "sh"]);
+            limited.arg(serve.get_program()).args(serve.get_args());
+            serve.get_envs().for_each(|(name, _)| _ = limited.env_remove(name));
+            serve = limited;
+        }
+        self.process.insert(Running::start(serve))
     }
 
     /// Ends it with `kill -9`.
