@@ -120,6 +120,27 @@ impl Server {
         self.process.as_ref().expect("the server runs").stderr()
     }
 
+    /// One figure of `stats`.
+    #[track_caller]
+    pub fn figure(&self, name: &str) -> u64 {
+        self.json(&["stats"])[0][name].as_u64().unwrap()
+    }
+
+    /// Waits until all its threads keep sleeping. One in a busy loop never does, however loaded the machine.
+    #[track_caller]
+    pub fn wait_for_rest(&self) {
+        let (threads, mut streak) = (PathBuf::from(format!("/proc/{}/task", self.pid())), 0);
+        let is_running = |thread: std::fs::DirEntry| {
+            std::fs::read_to_string(thread.path().join("stat"))
+                .is_ok_and(|stat| stat.contains(") R "))
+        };
+        super::wait_until("the server comes to rest", || {
+            streak =
+                if threads.read_dir().unwrap().flatten().any(is_running) { 0 } else { streak + 1 };
+            streak == 4
+        });
+    }
+
     /// Its data directory.
     pub fn data(&self) -> PathBuf {
         self.scratch().join("data")

@@ -4,6 +4,8 @@
 pub mod harness;
 
 mod credit;
+mod crowds;
+mod descriptors;
 mod files;
 mod peer;
 mod protocol;

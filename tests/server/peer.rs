@@ -67,11 +67,15 @@ impl Peer {
         self.socket.write_all(&bytes).unwrap();
     }
 
-    pub fn call<T: DeserializeOwned>(&mut self, request: &Request) -> T {
+    pub fn ask(&mut self, request: &Request) -> Answer {
         let mut bytes = Vec::new();
         call::put_call(&mut bytes, 1, request);
         self.socket.write_all(&bytes).unwrap();
-        match self.answer() {
+        self.answer()
+    }
+
+    pub fn call<T: DeserializeOwned>(&mut self, request: &Request) -> T {
+        match self.ask(request) {
             Answer::Reply(json) => call::parse_reply(&json).unwrap(),
             other => panic!("{request:?} got {other:?}"),
         }

@@ -3,10 +3,6 @@
 use crate::harness::{Server, wait_until};
 use crate::peer::{Answer, Peer, batch};
 
-fn figure(server: &Server, name: &str) -> u64 {
-    server.json(&["stats"])[0][name].as_u64().unwrap()
-}
-
 #[test]
 fn a_restart_replays_only_the_tail_and_a_key_reads_one_record() {
     let mut server =
@@ -18,13 +14,13 @@ fn a_restart_replays_only_the_tail_and_a_key_reads_one_record() {
     server.pipe(&["import", "-"], lines.as_bytes()).ok();
     server.kill();
     server.restart();
-    let replayed = figure(&server, "bytes_replayed");
+    let replayed = server.figure("bytes_replayed");
     assert!(replayed < lines.len() as u64 / 3, "{replayed} bytes were replayed");
     assert_eq!(server.json(&["keys", "t/*", "--count"])[0]["keys"], 150_000);
 
-    let before = figure(&server, "records_examined");
+    let before = server.figure("records_examined");
     assert_eq!(server.json(&["read", "t/4242"])[0]["value"], value);
-    assert_eq!(figure(&server, "records_examined") - before, 1);
+    assert_eq!(server.figure("records_examined") - before, 1);
 }
 
 #[test]
@@ -41,6 +37,6 @@ fn a_key_reads_whole_across_cached_and_packed_segments() {
         let records = [batch(b"t/k", b"v"), batch(b"t/filler", &vec![0; size])].concat();
         assert!(matches!(peer.append((1, number, 0), topic, &records), Answer::Appended(_)));
     }
-    wait_until("a segment is packed", || figure(&server, "segments_packed") > 0);
+    wait_until("a segment is packed", || server.figure("segments_packed") > 0);
     assert_eq!(server.json(&["read", "t/k"]).len(), 463);
 }

@@ -4,7 +4,7 @@
 //! per file descriptor, a bounded number of calls per connection and of dead
 //! letters per group, and one change of the catalog at a time.
 
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpListener;
 use std::sync::{Arc, mpsc};
 
 use futures_channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
@@ -12,13 +12,14 @@ use futures_channel::oneshot;
 use strandlog_engine::catalog::{Change, Wish};
 use strandlog_model::{Result, ShardId, TenantId, TopicId};
 
+use crate::accept::{Admitted, Descriptors};
 use crate::{Settings, stopping};
 
 /// What a core is told.
 pub(crate) enum Mail {
     Listen(TcpListener),
     /// A socket whose preamble asked for this shard.
-    Socket(ShardId, TcpStream),
+    Socket(ShardId, Admitted),
     /// Changes of the catalog. Dropping the sender says that they have been applied.
     Changes(Arc<[Change]>, mpsc::Sender<u64>),
     /// Holds or releases a topic. Each shard sends back how many records it has of it.
@@ -44,6 +45,7 @@ pub(crate) struct Request {
 /// The way to every other thread.
 pub(crate) struct Post {
     pub settings: Settings,
+    pub descriptors: Descriptors,
     cores: Vec<UnboundedSender<Mail>>,
     /// `None` ends the writer.
     catalog: mpsc::Sender<Option<Request>>,
@@ -55,7 +57,8 @@ impl Post {
     ) -> (Arc<Self>, Vec<UnboundedReceiver<Mail>>, mpsc::Receiver<Option<Request>>) {
         let (cores, mailboxes) = settings.cores.iter().map(|_| unbounded()).unzip();
         let (catalog, requests) = mpsc::channel();
-        (Arc::new(Self { settings, cores, catalog }), mailboxes, requests)
+        let descriptors = Descriptors::divide(settings.cores.len(), settings.shards.len());
+        (Arc::new(Self { settings, descriptors, cores, catalog }), mailboxes, requests)
     }
 
     pub fn shards(&self) -> u16 {

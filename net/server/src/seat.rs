@@ -12,7 +12,7 @@ use strandlog_model::Result;
 use strandlog_model::report::Stats;
 use strandlog_wire::MAX_BODY;
 
-use crate::connection::{Connection, LINGER};
+use crate::connection::{Connection, LINGER, Unfinished};
 use crate::mail::Post;
 use crate::{machine, stopping};
 
@@ -28,6 +28,7 @@ pub(crate) struct Seat {
     pub credit_queue: Gate,
     /// The bytes that wait for a socket.
     pub outgoing: Cell<usize>,
+    pub unfinished: Unfinished,
     /// Fires when credit comes back or a connection goes.
     pub changed: Signal,
 }
@@ -44,6 +45,7 @@ impl Seat {
             wanting: Cell::default(),
             credit_queue: Gate::new(1),
             outgoing: Cell::default(),
+            unfinished: Unfinished::default(),
             changed: Signal::default(),
         }
     }

@@ -9,6 +9,7 @@ mod consumers;
 mod credit;
 mod outbox;
 mod reads;
+mod unfinished;
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -27,7 +28,9 @@ use strandlog_model::{Error, ErrorKind, Result, TenantId};
 use strandlog_wire::message::{Append, Call, Cancel, Credit, Settle, Want};
 use strandlog_wire::{Frame, Inbox, Kind};
 
+pub(crate) use self::unfinished::Unfinished;
 use self::{appends::Queue, credit::Window, outbox::Outbox, reads::Flow};
+use crate::accept::{Admitted, Permit};
 use crate::seat::Seat;
 
 /// How long a new connection has to say hello.
@@ -42,6 +45,8 @@ const STREAMS: usize = 16_384;
 const PRODUCING: usize = 8;
 /// The receive buffer starts small, and doubles up to this while reads fill it.
 const RECEIVE_BYTES: std::ops::RangeInclusive<usize> = 4 << 10..=1 << 20;
+/// With more connections to a shard, only those that hold credit from its pool keep a larger one.
+const CROWD: usize = 128;
 
 enum Stream {
     Read(Rc<Flow>),
@@ -53,6 +58,7 @@ pub(crate) struct Connection {
     number: u64,
     tenant: TenantId,
     socket: RefCell<TcpStream>,
+    _permit: Permit,
     greeted: Cell<bool>,
     closed: Cell<bool>,
     outbox: Outbox,
@@ -66,12 +72,13 @@ pub(crate) struct Connection {
     changed: Signal,
 }
 
-pub(crate) fn start(seat: Rc<Seat>, socket: std::net::TcpStream) {
+pub(crate) fn start(seat: Rc<Seat>, Admitted(socket, permit): Admitted) {
     let number = seat.accepted.replace(seat.accepted.get() + 1);
     let connection = Rc::new(Connection {
         number,
         tenant: TenantId::DEFAULT,
         socket: RefCell::new(socket2::Socket::from(socket).into()),
+        _permit: permit,
         greeted: Cell::default(),
         closed: Cell::default(),
         outbox: Outbox::default(),
@@ -97,6 +104,10 @@ pub(crate) fn start(seat: Rc<Seat>, socket: std::net::TcpStream) {
 
 fn broken(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Protocol, message)
+}
+
+fn misdirected(kind: Kind) -> Error {
+    broken(format!("only a server sends a frame of the kind {kind:?}"))
 }
 
 impl Connection {
@@ -136,11 +147,22 @@ impl Connection {
 
     async fn read_frames(self: &Rc<Self>) -> Result<()> {
         let (mut inbox, mut hint) = (Inbox::new(), *RECEIVE_BYTES.start());
+        let mut charge = None;
         let mut greeting = self.shard().runtime().sleep(GREETING);
         loop {
             let announced = inbox.announced()?;
-            if let Some((Kind::Append, size)) = announced {
-                self.window.check(size)?;
+            match announced {
+                Some((Kind::Append, size)) => self.window.check(size)?,
+                Some((kind, _)) if kind as u32 >= Kind::Reply as u32 => {
+                    return Err(misdirected(kind));
+                }
+                _ => {}
+            }
+            if let Some((kind, size)) = announced
+                && size > *RECEIVE_BYTES.start()
+                && (kind != Kind::Append || size <= credit::FIRST_CREDIT)
+            {
+                charge.get_or_insert_with(|| self.charge(size));
             }
             let space = inbox.space(announced.map_or(hint, |(_, size)| size.min(hint)));
             let (offered, received) = (space.len(), async { self.receive(space).await.map(Some) });
@@ -161,6 +183,7 @@ impl Connection {
             };
             inbox.filled(len);
             while let Some(frame) = inbox.next_frame()? {
+                charge = None;
                 // A client that does not read its answers is not listened to either.
                 if !self.takes_requests() {
                     self.changed.until(|| self.takes_requests() || self.closed.get()).await;
@@ -174,9 +197,12 @@ impl Connection {
                 }
             }
             // Only credit that it holds can justify a large buffer.
-            let most = self.window.size().clamp(*RECEIVE_BYTES.start(), *RECEIVE_BYTES.end());
+            let (credit, is_crowded) =
+                (self.window.size(), self.seat.connections.borrow().len() > CROWD);
+            let most = if is_crowded && credit <= credit::FIRST_CREDIT { 0 } else { credit };
+            let most = most.clamp(*RECEIVE_BYTES.start(), *RECEIVE_BYTES.end());
             hint = if len == offered { 2 * hint } else { hint }.min(most);
-            if inbox.is_empty() {
+            if inbox.announced()?.is_none_or(|(_, size)| size <= *RECEIVE_BYTES.start()) {
                 inbox.shrink(2 * most);
             }
             // So that the log's writer can start on what this read brought.
@@ -218,9 +244,7 @@ impl Connection {
                 let stream = self.streams.borrow_mut().remove(&frame.id);
                 stream.into_iter().for_each(|stream| stream.end(Leaving::Cleanly));
             }
-            kind => {
-                return Err(broken(format!("only a server sends a frame of the kind {kind:?}")));
-            }
+            kind => return Err(misdirected(kind)),
         }
         Ok(())
     }

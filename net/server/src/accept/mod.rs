@@ -1,18 +1,24 @@
 //! The one port. It reads each socket's preamble, and hands the socket to its shard's core.
 
+mod descriptors;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_lite::future::or;
+use futures_channel::oneshot;
+use futures_lite::future::{or, yield_now};
 use glommio::io::PollableFd;
 use glommio::timer::sleep;
 use strandlog_engine::host::Runtime;
 use strandlog_model::Error;
 use strandlog_wire::{Preamble, call};
 
+pub(crate) use self::descriptors::{Admitted, Descriptors, Permit};
 use crate::connection::{GREETING, LINGER};
 use crate::mail::{Mail, Post};
 
@@ -24,20 +30,34 @@ pub(crate) async fn run(listener: TcpListener, post: Arc<Post>, runtime: Rc<dyn 
             Ok(listener) => listener,
             Err(error) => return tracing::error!("cannot listen: {error}"),
         };
+    // The sockets that have not been handed on, oldest first. Dropping a sender closes its socket.
+    let greetings = Rc::new(RefCell::new(BTreeMap::<u64, oneshot::Sender<()>>::new()));
     let mut reported = false;
-    loop {
+    for serial in 0.. {
         match when_readable(&listener, TcpListener::accept).await {
             Ok((socket, _)) => {
                 reported = false;
+                let (keep, ousted) = oneshot::channel();
+                greetings.borrow_mut().insert(serial, keep);
                 let greeting = or(greet(socket, post.clone(), runtime.clone()), async {
-                    sleep(GREETING).await;
+                    or(sleep(GREETING), async { _ = ousted.await }).await;
                     Ok(())
                 });
-                glommio::spawn_local(greeting).detach();
+                let all = greetings.clone();
+                glommio::spawn_local(async move {
+                    greeting.await.ok();
+                    all.borrow_mut().remove(&serial);
+                })
+                .detach();
+                // So silent peers cannot keep out one that sends its preamble at once.
+                if greetings.borrow().len() > post.descriptors.greetings() {
+                    greetings.borrow_mut().pop_first();
+                }
+                yield_now().await;
                 runtime.pause().await;
             }
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-            // Most likely out of file descriptors, which ends when a connection does.
+            // Most likely something else has taken the file descriptors.
             Err(error) => {
                 if !std::mem::replace(&mut reported, true) {
                     tracing::warn!("cannot accept connections for now: {error}");
@@ -83,13 +103,17 @@ async fn greet(socket: TcpStream, post: Arc<Post>, runtime: Rc<dyn Runtime>) -> 
     let known = (shard.0 < shards).then_some(()).ok_or_else(|| {
         Error::bad_input(format!("there is no shard {shard}; this server has {shards}"))
     });
-    if let Err(error) = preamble.check_version().and(known) {
-        call::put_failed(&mut answer, 0, 0, &error);
-        return refuse(&socket, &*runtime, &answer).await;
-    }
+    let permit = match preamble.check_version().and(known).and_then(|()| post.descriptors.permit())
+    {
+        Ok(permit) => permit,
+        Err(error) => {
+            call::put_failed(&mut answer, 0, 0, &error);
+            return refuse(&socket, &*runtime, &answer).await;
+        }
+    };
     // A new socket's buffer takes this much without waiting.
     socket.get_ref().write_all(&answer)?;
-    post.send(post.core_of(shard), Mail::Socket(shard, socket.into_inner()));
+    post.send(post.core_of(shard), Mail::Socket(shard, Admitted(socket.into_inner(), permit)));
     Ok(())
 }
 

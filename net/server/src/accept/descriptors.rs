@@ -1,0 +1,71 @@
+//! How the process's file descriptors are divided, so that sockets never take those of the shards.
+
+use std::net::TcpStream;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use rustix::process::{Resource, getrlimit};
+use strandlog_model::{Error, ErrorKind, Result};
+
+/// Sockets beyond the limit on connections, which are open only to be told so.
+const REFUSALS: usize = 16;
+/// Sockets that may be waiting for their preamble at once.
+const GREETINGS: usize = 8192;
+/// What the process has open apart from its cores and shards.
+const PER_PROCESS: usize = 24;
+/// A core's rings, events and pipe.
+const PER_CORE: usize = 12;
+/// A shard's directory, and the files that it is writing.
+const PER_SHARD: usize = 12;
+/// Files that a shard keeps open for reading.
+const READ_FILES: std::ops::RangeInclusive<usize> = 4..=256;
+
+pub(crate) struct Descriptors {
+    limit: usize,
+    /// The files that each shard may keep open for reading.
+    pub read_files: usize,
+    most_connections: usize,
+    connections: Arc<AtomicUsize>,
+}
+
+/// A socket that counts as a connection, for as long as its permit lasts.
+pub(crate) struct Admitted(pub TcpStream, pub Permit);
+
+pub(crate) struct Permit(Arc<AtomicUsize>);
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}
+
+impl Descriptors {
+    pub fn divide(cores: usize, shards: usize) -> Self {
+        let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
+        let free =
+            limit.saturating_sub(REFUSALS + PER_PROCESS + PER_CORE * cores + PER_SHARD * shards);
+        let read_files = (free / 2 / shards).clamp(*READ_FILES.start(), *READ_FILES.end());
+        // One client must get in, however low the limit.
+        let most_connections = free.saturating_sub(read_files * shards).max(shards);
+        Self { limit, read_files, most_connections, connections: Arc::default() }
+    }
+
+    /// How many sockets may be open that are not yet connections.
+    pub(super) fn greetings(&self) -> usize {
+        (self.most_connections - self.connections.load(Relaxed)).min(GREETINGS) + REFUSALS
+    }
+
+    /// Counts one more connection. Only the acceptor's thread does.
+    pub(super) fn permit(&self) -> Result<Permit> {
+        let Self { limit, most_connections, .. } = *self;
+        if self.connections.load(Relaxed) == most_connections {
+            let message = format!(
+                "the server has {most_connections} connections, all that its limit of {limit} open \
+                 files allows; close some, or raise that with `ulimit -n` or systemd's LimitNOFILE"
+            );
+            return Err(Error::new(ErrorKind::Limit, message));
+        }
+        self.connections.fetch_add(1, Relaxed);
+        Ok(Permit(self.connections.clone()))
+    }
+}
