@@ -7,6 +7,7 @@ mod credit;
 mod crowds;
 mod descriptors;
 mod files;
+mod mount;
 mod peer;
 mod protocol;
 mod scale;

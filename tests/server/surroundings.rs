@@ -8,6 +8,7 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::harness::{Running, Server, command, run};
+use crate::mount::Mount;
 use crate::peer::Peer;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_strandlog");
@@ -105,22 +106,8 @@ fn it_runs_as_an_ordinary_user_with_8_mib_of_locked_memory() {
 #[test]
 #[ignore = "needs root, to mount a file system"]
 fn it_runs_on_a_file_system_without_direct_io() {
-    struct Mount(tempfile::TempDir);
-    impl Drop for Mount {
-        fn drop(&mut self) {
-            Command::new("umount").arg("--lazy").arg(self.0.path()).status().unwrap();
-        }
-    }
-    let mount = Mount(tempfile::tempdir().unwrap());
-    assert!(
-        Command::new("mount")
-            .args(["-t", "ramfs", "ramfs"])
-            .arg(mount.0.path())
-            .status()
-            .unwrap()
-            .success()
-    );
-    let log = survives_a_kill(|| serve_under(&["env"], Path::new(BINARY), mount.0.path()));
+    let mount = Mount::new("ramfs", 64 << 20);
+    let log = survives_a_kill(|| serve_under(&["env"], Path::new(BINARY), &mount.path()));
     assert!(log.contains("no direct I/O"), "{log}");
 }
 
