@@ -8,6 +8,9 @@ use strandlog_model::{Result, TenantId, Timestamp};
 /// The unit of direct I/O: every read and write starts and ends on a multiple of it.
 pub const PAGE: usize = 4096;
 
+/// The most files that a shard has a use for keeping open for reading.
+pub const READ_FILES: usize = 256;
+
 /// A disk operation. Dropping it does not undo it.
 pub type Io<'a, T> = LocalBoxFuture<'a, io::Result<T>>;
 
@@ -48,6 +51,10 @@ pub trait Disk {
     fn sync_directory(&self) -> Io<'_, ()>;
     /// How a message to a person names the file `name`.
     fn describe(&self, name: &str) -> String;
+    /// How many files the shard may keep open for reading.
+    fn read_files(&self) -> usize {
+        READ_FILES
+    }
 }
 
 /// An open file.

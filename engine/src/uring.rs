@@ -16,7 +16,7 @@ use glommio::timer::sleep;
 use glommio::{GlommioError, Latency, Shares, TaskQueueHandle};
 use strandlog_model::Timestamp;
 
-use crate::host::{Buffer, Bytes, Disk, File, Io, Mode, Priority, Runtime};
+use crate::host::{Buffer, Bytes, Disk, File, Io, Mode, Priority, READ_FILES, Runtime};
 
 /// A directory on a real file system, used from a glommio executor.
 pub struct UringDisk {
@@ -24,6 +24,7 @@ pub struct UringDisk {
     /// Kept open, so that a sync needs no file descriptor that may be lacking.
     directory: Directory,
     direct: Cell<bool>,
+    read_files: Cell<usize>,
 }
 
 impl UringDisk {
@@ -32,7 +33,12 @@ impl UringDisk {
         // glommio cannot open a relative path.
         let path = std::path::absolute(path)?;
         let directory = Directory::open(&path).await.map_err(plain)?;
-        Ok(Self { path, directory, direct: Cell::new(true) })
+        Ok(Self { path, directory, direct: Cell::new(true), read_files: Cell::new(READ_FILES) })
+    }
+
+    /// Has the shard that opens it keep at most `files` open for reading.
+    pub fn limit_read_files(&self, files: usize) {
+        self.read_files.set(files);
     }
 }
 
@@ -89,6 +95,10 @@ impl Disk for UringDisk {
 
     fn describe(&self, name: &str) -> String {
         self.path.join(name).display().to_string()
+    }
+
+    fn read_files(&self) -> usize {
+        self.read_files.get()
     }
 }
 

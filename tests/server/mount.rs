@@ -25,7 +25,9 @@ impl Mount {
             check(Command::new("mkfs.ext4").args(["-q", "-m", "0", "-b", "4096"]).arg(&image));
             options = "loop".to_owned();
         }
-        check(Command::new("mount").args(["-t", kind, "-o", &options]).arg(image).arg(mount.path()));
+        check(
+            Command::new("mount").args(["-t", kind, "-o", &options]).arg(image).arg(mount.path()),
+        );
         mount
     }
 

@@ -87,6 +87,7 @@ async fn open(
 ) -> Result<Rc<Seat>> {
     let settings = &post.settings;
     let disk = open_disk(&settings.shards[usize::from(id.0)]).await?;
+    disk.limit_read_files(post.descriptors.read_files);
     let options = Options {
         id,
         shards: post.shards(),

@@ -18,7 +18,7 @@ const PER_CORE: usize = 12;
 /// A shard's directory, and the files that it is writing.
 const PER_SHARD: usize = 12;
 /// Files that a shard keeps open for reading.
-const READ_FILES: std::ops::RangeInclusive<usize> = 4..=256;
+const READ_FILES: std::ops::RangeInclusive<usize> = 4..=strandlog_engine::host::READ_FILES;
 
 pub(crate) struct Descriptors {
     limit: usize,
