@@ -7,7 +7,7 @@ use crate::exit::Done;
 use crate::json::put_string;
 use crate::output::record::put_number;
 use crate::output::time::TimeWriter;
-use crate::output::{Facts, Out, escape};
+use crate::output::{Facts, Out, escape, gap};
 
 /// The flags of `keys`.
 #[derive(clap::Args)]
@@ -24,11 +24,17 @@ pub async fn run(args: Args, global: &Global) -> Done {
     let client = global.connect().await?;
     if args.count {
         let count = client.count_keys(&args.pattern).await?;
+        client.gaps(args.pattern.topic()).await?.iter().for_each(gap::tell);
         return Facts::default().with("keys", count).print_or(global.json, count);
     }
     let (mut out, mut times) = (Out::open()?, TimeWriter::default());
     let mut keys = client.keys(&args.pattern).await?;
-    while let Some(key) = keys.next().await? {
+    while let Some(next) = keys.next().await.transpose() {
+        if let Some(gap) = next.as_ref().err().and_then(|error| error.gap()) {
+            gap::tell(gap);
+            continue;
+        }
+        let key = next?;
         let line = &mut out.buffer;
         if global.json {
             line.extend_from_slice(b"{\"key\":");

@@ -1,14 +1,13 @@
 //! `topic`: settings, size and deletion.
 
-use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
-use strandlog_model::{Durability, Error, ErrorKind, Order, Result, TopicChange, TopicInfo};
+use strandlog_model::{Durability, Error, Order, TopicChange, TopicInfo};
 
 use crate::args::{Global, name_of};
 use crate::exit::Done;
 use crate::notation::duration;
-use crate::output::{Facts, count, escape};
+use crate::output::{Facts, confirm, count};
 
 /// What to do with topics.
 #[derive(clap::Subcommand)]
@@ -84,7 +83,10 @@ pub async fn run(command: Command, global: &Global) -> Done {
         Command::Delete { name, yes } => {
             if !yes {
                 let records = count(client.topic_usage(&name).await?.records, "record");
-                confirm(&format!("delete the topic {name} and its {records}"))?;
+                confirm(
+                    &format!("delete the topic {name} and its {records}"),
+                    "nothing was deleted",
+                )?;
             }
             client.delete_topic(&name).await?;
             let done = Facts::default().with("name", &*name).with("deleted", true);
@@ -99,18 +101,4 @@ fn facts(topic: &TopicInfo) -> Facts {
         .with("order", topic.settings.order.to_string())
         .with("durability", topic.settings.durability.to_string())
         .with("dedupe_window", duration::exact(topic.settings.dedupe_window))
-}
-
-/// Asks the person at the terminal. A script has to say `--yes`.
-fn confirm(deed: &str) -> Result<()> {
-    if !io::stdin().is_terminal() {
-        return Err(Error::bad_input(format!("this would {deed}; give --yes to do so")));
-    }
-    _ = write!(io::stderr(), "Really {}? [y/N] ", escape::text(deed));
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer).map_err(|error| Error::io("read the answer", &error))?;
-    match answer.trim().to_lowercase().as_str() {
-        "y" | "yes" => Ok(()),
-        _ => Err(Error::new(ErrorKind::Failed, "nothing was deleted")),
-    }
 }

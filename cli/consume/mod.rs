@@ -7,6 +7,7 @@ mod print;
 mod shell;
 
 use std::ffi::OsString;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
@@ -16,6 +17,7 @@ use strandlog_model::{Error, ErrorKind, limits};
 use crate::args::{Global, name_of};
 use crate::exit::{Done, Stop};
 use crate::notation::duration;
+use crate::output::gap::Told;
 use crate::output::record::{Form, RecordWriter, Shown};
 use crate::output::{self, count};
 use crate::signal::Interrupts;
@@ -81,7 +83,10 @@ pub async fn run(args: Args, global: &Global) -> Done {
     });
     let ahead = if args.manual { keys.min(PRINT_PREFETCH) } else { keys };
     let ahead = ahead.min(usize::try_from(left).unwrap_or(usize::MAX));
-    let mut consumer = global.connect().await?.consumer(&args.group).prefetch(ahead).await?;
+    let (gaps, consumer) =
+        (Arc::new(Told::default()), global.connect().await?.consumer(&args.group));
+    let teller = gaps.clone();
+    let mut consumer = consumer.prefetch(ahead).on_gap(move |gap| teller.tell(&gap)).await?;
 
     let idle = args.idle_exit.unwrap_or(limits::DURATION);
     let mut ends = Ends { left, idle, interrupts: Interrupts::catch()? };
@@ -114,6 +119,7 @@ pub async fn run(args: Args, global: &Global) -> Done {
     if flushed.unconfirmed > 0 {
         return Err(unconfirmed(&count(flushed.unconfirmed, "answer")).into());
     }
+    gaps.verdict()?;
     done
 }
 

@@ -30,6 +30,8 @@ pub fn status(group: &GroupInfo, status: &GroupStatus, json: bool) -> Facts {
         .with("waiting_keys", status.waiting_keys)
         .with("blocked_keys", status.blocked_keys)
         .with("dropped", status.dropped)
+        .with("lost", status.lost)
+        .with("gaps", status.gaps)
         .with("dead_lettered", status.dead_lettered)
         .with("consumers", status.consumers)
         .with("state_bytes", status.state_bytes)

@@ -1,8 +1,10 @@
 //! What commands print: results on stdout, and notes and errors on stderr.
 
+mod confirm;
 mod csv;
 pub mod escape;
 mod facts;
+pub mod gap;
 mod headers;
 pub mod record;
 mod stdout;
@@ -12,6 +14,7 @@ pub mod time;
 use std::fmt::Display;
 use std::io::{self, Write};
 
+pub use self::confirm::confirm;
 pub use self::csv::Sheet;
 pub use self::facts::Facts;
 pub use self::stdout::{Out, is_closed};

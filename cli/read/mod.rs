@@ -15,6 +15,7 @@ pub use self::args::Args;
 use self::cursor_file::CursorFile;
 use crate::args::Global;
 use crate::exit::{Done, Stop};
+use crate::output::gap::Told;
 use crate::output::record::{Form, RecordWriter, Shown};
 use crate::output::{self, Facts, Out, Sheet};
 use crate::signal::Quit;
@@ -39,13 +40,14 @@ pub async fn run(args: Args, global: &Global) -> Done {
         streaming: !args.csv || args.pace.is_some(),
         headers: Vec::new(),
         file,
+        gaps: Told::default(),
         saved_at: Instant::now(),
         marked_at: Instant::now(),
         args,
     };
     let outcome = read.print_all(quit).await?;
     read.finish()?;
-    Ok(outcome?)
+    Ok(outcome.and(read.gaps.verdict())?)
 }
 
 struct Read {
@@ -58,6 +60,7 @@ struct Read {
     streaming: bool,
     headers: Vec<u8>,
     file: Option<CursorFile>,
+    gaps: Told,
     saved_at: Instant,
     marked_at: Instant,
 }
@@ -104,6 +107,11 @@ impl Read {
             }
             (Event::Record(record), Some(sheet)) => {
                 sheet.put(&mut self.out, &Shown::of(record, &mut self.headers))?;
+            }
+            (Event::Gap(gap), _) => {
+                // On a terminal, the line then stands where the records would have.
+                self.out.flush()?;
+                self.gaps.tell(gap);
             }
             (Event::CaughtUp, _) => {
                 self.streaming |= self.args.follow;

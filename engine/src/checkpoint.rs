@@ -13,7 +13,7 @@ use strandlog_model::bytes::{Put, Reader};
 use strandlog_model::file::{Header, Kind};
 use strandlog_model::{Epoch, Error, ErrorKind, Offset, Result, Timestamp, TopicId};
 
-use crate::files::Name;
+use crate::files::{Files, Name};
 use crate::host::Priority;
 use crate::log::{Place, SegmentId};
 use crate::shard::stopping;
@@ -34,6 +34,8 @@ pub(crate) struct Snapshot {
     pub time: Timestamp,
     /// The highest id of the catalog, which must never be behind a shard.
     pub last_id: u32,
+    /// The shard was stopping, so no record follows in that segment.
+    pub is_closed: bool,
     /// Each topic with records, its next offset and its bytes.
     pub topics: Vec<(TopicId, Offset, u64)>,
 }
@@ -49,11 +51,12 @@ pub(crate) struct Checkpoint {
 
 impl Checkpoint {
     fn encode(&self) -> Vec<u8> {
-        let Snapshot { place, epoch, time, last_id, topics } = &self.snapshot;
+        let Snapshot { place, epoch, time, last_id, is_closed, topics } = &self.snapshot;
         let mut out = Vec::new();
         for number in [place.segment.0, place.position, epoch.0, *last_id, self.tidied.0] {
             out.put_varint(number.into());
         }
+        out.put_u8((*is_closed).into());
         out.put_i64(time.0);
         out.put_sized(&self.manifest);
         out.put_varint(topics.len() as u64);
@@ -68,13 +71,21 @@ impl Checkpoint {
         let mut input = Reader::new(&contents);
         let place = Place { segment: SegmentId(input.varint32()?), position: input.varint32()? };
         let (epoch, last_id) = (Epoch(input.varint32()?), input.varint32()?);
-        let (tidied, time) = (SegmentId(input.varint32()?), Timestamp(input.i64()?));
+        let (tidied, is_closed) = (SegmentId(input.varint32()?), input.u8()? == 1);
+        let time = Timestamp(input.i64()?);
         let manifest = input.sized()?.to_vec();
         let mut topics = Vec::new();
         for _ in 0..input.varint()? {
             topics.push((TopicId(input.varint32()?), Offset(input.varint()?), input.varint()?));
         }
-        Ok(Self { snapshot: Snapshot { place, epoch, time, last_id, topics }, tidied, manifest })
+        let snapshot = Snapshot { place, epoch, time, last_id, is_closed, topics };
+        Ok(Self { snapshot, tidied, manifest })
+    }
+
+    /// Puts it in the place of the one on disk. The names of its tables must be durable.
+    pub async fn write(&self, files: &Rc<Files>) -> Result<()> {
+        let file = files.header(Kind::Checkpoint).wrap(&self.encode());
+        files.replace(Name::Checkpoint, Name::Next(Kind::Checkpoint), &file).await
     }
 }
 
@@ -134,7 +145,8 @@ impl Upkeep {
         Pin(self)
     }
 
-    fn want(&self) {
+    /// Asks for a checkpoint.
+    pub fn want(&self) {
         if !self.wanted.replace(true) {
             self.changed.notify();
         }
@@ -179,9 +191,13 @@ impl crate::shard::Parts {
 impl Shard {
     pub(crate) fn consider_checkpoint(&self) {
         self.consider_flush();
-        if self.producers.borrow().new_bytes() > PRODUCER_BYTES {
+        if self.has_many_producers() {
             self.upkeep.want();
         }
+    }
+
+    pub(crate) fn has_many_producers(&self) -> bool {
+        self.producers.borrow().new_bytes() > PRODUCER_BYTES
     }
 
     pub(crate) fn start_upkeep(self: &Rc<Self>) {
@@ -240,8 +256,13 @@ impl Shard {
     pub(crate) async fn finish_upkeep(&self) {
         self.upkeep.changed.notify();
         self.upkeep.changed.until(|| self.upkeep.tasks.get() == 0).await;
-        // A start and a stop write three pages, which are not worth a table.
-        let worthwhile = self.log.since_checkpoint.get() > 64 << 10 || self.upkeep.wanted.get();
+        // A start and a stop write three pages, which are not worth a table. A record is:
+        // if damage takes it, only the index can tell a repair what was lost.
+        let count = |snapshot: &Snapshot| snapshot.topics.iter().map(|it| it.1.0).sum::<u64>();
+        let has_news =
+            count(&self.snapshot(Place::default())) != count(&self.upkeep.flushed.borrow());
+        let worthwhile =
+            has_news || self.log.since_checkpoint.get() > 64 << 10 || self.upkeep.wanted.get();
         if worthwhile && let Err(error) = self.checkpoint().await {
             tracing::warn!("cannot checkpoint, so the next start will replay more log: {error}");
         }
@@ -266,22 +287,28 @@ impl Shard {
 
     /// Moves all state into the memtables and freezes them, at one place in the log.
     fn freeze(&self) -> (Snapshot, Ticket) {
+        // So that the log alone has all that the groups are about to save, for a repair.
+        self.groups.borrow().values().for_each(|group| _ = group.try_commit());
         let (place, ticket) = self.log.cut();
         self.log.since_checkpoint.set(0);
         self.log.index_sealed(place.segment);
         self.producers.borrow_mut().save(&self.index);
         self.groups.borrow().values().for_each(|group| group.save());
         self.index.freeze();
+        (self.snapshot(place), ticket)
+    }
+
+    pub(crate) fn snapshot(&self, place: Place) -> Snapshot {
         let topics = self.topics.borrow();
         let topics = topics.values().map(|topic| (topic.id, topic.next.get(), topic.bytes.get()));
-        let snapshot = Snapshot {
+        Snapshot {
             place,
             epoch: self.log.epoch.get(),
             time: self.time.get(),
             last_id: self.catalog().last_id(),
+            is_closed: self.stopping.get(),
             topics: topics.filter(|&(_, next, _)| next > Offset(0)).collect(),
-        };
-        (snapshot, ticket)
+        }
     }
 
     async fn flush(&self) -> Result<()> {
@@ -289,6 +316,10 @@ impl Shard {
         let Some((place, ticket)) = frozen else { return Ok(()) };
         // A checkpoint ahead of the log would name records that a crash has lost.
         self.log.durable(ticket).await.map_err(|error| error.with_kind(ErrorKind::Failed))?;
+        if self.upkeep.saved.get() == SegmentId(0) {
+            // An empty one first, so that a map or a table without a checkpoint is always damage.
+            self.remove_released(true).await?;
+        }
         self.log.write_sealed(place.segment).await?;
         if let Err(error) = self.index.flush().await {
             return self.remove_released(false).await.and(Err(error));
@@ -325,12 +356,11 @@ impl Shard {
                 tidied: self.upkeep.tidied.get(),
                 manifest: self.index.manifest(),
             };
-            let file = self.files.header(Kind::Checkpoint).wrap(&checkpoint.encode());
             // The names of its tables must be durable before it can be.
             self.files.sync_directory().await?;
             // If this fails halfway, either checkpoint may be the one on disk.
             tables.named.borrow_mut().extend(&named);
-            self.files.replace(Name::Checkpoint, Name::Next(Kind::Checkpoint), &file).await?;
+            checkpoint.write(&self.files).await?;
             tables.named.replace(named.into_iter().collect());
             self.upkeep.saved.set(segment);
         }

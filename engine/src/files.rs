@@ -16,6 +16,8 @@ use crate::log::SegmentId;
 const OPEN_FILES: usize = 256;
 /// The most that a [`Sink`] writes at once, so that a commit never queues behind much.
 const SINK_BYTES: usize = 256 << 10;
+/// More than any file holds that is read whole.
+const WHOLE_BYTES: u64 = 1 << 28;
 
 /// A file of a shard's directory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,11 +37,23 @@ pub(crate) enum Name {
 }
 
 impl Name {
-    /// The numbered file that `name` is, if it is a segment or a table.
+    /// The file that `name` is, if it holds any of the shard's state.
     pub fn parse(name: &str) -> Option<Self> {
-        match name.split_once('.')? {
-            (number, "log") => number.parse().ok().map(|id| Self::Segment(SegmentId(id))),
-            (number, "table") => number.parse().ok().map(|id| Self::Table(TableId(id))),
+        let parsed = match name.split_once('.') {
+            None => Self::Checkpoint,
+            Some((number, "log")) => Self::Segment(SegmentId(number.parse().ok()?)),
+            Some((number, "packed")) => Self::Packed(SegmentId(number.parse().ok()?)),
+            Some((number, "map")) => Self::Map(SegmentId(number.parse().ok()?)),
+            Some((number, "table")) => Self::Table(TableId(number.parse().ok()?)),
+            Some(_) => return None,
+        };
+        (parsed.to_string() == name).then_some(parsed)
+    }
+
+    /// The segment that it holds or maps.
+    pub fn segment(self) -> Option<SegmentId> {
+        match self {
+            Self::Segment(id) | Self::Packed(id) | Self::Map(id) => Some(id),
             _ => None,
         }
     }
@@ -104,6 +118,12 @@ impl Files {
             return Error::damaged(format!("{} is missing", self.describe(name)));
         }
         Error::io(format_args!("{verb} {}", self.describe(name)), error)
+    }
+
+    /// The names of all files.
+    pub async fn list(&self) -> Result<Vec<String>> {
+        let listed = self.disk.list().await;
+        listed.map_err(|error| Error::io(format_args!("list {}", self.disk.describe("")), &error))
     }
 
     /// A header for a file's new use.
@@ -171,6 +191,12 @@ impl Files {
             return Err(Error::damaged(format!("{path} is cut short: it ends before byte {end}")));
         }
         Ok(bytes)
+    }
+
+    /// Reads a checkpoint, a map or a table.
+    pub async fn read_whole(&self, name: Name) -> Result<Slice> {
+        let handle = self.open(name, Mode::Read).await?;
+        self.read(&handle, 0, self.size(&handle).await?.min(WHOLE_BYTES) as usize).await
     }
 
     /// Writes all of `buffer`, which is a whole number of pages.

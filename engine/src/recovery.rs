@@ -6,7 +6,7 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::rc::Rc;
 
-use strandlog_index::{Head, Index};
+use strandlog_index::Head;
 use strandlog_model::bytes::{Put, Reader};
 use strandlog_model::record::Stored;
 use strandlog_model::{Epoch, Error, KeyHash, Offset, Result};
@@ -14,6 +14,7 @@ use strandlog_model::{Epoch, Error, KeyHash, Offset, Result};
 use crate::catalog::Catalog;
 use crate::checkpoint::{Checkpoint, Upkeep};
 use crate::files::{Files, Name};
+use crate::gaps::Gaps;
 use crate::group::{self, Shares};
 use crate::host::{Disk, Mode, Neighbours, Runtime};
 use crate::log::{Claim, Entry, EntryKind, Log, Place, Scanner, SegmentId, SegmentMap};
@@ -32,37 +33,17 @@ impl Shard {
         neighbours: Rc<dyn Neighbours>,
         catalog: &Catalog,
     ) -> Result<Rc<Self>> {
-        let listed = disk.list().await;
-        let names = listed
-            .map_err(|error| Error::io(format_args!("list {}", disk.describe("")), &error))?;
-        let has = |name: Name| names.contains(&name.to_string());
         let files = Rc::new(Files::new(disk, runtime));
+        let names = files.list().await?;
+        let has = |name: Name| names.contains(&name.to_string());
         let checkpoint =
             if has(Name::Checkpoint) { Some(read_checkpoint(&files).await?) } else { None };
 
-        let (budget, tables) = (options.budget, Rc::new(Tables::new(files.clone())));
-        let index_budget = strandlog_index::Budget {
-            memtable: budget.memtable,
-            heads: budget.heads,
-            cache: budget.blocks,
-        };
-        let manifest = checkpoint.as_ref().map(|checkpoint| checkpoint.manifest.as_slice());
-        let index = Index::open(tables.clone(), index_budget, manifest);
-        let index = Rc::new(index.map_err(|error| error.at(files.describe(Name::Checkpoint)))?);
-        tables.named.replace(index.tables().into_iter().collect());
+        let tables = Rc::new(Tables::new(files.clone()));
+        let shard =
+            Self::assemble(options, files, tables.clone(), neighbours, checkpoint.as_ref())?;
         let checkpoint = checkpoint.unwrap_or_default();
-        let shard = Rc::new(Self::new(Parts {
-            options,
-            log: Rc::new(Log::new(files.clone(), index.clone(), budget, options.segment_bytes)),
-            files,
-            index,
-            neighbours,
-            upkeep: Upkeep::new(tables.clone(), &checkpoint),
-            shares: Shares::default(),
-            time: Cell::new(checkpoint.snapshot.time),
-            stopping: Cell::new(false),
-        }));
-
+        shard.gaps.set(Gaps::load(&shard.index).await?);
         let groups: Vec<_> = catalog.changes().filter_map(|change| shard.follow(&change)).collect();
         shard.check_catalog(checkpoint.snapshot.last_id)?;
         shard.log.epoch.set(checkpoint.snapshot.epoch);
@@ -73,7 +54,7 @@ impl Shard {
             }
         }
         for group in &groups {
-            group.load().await?;
+            group.load(&shard.index).await?;
         }
         let numbered: Vec<_> = names.iter().filter_map(|name| Name::parse(name)).collect();
         let segments = numbered.iter().filter_map(|name| match name {
@@ -101,8 +82,33 @@ impl Shard {
         Ok(shard)
     }
 
+    /// A shard with the index of `checkpoint`, and with no topic and no task yet.
+    pub(crate) fn assemble(
+        options: Options,
+        files: Rc<Files>,
+        tables: Rc<Tables>,
+        neighbours: Rc<dyn Neighbours>,
+        checkpoint: Option<&Checkpoint>,
+    ) -> Result<Rc<Self>> {
+        let (budget, none) = (options.budget, Checkpoint::default());
+        let index = tables.clone().index(budget, checkpoint)?;
+        let checkpoint = checkpoint.unwrap_or(&none);
+        Ok(Rc::new(Self::new(Parts {
+            options,
+            log: Rc::new(Log::new(files.clone(), index.clone(), budget, options.segment_bytes)),
+            files,
+            index,
+            gaps: Gaps::default(),
+            neighbours,
+            upkeep: Upkeep::new(tables, checkpoint),
+            shares: Shares::default(),
+            time: Cell::new(checkpoint.snapshot.time),
+            stopping: Cell::new(false),
+        })))
+    }
+
     /// An id that the catalog lacks would be given out again, to a stranger to these records.
-    fn check_catalog(&self, id: u32) -> Result<()> {
+    pub(crate) fn check_catalog(&self, id: u32) -> Result<()> {
         if id <= self.catalog().last_id() {
             return Ok(());
         }
@@ -113,7 +119,7 @@ impl Shard {
     }
 
     /// Notes where the present epoch ended in each topic, by which old cursors are judged.
-    fn begin_epoch(&self, epoch: Epoch) {
+    pub(crate) fn begin_epoch(&self, epoch: Epoch) {
         let ended = self.log.epoch.replace(epoch);
         for topic in self.topics.borrow().values().filter(|topic| topic.next.get() > Offset(0)) {
             let mut end = Vec::new();
@@ -195,7 +201,15 @@ impl Shard {
                         EntryKind::Delta if is_new => {
                             self.replay_delta(entry.contents).map_err(at)?
                         }
-                        EntryKind::Batch | EntryKind::Delta | EntryKind::Opening => {}
+                        EntryKind::Repair if is_new => {
+                            return Err(at(Error::damaged(
+                                "a repair did not finish, or its checkpoint is lost",
+                            )));
+                        }
+                        EntryKind::Batch
+                        | EntryKind::Delta
+                        | EntryKind::Opening
+                        | EntryKind::Repair => {}
                     }
                 }
             }
@@ -213,7 +227,7 @@ impl Shard {
         Ok((scanner, torn))
     }
 
-    fn replay_record(&self, record: &Stored<'_>) -> Result<()> {
+    pub(crate) fn replay_record(&self, record: &Stored<'_>) -> Result<()> {
         let (stamp, key) = (record.stamp, record.body.key);
         self.time.set(self.time.get().max(stamp.time));
         let topics = self.topics.borrow();
@@ -236,7 +250,7 @@ impl Shard {
         Ok(())
     }
 
-    async fn replay_batch(&self, entry: &[u8]) -> Result<()> {
+    pub(crate) async fn replay_batch(&self, entry: &[u8]) -> Result<()> {
         let (tenant, sender, answer) = Answer::from_entry(entry)?;
         if !self.producers.borrow().is_loaded(tenant, sender.producer) {
             let key = producers::tree_key(tenant, sender.producer);
@@ -288,7 +302,6 @@ impl Shard {
 }
 
 async fn read_checkpoint(files: &Files) -> Result<Checkpoint> {
-    let handle = files.open(Name::Checkpoint, Mode::Read).await?;
-    let bytes = files.read(&handle, 0, files.size(&handle).await?.min(1 << 28) as usize).await?;
+    let bytes = files.read_whole(Name::Checkpoint).await?;
     Checkpoint::decode(&bytes).map_err(|error| error.at(files.describe(Name::Checkpoint)))
 }

@@ -6,12 +6,15 @@ use std::rc::Rc;
 
 use strandlog_index::Index;
 use strandlog_model::report::{Stats, TopicUsage};
-use strandlog_model::{Error, ErrorKind, GroupId, Result, ShardId, TenantId, Timestamp, TopicId};
+use strandlog_model::{
+    Error, ErrorKind, GroupId, Offset, Result, ShardId, TenantId, Timestamp, TopicId,
+};
 
 use crate::cache::Map;
 use crate::catalog::{Catalog, Change};
 use crate::checkpoint::Upkeep;
 use crate::files::Files;
+use crate::gaps::Gaps;
 use crate::group::{Group, Shares};
 use crate::host::{Neighbours, Runtime};
 use crate::log::Log;
@@ -44,6 +47,7 @@ pub struct Parts {
     pub(crate) files: Rc<Files>,
     pub(crate) log: Rc<Log>,
     pub(crate) index: Rc<Index>,
+    pub(crate) gaps: Gaps,
     pub(crate) neighbours: Rc<dyn Neighbours>,
     pub(crate) upkeep: Upkeep,
     pub(crate) shares: Shares,
@@ -225,15 +229,19 @@ impl Shard {
         self.catalog().topics.get(tenant, name)?;
         let mut usage = TopicUsage::default();
         if let Some(topic) = self.topic(tenant, name) {
-            (usage.records, usage.bytes) = (topic.visible().0, topic.bytes.get());
+            (usage.records, usage.bytes) = (self.records_of(&topic), topic.bytes.get());
         }
         Ok(usage)
+    }
+
+    fn records_of(&self, topic: &Topic) -> u64 {
+        self.gaps.of(topic.id).records_in(Offset(0)..topic.visible())
     }
 
     /// This shard's counters and gauges.
     pub fn stats(&self) -> Stats {
         let (index, counters) = (self.index.stats(), &self.files.counters);
-        let records = self.topics.borrow().values().map(|topic| topic.visible().0).sum();
+        let records = self.topics.borrow().values().map(|topic| self.records_of(topic)).sum();
         let figures = counters.named().chain([
             ("records", records),
             ("bytes_read", counters.bytes_read.get() + index.bytes_asked),

@@ -3,8 +3,11 @@
 use std::{cell::RefCell, collections::BTreeSet, rc::Rc};
 
 use futures_util::future::LocalBoxFuture;
-use strandlog_index::{Io, Storage, TableId, TableSink};
+use strandlog_index::{Index, Io, Storage, TableId, TableSink};
+use strandlog_model::Result;
 
+use crate::Budget;
+use crate::checkpoint::Checkpoint;
 use crate::files::{Files, Name, Sink};
 
 pub(crate) struct Tables {
@@ -18,6 +21,23 @@ pub(crate) struct Tables {
 impl Tables {
     pub fn new(files: Rc<Files>) -> Self {
         Self { files, released: RefCell::default(), named: RefCell::default() }
+    }
+
+    /// Opens the index that `checkpoint` names, or an empty one.
+    pub fn index(
+        self: Rc<Self>,
+        budget: Budget,
+        checkpoint: Option<&Checkpoint>,
+    ) -> Result<Rc<Index>> {
+        let budget = strandlog_index::Budget {
+            memtable: budget.memtable,
+            heads: budget.heads,
+            cache: budget.blocks,
+        };
+        let index = Index::open(self.clone(), budget, checkpoint.map(|it| it.manifest.as_slice()));
+        let index = index.map_err(|error| error.at(self.files.describe(Name::Checkpoint)))?;
+        self.named.replace(index.tables().into_iter().collect());
+        Ok(Rc::new(index))
     }
 
     /// The tables whose files may now be removed.

@@ -26,6 +26,9 @@ pub(crate) const GROUPS: Tree = Tree(20);
 pub(crate) const RETRIES: Tree = Tree(21);
 /// (group, due time, offset) → nothing.
 pub(crate) const TIMERS: Tree = Tree(22);
+/// (topic, first offset) → a gap.
+pub(crate) const GAPS: Tree = Tree(23);
+pub(crate) const ALL: [Tree; 8] = [LOCATORS, EPOCHS, PRODUCERS, IDS, GROUPS, RETRIES, TIMERS, GAPS];
 
 /// A key of one of these trees.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -74,7 +77,7 @@ impl Liveness for Shard {
                 .map_or(true, |time| self.time.get().since(Timestamp(time)) <= span)
         };
         match tree {
-            LOCATORS | EPOCHS => Liveness::topic(self, TopicId(owner)),
+            LOCATORS | EPOCHS | GAPS => Liveness::topic(self, TopicId(owner)),
             PRODUCERS => younger_than(limits::PRODUCER_MEMORY),
             IDS => (self.topics.borrow().get(&TopicId(owner)))
                 .is_some_and(|topic| younger_than(topic.info().settings.dedupe_window)),

@@ -12,10 +12,17 @@ use crate::entry::check_flags;
 use crate::run::{Run, Runs};
 use crate::store::Store;
 use crate::table::{Layout, Table};
-use crate::{TableId, Tree};
+use crate::{Index, TableId, Tree};
 
 /// The runs of every tree, by its number.
 pub(crate) type Forest = [Runs; Tree::COUNT];
+
+impl Index {
+    /// Has an empty index name its tables from `first` on, so that it can grow beside an old one.
+    pub fn number_tables_from(&self, first: TableId) {
+        self.store.next_table.set(first);
+    }
+}
 
 pub(crate) fn empty() -> Forest {
     std::array::from_fn(|_| Runs::default())

@@ -4,7 +4,7 @@ use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
-use crate::Version;
+use crate::{Gap, Version};
 
 /// A result whose error is Strandlog's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -36,6 +36,8 @@ pub enum ErrorKind {
     DiskFull,
     /// Stored bytes fail their checks.
     Damaged,
+    /// Records are missing here; see [`Error::gap`]. The same call again goes on after them.
+    Gap,
     /// Stored bytes or a peer use a newer format than this build knows.
     Unsupported,
     /// The server cannot be reached or is stopping; try again.
@@ -59,13 +61,15 @@ struct Detail {
     message: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     current_version: Option<Version>,
+    #[serde(skip)]
+    gap: Option<Box<Gap>>,
 }
 
 impl Error {
     /// An error of `kind`. The message names the cause and, if there is one, the fix.
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Detail { kind, message: message.into(), current_version: None }))
+        Self(Box::new(Detail { kind, message: message.into(), current_version: None, gap: None }))
     }
 
     /// An [`ErrorKind::BadInput`].
@@ -89,6 +93,7 @@ impl Error {
             kind: ErrorKind::Conflict,
             message,
             current_version: Some(current),
+            gap: None,
         }))
     }
 
@@ -108,6 +113,16 @@ impl Error {
     #[must_use]
     pub fn at(mut self, place: impl fmt::Display) -> Self {
         self.0.message = format!("{place}: {}", self.0.message);
+        self
+    }
+
+    /// The same error and, if it is damage, the command that looks into that.
+    #[must_use]
+    pub fn with_advice(mut self) -> Self {
+        if self.0.kind == ErrorKind::Damaged && !self.0.message.contains("strandlog verify") {
+            self.0.message += "; with the server stopped, `strandlog verify --data DIR` \
+                shows all damage, and `--repair` mends it";
+        }
         self
     }
 
@@ -138,6 +153,19 @@ impl Error {
     /// For a conflict, the version that the key is really at.
     pub fn current_version(&self) -> Option<Version> {
         self.0.current_version
+    }
+
+    /// For an [`ErrorKind::Gap`], what is missing.
+    pub fn gap(&self) -> Option<&Gap> {
+        self.0.gap.as_deref()
+    }
+}
+
+impl From<Gap> for Error {
+    fn from(gap: Gap) -> Self {
+        let mut error = Self::new(ErrorKind::Gap, gap.to_string());
+        error.0.gap = Some(Box::new(gap));
+        error
     }
 }
 

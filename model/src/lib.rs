@@ -7,6 +7,7 @@ pub mod batch;
 pub mod bytes;
 mod error;
 pub mod file;
+mod gap;
 mod key;
 pub mod limits;
 mod numbers;
@@ -18,6 +19,7 @@ mod selection;
 mod settings;
 
 pub use error::{Error, ErrorKind, Result};
+pub use gap::{Gap, GapReason};
 pub use key::{Key, check_key, check_name, topic_of};
 pub use numbers::{
     Epoch, GroupId, Offset, ProducerId, ShardId, TenantId, Timestamp, TopicId, Version,

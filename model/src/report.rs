@@ -23,6 +23,10 @@ pub struct GroupStatus {
     pub blocked_keys: u64,
     /// Records that were given up without an ack.
     pub dropped: u64,
+    /// Those of them that were in a gap. Where its keys are unknown, all its records count.
+    pub lost: u64,
+    /// The gaps that it has passed, also those whose records could not be counted.
+    pub gaps: u64,
     /// Records that went to the dead-letter topic.
     pub dead_lettered: u64,
     /// Consumers that have joined, standbys included.
@@ -42,6 +46,8 @@ impl GroupStatus {
         self.waiting_keys += other.waiting_keys;
         self.blocked_keys += other.blocked_keys;
         self.dropped += other.dropped;
+        self.lost += other.lost;
+        self.gaps += other.gaps;
         self.dead_lettered += other.dead_lettered;
         self.state_bytes += other.state_bytes;
         // A consumer joins every shard.

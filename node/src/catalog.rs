@@ -16,8 +16,9 @@ use strandlog_model::{Error, ErrorKind, Result};
 use strandlog_server::CatalogStore;
 
 use crate::directory::{self, Directory, failed};
+use crate::twin::{self, Twin};
 
-const NAME: &str = "catalog";
+pub(crate) const NAME: &str = "catalog";
 /// The log is rewritten when it has doubled, but not while it is this small.
 const SMALL: u64 = 1 << 20;
 /// The room that is kept allocated past the file's end, so that a full disk takes deletes.
@@ -26,6 +27,7 @@ const RESERVE: u64 = 256 << 10;
 pub(crate) struct CatalogLog {
     path: PathBuf,
     file: File,
+    twin: Twin,
     header: Header,
     len: u64,
     rewrite_at: u64,
@@ -37,12 +39,12 @@ fn encode(changes: &[Change]) -> Vec<u8> {
     serde_json::to_vec(changes).expect("changes hold only what JSON can")
 }
 
-/// Writes all of `catalog` beside `path`. Gives that file, its header and its length.
-fn write_next(path: &Path, catalog: &Catalog) -> Result<(File, Header, u64)> {
+/// Writes all of `catalog` beside `path`. Gives that file, its header and its bytes.
+fn write_next(path: &Path, catalog: &Catalog) -> Result<(File, Header, Vec<u8>)> {
     let header = Header { kind: Kind::Catalog, salt: directory::random()? };
     let mut bytes = header.wrap(&encode(&catalog.changes().collect::<Vec<_>>()));
     header.put_block(bytes.len() as u64, &[], &mut bytes);
-    Ok((directory::write_next(path, &bytes)?, header, bytes.len() as u64))
+    Ok((directory::write_next(path, &bytes)?, header, bytes))
 }
 
 /// The catalog in `bytes`, and where its last whole block ends.
@@ -72,17 +74,62 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<(Header, Catalog, usize)> {
     Ok((header, catalog, end))
 }
 
+/// What one copy of the catalog's file holds, and how it stands to the other.
+pub(crate) struct Revision {
+    pub catalog: Catalog,
+    salt: u64,
+    /// Where its last commit ends, without the mark.
+    len: usize,
+    /// That commit has its mark, which is written only once both copies have the commit.
+    is_marked: bool,
+}
+
+impl Revision {
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        let (header, catalog, end) = decode(bytes)?;
+        // JSON holds no zero byte, so only an empty block ends in one.
+        let is_marked = bytes[end - 1] == 0;
+        let len = if is_marked { end - BLOCK_PREFIX } else { end };
+        Ok(Self { catalog, salt: header.salt, len, is_marked })
+    }
+
+    pub fn is_older_than(&self, other: &Self) -> bool {
+        match self.salt == other.salt {
+            true => self.len < other.len,
+            false => self.catalog.last_id() < other.catalog.last_id(),
+        }
+    }
+
+    /// Whether this second copy is older than the `first`, and a crash cannot be why.
+    pub fn has_missed(&self, first: &Self) -> bool {
+        self.is_older_than(first) && first.is_marked
+    }
+}
+
 impl CatalogLog {
     pub fn create(directory: &Directory) -> Result<()> {
         let path = directory.file(NAME);
-        write_next(&path, &Catalog::default())?;
-        directory::install(&path)
+        let (.., bytes) = write_next(&path, &Catalog::default())?;
+        directory::install(&path)?;
+        Twin::of(&path, &bytes);
+        Ok(())
     }
 
     pub fn open(directory: &Directory) -> Result<(Self, Catalog)> {
         let path = directory.file(NAME);
+        if !path.exists() {
+            return Err(Error::damaged(format!("{} is missing", path.display())));
+        }
         let bytes = fs::read(&path).map_err(failed("read", &path))?;
         let (header, catalog, end) = decode(&bytes).map_err(|error| error.at(path.display()))?;
+        let copy = fs::read(twin::path_of(&path)).ok().filter(|copy| *copy != bytes);
+        if let Some(Ok(copy)) = copy.as_deref().map(Revision::decode)
+            && Revision::decode(&bytes)?.is_older_than(&copy)
+        {
+            return Err(
+                Error::damaged("the catalog is older than its second copy").at(path.display())
+            );
+        }
         if end < bytes.len() {
             tracing::warn!(
                 "{} ends in a change that a crash tore, which is dropped",
@@ -95,7 +142,9 @@ impl CatalogLog {
         let cut = if end < bytes.len() { file.set_len(len) } else { Ok(()) };
         // After a kill the last commit may be only in the page cache, and shards are about to act on it.
         cut.and_then(|()| file.sync_data()).map_err(failed("sync", &path))?;
-        let log = Self { path, file, header, len, rewrite_at: SMALL.max(2 * len), failure: None };
+        let twin = Twin::of(&path, &bytes[..end]);
+        let log =
+            Self { path, file, twin, header, len, rewrite_at: SMALL.max(2 * len), failure: None };
         // On a full disk it goes on with what is left of the reserve.
         log.reserve(0).ok();
         Ok((log, catalog))
@@ -113,7 +162,7 @@ impl CatalogLog {
 
     /// Rewrites the log as one commit. An error is one after which the file is in doubt.
     fn shorten(&mut self, catalog: &Catalog) -> Result<()> {
-        let (file, header, len) = match write_next(&self.path, catalog) {
+        let (file, header, bytes) = match write_next(&self.path, catalog) {
             Ok(next) => next,
             Err(error) => {
                 tracing::warn!("the catalog keeps its history for now: {error}");
@@ -122,18 +171,21 @@ impl CatalogLog {
             }
         };
         directory::install(&self.path)?;
-        (self.file, self.header, self.len) = (file, header, len);
-        self.rewrite_at = SMALL.max(2 * len);
+        self.twin = Twin::of(&self.path, &bytes);
+        (self.file, self.header, self.len) = (file, header, bytes.len() as u64);
+        self.rewrite_at = SMALL.max(2 * self.len);
         Ok(())
     }
 
-    fn append(&mut self, contents: &[u8]) -> Result<()> {
+    /// Adds a block to the first copy, and gives it with its position.
+    fn append(&mut self, contents: &[u8]) -> Result<(Vec<u8>, u64)> {
         let mut block = Vec::new();
         self.header.put_block(self.len, contents, &mut block);
         // What a failed write leaves is a torn tail, which the next one writes over.
         self.file.write_all_at(&block, self.len).map_err(failed("write", &self.path))?;
+        let position = self.len;
         self.len += block.len() as u64;
-        Ok(())
+        Ok((block, position))
     }
 
     fn commit_or_break(&mut self, catalog: &Catalog, changes: &[Change]) -> Result<Result<()>> {
@@ -146,12 +198,16 @@ impl CatalogLog {
         };
         let room = self.reserve(contents.len());
         let room = if changes.iter().any(deletes) { Ok(()) } else { room };
-        if let Err(error) = room.and_then(|()| self.append(&contents)) {
-            return Ok(Err(error));
-        }
+        let (block, position) = match room.and_then(|()| self.append(&contents)) {
+            Ok(appended) => appended,
+            Err(error) => return Ok(Err(error)),
+        };
         self.file.sync_data().map_err(failed("sync", &self.path))?;
+        self.twin.write(&block, position, true);
         // Without its mark the commit is as durable, and the next commit's mark covers it.
-        self.append(&[]).ok();
+        if let Ok((mark, position)) = self.append(&[]) {
+            self.twin.write(&mark, position, false);
+        }
         Ok(Ok(()))
     }
 }

@@ -8,12 +8,13 @@ use serde::{Deserialize, Serialize};
 use strandlog_model::file::{Header, Kind};
 use strandlog_model::{Error, ErrorKind, Result, limits};
 
-use crate::catalog::CatalogLog;
+use crate::catalog::{self, CatalogLog};
+use crate::twin::{self, Twin};
 
-const IDENTITY: &str = "identity";
+pub(crate) const IDENTITY: &str = "identity";
 
 /// What is fixed when a directory is made.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Identity {
     /// Random, so that clients and cursors can tell two directories apart.
     pub name: String,
@@ -84,20 +85,43 @@ impl Directory {
         fs::create_dir_all(path)
             .and_then(|()| missing.into_iter().try_for_each(sync_parent))
             .map_err(unusable)?;
-        let lock = File::open(path).map_err(unusable)?;
+        Self::try_lock(path).map_err(unusable)?.ok_or_else(|| {
+            let path = path.display();
+            let message =
+                format!("another server is using {path}; stop it, or give this one another --data");
+            Error::new(ErrorKind::Failed, message)
+        })
+    }
+
+    /// Like [`Directory::lock`], for one that a server has made and no longer uses.
+    pub fn lock_stopped(path: &Path) -> Result<Self> {
+        let has = |name: &str| path.join(name).exists() || twin::path_of(&path.join(name)).exists();
+        if !(has(IDENTITY) || has(catalog::NAME) || path.join("shard-0000").exists()) {
+            let message = format!(
+                "{} is no data directory of Strandlog; name one with --data",
+                path.display()
+            );
+            return Err(Error::bad_input(message));
+        }
+        Self::try_lock(path).map_err(failed("lock", path))?.ok_or_else(|| {
+            let message = format!(
+                "a server is running on {}, or another verify is; stop it first",
+                path.display()
+            );
+            Error::new(ErrorKind::Failed, message)
+        })
+    }
+
+    /// `None` if another process has the lock.
+    fn try_lock(path: &Path) -> io::Result<Option<Self>> {
+        let lock = File::open(path)?;
         match crate::patiently(
             || lock.try_lock(),
             |error| matches!(error, TryLockError::WouldBlock),
         ) {
-            Ok(()) => Ok(Self { path: path.to_owned(), _lock: lock }),
-            Err(TryLockError::Error(error)) => Err(unusable(error)),
-            Err(TryLockError::WouldBlock) => Err(Error::new(
-                ErrorKind::Failed,
-                format!(
-                    "another server is using {}; stop it, or give this one another --data",
-                    path.display()
-                ),
-            )),
+            Ok(()) => Ok(Some(Self { path: path.to_owned(), _lock: lock })),
+            Err(TryLockError::Error(error)) => Err(error),
+            Err(TryLockError::WouldBlock) => Ok(None),
         }
     }
 
@@ -105,8 +129,20 @@ impl Directory {
         self.path.join(name)
     }
 
-    fn shard(&self, shard: u16) -> PathBuf {
+    pub fn shard(&self, shard: u16) -> PathBuf {
         self.file(&format!("shard-{shard:04}"))
+    }
+
+    /// How many shards there are, to judge by their directories.
+    pub fn present_shards(&self) -> u16 {
+        (0..limits::SHARDS as u16)
+            .rfind(|&shard| self.shard(shard).is_dir())
+            .map_or(0, |last| last + 1)
+    }
+
+    pub fn make_shard(&self, shard: u16) -> Result<()> {
+        let path = self.shard(shard);
+        fs::create_dir_all(&path).and_then(|()| sync_parent(&path)).map_err(failed("make", &path))
     }
 
     /// Reads the identity, after making the directory with `new_shards` if it has none.
@@ -116,13 +152,16 @@ impl Directory {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return self.make(new_shards),
             read => read.map_err(failed("read", &path))?,
         };
-        Identity::decode(&bytes).map_err(|error| error.at(path.display()))
+        let identity = Identity::decode(&bytes).map_err(|error| error.at(path.display()))?;
+        Twin::of(&path, &bytes);
+        Ok(identity)
     }
 
     /// The identity comes last, so a crash leaves a directory that is simply made again.
     fn make(&self, shards: u16) -> Result<Identity> {
         let path = self.file(IDENTITY);
-        if fs::read_dir(self.shard(0)).is_ok_and(|mut files| files.next().is_some()) {
+        let has_records = fs::read_dir(self.shard(0)).is_ok_and(|mut files| files.next().is_some());
+        if has_records || twin::path_of(&path).exists() {
             return Err(Error::damaged(format!(
                 "{} is missing, though the directory has data",
                 path.display()
@@ -134,7 +173,9 @@ impl Directory {
         CatalogLog::create(self)?;
         let identity = Identity { name: format!("{:016x}", random()?), shards };
         let json = serde_json::to_vec(&identity).expect("a string and a number are JSON");
-        replace(&path, &Header { kind: Kind::Identity, salt: random()? }.wrap(&json))?;
+        let bytes = Header { kind: Kind::Identity, salt: random()? }.wrap(&json);
+        replace(&path, &bytes)?;
+        Twin::of(&path, &bytes);
         Ok(identity)
     }
 
@@ -142,11 +183,18 @@ impl Directory {
     pub fn shards(&self, shards: u16) -> Result<Vec<PathBuf>> {
         let check = |path: PathBuf| match path.is_dir() {
             true => Ok(path),
-            false => Err(Error::damaged(format!(
-                "{} is missing; restore it from a backup",
-                path.display()
-            ))),
+            false => Err(Error::damaged(format!("{} is missing", path.display()))),
         };
         (0..shards).map(|shard| check(self.shard(shard))).collect()
     }
+}
+
+/// Every shard has a file before the catalog first changes. One without would pass for a new one.
+pub(crate) fn check_in_use(shards: &[PathBuf]) -> Result<()> {
+    let is_empty =
+        |path: &&PathBuf| fs::read_dir(path).is_ok_and(|mut files| files.next().is_none());
+    let empty = shards.iter().find(is_empty);
+    empty.map_or(Ok(()), |path| {
+        Err(Error::damaged(format!("the files of {} are missing", path.display())))
+    })
 }

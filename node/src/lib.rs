@@ -9,23 +9,27 @@
 //! # Ok::<(), strandlog_model::Error>(())
 //! ```
 
+mod blocking;
 mod catalog;
 mod config;
 pub mod direct;
 mod directory;
 #[doc(hidden)]
 pub mod fuzzing;
+mod inspection;
+mod twin;
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, getrlimit, setrlimit};
+pub use strandlog_engine::verify::{Finding, Remedy, Report};
 use strandlog_model::{Error, ErrorKind, Result};
 use strandlog_server::{Server, Settings};
 
-pub use self::config::Config;
 use self::{catalog::CatalogLog, directory::Directory};
+pub use self::{config::Config, inspection::Inspection};
 
 /// The kernel lets go of a killed server's port and lock a moment after the process is gone.
 const HANDOVER: Duration = Duration::from_secs(1);
@@ -41,6 +45,10 @@ pub struct Node {
 impl Node {
     /// Checks `config`, recovers the data directory, and returns once clients can connect.
     pub fn start(config: Config) -> Result<Self> {
+        Self::open(config).map_err(Error::with_advice)
+    }
+
+    fn open(config: Config) -> Result<Self> {
         let (address, mut cores) = (config.address()?, config.cores()?);
         let (segment_bytes, new_shards) =
             (config.segment_bytes()?, config.new_shards(cores.len())?);
@@ -71,6 +79,9 @@ impl Node {
             segment_bytes,
         };
         let (log, catalog) = CatalogLog::open(&directory)?;
+        if catalog.last_id() > 0 {
+            directory::check_in_use(&settings.shards)?;
+        }
         let (shards, cores) = (settings.shards.len(), settings.cores.clone());
         let server = Server::start(settings, listener, catalog, Box::new(log))?;
         tracing::info!("serving {} (shards: {shards}, cores: {cores:?})", config.data.display());

@@ -1,6 +1,7 @@
 //! An operator's questions and interventions. Asking changes no record's state.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use super::driver::SCAN_BYTES;
 use super::holders::Role;
 use super::marks::{BLOCKED, FAILED, HELD, UNACKED};
 use super::retry::Fate;
+use crate::log::Found;
 use crate::signal::Turn;
 use crate::topic::Topic;
 
@@ -37,6 +39,23 @@ impl Group {
         self.parts.log.fetch(topic.id, &[offset], 0).await
     }
 
+    /// The next records of `offsets` that can be read, and the offset after what it passed if there are none.
+    async fn peruse(
+        &self,
+        topic: &Topic,
+        offsets: Range<Offset>,
+        bytes: usize,
+    ) -> Result<(Vec<u8>, Offset)> {
+        let stretch = self.parts.gaps.of(topic.id).stretch(offsets);
+        if stretch.is_empty() {
+            return Ok((Vec::new(), stretch.end));
+        }
+        Ok(match self.parts.log.scan_sound(topic.id, stretch.clone(), bytes).await? {
+            Found::Records(records) => (records, stretch.start),
+            Found::Unreadable(unreadable) => (Vec::new(), unreadable.offsets.end),
+        })
+    }
+
     /// How far it has come on this shard.
     pub async fn status(&self) -> Result<GroupStatus> {
         let (turn, topic) = self.take_turn().await?;
@@ -53,6 +72,8 @@ impl Group {
             status.waiting_keys = ledger.marks.count(HELD) - status.blocked_keys;
             (status.dropped, status.dead_lettered) =
                 (ledger.progress.dropped, ledger.progress.dead_lettered);
+            (status.lost, status.gaps) =
+                (ledger.progress.losses.records, ledger.progress.losses.gaps);
             let present = ledger
                 .holders
                 .iter()
@@ -65,8 +86,9 @@ impl Group {
             let mut from = oldest.unwrap_or_else(|| self.ledger.borrow().progress.cursor);
             while status.oldest.is_none() && from < end {
                 let bytes = if oldest.is_some() { 0 } else { SCAN_BYTES };
-                for record in Stored::each(&self.parts.log.scan(topic.id, from..end, bytes).await?)
-                {
+                let records;
+                (records, from) = self.peruse(&topic, from..end, bytes).await?;
+                for record in Stored::each(&records) {
                     let Stored { stamp, body, .. } = record?;
                     from = stamp.offset.next();
                     status.oldest =
@@ -83,7 +105,7 @@ impl Group {
         let (pattern, end) = (&self.info().pattern, topic.visible());
         let cursor = || self.ledger.borrow().progress.cursor;
         if pattern.is_whole_topic() {
-            return Ok(end.0.saturating_sub(cursor().0));
+            return Ok(self.parts.gaps.of(topic.id).records_in(cursor()..end));
         }
         loop {
             let _turn = self.turn.enter().await;
@@ -92,7 +114,9 @@ impl Group {
             if to >= end {
                 return Ok(count);
             }
-            for record in Stored::each(&self.parts.log.scan(topic.id, to..end, SCAN_BYTES).await?) {
+            let records;
+            (records, to) = self.peruse(topic, to..end, SCAN_BYTES).await?;
+            for record in Stored::each(&records) {
                 let Stored { stamp, body, .. } = record?;
                 (to, count) = (stamp.offset.next(), count + u64::from(pattern.matches(body.key)));
             }
@@ -175,10 +199,13 @@ impl Group {
                 return Ok(None);
             }
             // Its consumer may have acknowledged it during the search.
-            match self.parts.offset_of(topic.id, bytes, version).await? {
-                offset if offset >= topic.visible() => return Ok(None),
-                offset if is_owed(offset) => return Ok(Some((topic, version, offset))),
-                _ => {}
+            match self.parts.survivor_from(topic.id, bytes, version).await? {
+                Some((version, offset)) if offset < topic.visible() => {
+                    if is_owed(offset) {
+                        return Ok(Some((topic, version, offset)));
+                    }
+                }
+                _ => return Ok(None),
             }
         }
     }

@@ -39,7 +39,9 @@ impl Group {
         self.check_open()?;
         let (is_home, now) =
             (self.info().home == self.parts.options.id, self.parts.runtime().uptime());
-        let index = self.change(|ledger| ledger.join(is_home, epoch, now))?;
+        let index = self.change(|ledger| {
+            ledger.join(is_home, epoch, now).inspect(|&index| self.brief(ledger, index))
+        })?;
         adjust(&self.parts.shares.consumers, 1);
         if adjust(&self.handles, 1) == 1 {
             adjust(&self.parts.shares.groups, 1);
@@ -70,12 +72,14 @@ impl Consumer {
         Ok(epoch)
     }
 
-    /// Waits until it has deliveries to send, or has been dismissed.
+    /// Waits until it has deliveries or gaps to send, or has been dismissed.
     pub async fn ready(&self) {
         self.changed
             .until(|| {
                 let holder = &self.group.ledger.borrow().holders[self.index];
-                !holder.parcel.handouts.is_empty() || matches!(holder.role, Role::Dismissed(_))
+                !holder.parcel.handouts.is_empty()
+                    || !holder.parcel.gaps.is_empty()
+                    || matches!(holder.role, Role::Dismissed(_))
             })
             .await;
     }
@@ -83,7 +87,10 @@ impl Consumer {
     /// Swaps the deliveries that wait to be sent for the empty `parcel`.
     pub fn take(&self, parcel: &mut Parcel) -> Result<()> {
         self.check()?;
-        self.group.change(|ledger| std::mem::swap(&mut ledger.holders[self.index].parcel, parcel));
+        self.group.change(|ledger| {
+            std::mem::swap(&mut ledger.holders[self.index].parcel, parcel);
+            Group::told(ledger, &parcel.gaps);
+        });
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_lite::future::or;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use strandlog_model::record::Stored;
-use strandlog_model::{Error, Offset, Result, limits};
+use strandlog_model::{Error, ErrorKind, Offset, Result, limits};
 
 use super::Group;
 use super::holders::{Allowance, Deal};
@@ -14,6 +14,7 @@ use super::marks::{FAILED, HELD, LAST, UNACKED};
 use super::retry::Timer;
 use super::sheet::{Sheet, Window};
 use crate::cache::Map;
+use crate::gaps::Edge;
 use crate::host::Priority;
 use crate::topic::Topic;
 
@@ -187,7 +188,12 @@ impl Group {
             let is_recalled =
                 |offset: &Offset| self.window.borrow().recalled.line(*offset).is_some();
             if !offsets.iter().take(if in_order { 1 } else { HEADS }).any(is_recalled) {
-                let recalled = self.recall(topic, &offsets, !in_order).await?;
+                let recalled = match self.recall(topic, &offsets, !in_order).await {
+                    Err(error) if error.kind() == ErrorKind::Damaged && !in_order => {
+                        self.recall_sound(topic, &offsets).await?
+                    }
+                    recalled => recalled?,
+                };
                 self.window.borrow_mut().recalled = recalled;
             }
             if in_order {
@@ -236,7 +242,6 @@ impl Group {
         offsets: &[Offset],
         runs: bool,
     ) -> Result<Sheet> {
-        let cursor = self.ledger.borrow().progress.cursor;
         let mut bytes = self.fetch(topic.id, offsets, RECALL_BYTES / 4).await?;
         let heads: Vec<_> = Stored::each(&bytes).collect::<Result<_>>()?;
         let run = (RECALL_BYTES / bytes.len().max(1)).clamp(1, limits::DELIVERY_RECORDS);
@@ -247,10 +252,7 @@ impl Group {
                 return Ok(Vec::new());
             }
             let limit = if runs && flags & FAILED == 0 { run + ahead } else { 1 };
-            let next =
-                self.parts.index.history(topic.id, head.body.key, head.stamp.version.next(), limit);
-            let owed: Vec<_> =
-                next.await?.into_iter().map(|(_, at)| at).take_while(|&at| at < cursor).collect();
+            let owed = self.successors(head, limit).await?;
             if owed.is_empty() {
                 let key = String::from_utf8_lossy(head.body.key);
                 return Err(Error::damaged(format!(
@@ -300,7 +302,7 @@ impl Group {
     pub(super) async fn find_start(&self, topic: &Topic) -> Result<()> {
         let (since, visible) = (self.ledger.borrow().progress.since, topic.visible());
         if let Some(since) = since {
-            let start = self.parts.log.seek(topic.id, since, visible).await?;
+            let start = self.parts.seek(topic.id, (Edge::Since, since), visible).await?;
             let progress = &mut self.ledger.borrow_mut().progress;
             progress.cursor = progress.cursor.max(start);
             progress.since.take_if(|_| start < visible);
@@ -328,7 +330,8 @@ impl Group {
         if since.is_some() {
             return Ok(true);
         }
-        let bytes = self.parts.log.scan(topic.id, cursor..topic.visible(), SCAN_BYTES).await?;
+        let Some(bytes) = self.scan_from(topic, cursor).await? else { return Ok(true) };
+        let links = self.relink(topic, &bytes).await?;
         let (info, mut window, mut sheet) =
             (self.info(), self.window.borrow_mut(), Sheet::default());
         let (is_whole, (counted_to, mut counted)) =
@@ -340,7 +343,7 @@ impl Group {
             Stored::each(&bytes).try_for_each(|record| {
                 let Stored { stamp, body, bytes } = record?;
                 if is_whole || info.pattern.matches(body.key) {
-                    if let Some(previous) = ledger.examine(stamp.offset, stamp.previous)
+                    if let Some(previous) = ledger.examine(stamp.offset, links.previous(&stamp))
                         && !sheet.link(previous, stamp.offset)
                     {
                         window.link(previous, stamp.offset);

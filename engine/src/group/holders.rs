@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use slab::Slab;
 use smallvec::SmallVec;
-use strandlog_model::{Error, Offset, Timestamp, limits};
+use strandlog_model::{Error, Gap, Offset, Timestamp, limits};
 
 use super::ledger::{Failure, Ledger};
 use super::marks::{FAILED, HELD, UNACKED};
@@ -40,6 +40,8 @@ pub struct Parcel {
     pub handouts: Vec<Handout>,
     /// Their stored records, in the same order.
     pub records: Vec<u8>,
+    /// The gaps that the group has come to, which go before the deliveries.
+    pub gaps: Vec<Gap>,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -194,12 +194,13 @@ impl Marks {
     }
 
     /// Applies what [`Marks::put_delta`] wrote, and says how many records it named.
-    pub fn replay(&mut self, delta: &mut Reader<'_>) -> Result<u64> {
+    pub fn replay(&mut self, delta: &mut Reader<'_>, mut named: impl FnMut(u64)) -> Result<u64> {
         let (count, mut offset, mut chunk) = (delta.varint()?, 0_u64, None);
         for _ in 0..count {
             let step = delta.varint()?;
             offset = offset.wrapping_add((step >> 1) ^ (step & 1).wrapping_neg());
             self.restore(offset, delta.u8()?)?;
+            named(offset);
             if chunk.replace(offset / CHUNK) != Some(offset / CHUNK) {
                 self.unsaved.insert(offset / CHUNK);
             }
@@ -314,7 +315,7 @@ mod tests {
             let (mut restored, mut input) = (Marks::default(), Reader::new(&deltas));
             chunks.iter().for_each(|(&chunk, runs)| restored.load(chunk, runs).unwrap());
             while !input.is_empty() {
-                restored.replay(&mut input).unwrap();
+                restored.replay(&mut input, drop).unwrap();
             }
             assert_eq!(contents(&restored), model, "seed {seed}");
             assert_eq!(

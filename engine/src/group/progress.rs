@@ -1,10 +1,13 @@
 //! What a group stores apart from its marks and retries.
 
+use std::ops::Range;
+
 use strandlog_model::bytes::{Put, Reader};
 use strandlog_model::{Error, GroupInfo, Offset, Pattern, Result, Start, Timestamp};
 
 const HAS_SINCE: u8 = 1;
 const HAS_RESET: u8 = 2;
+const HAS_LOSSES: u8 = 4;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Progress {
@@ -18,6 +21,49 @@ pub(super) struct Progress {
     pub epoch: u64,
     /// A reset that is under way. It goes on after a restart, and nothing is delivered meanwhile.
     pub reset: Option<Reset>,
+    pub losses: Losses,
+}
+
+/// What damage has done to a group.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Losses {
+    pub records: u64,
+    pub gaps: u64,
+    /// It spans the gaps that were passed, and that no consumer has been told of.
+    pub untold: Option<Range<Offset>>,
+    /// It spans the records that are held back because they could not be read.
+    pub unreadable: Option<Range<Offset>>,
+}
+
+fn widen(span: &mut Option<Range<Offset>>, more: Range<Offset>) {
+    let Range { start, end } = span.take().unwrap_or(more.clone());
+    *span = Some(start.min(more.start)..end.max(more.end));
+}
+
+impl Losses {
+    /// Notes unreadable records, and says whether they are news: not the rest of the last ones.
+    pub fn hold_back(&mut self, offsets: Range<Offset>) -> bool {
+        let is_news = self.unreadable.as_ref().is_none_or(|span| span.end != offsets.start);
+        widen(&mut self.unreadable, offsets);
+        is_news
+    }
+
+    fn encode(&self, out: &mut Vec<u8>) {
+        [self.records, self.gaps].into_iter().for_each(|number| out.put_varint(number));
+        for span in [&self.untold, &self.unreadable] {
+            let Range { start, end } = span.clone().unwrap_or_default();
+            [start.0, end.0].into_iter().for_each(|number| out.put_varint(number));
+        }
+    }
+
+    fn decode(input: &mut Reader<'_>) -> Result<Self> {
+        let (records, gaps) = (input.varint()?, input.varint()?);
+        let mut span = || {
+            let span = Offset(input.varint()?)..Offset(input.varint()?);
+            Ok::<_, Error>(Some(span).filter(|span| !span.is_empty()))
+        };
+        Ok(Self { records, gaps, untold: span()?, unreadable: span()? })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,9 +86,20 @@ impl Progress {
         Self { since, ..Self::default() }
     }
 
+    /// Counts the `records` that it was owed of the gap at `offsets`.
+    pub fn lose(&mut self, offsets: Range<Offset>, records: u64) {
+        self.dropped += records;
+        self.losses.records += records;
+        self.losses.gaps += 1;
+        widen(&mut self.losses.untold, offsets);
+    }
+
     pub fn encode(&self, out: &mut Vec<u8>) {
+        let losses = Some(&self.losses).filter(|&losses| *losses != Losses::default());
         out.put_u8(
-            self.since.map_or(0, |_| HAS_SINCE) | self.reset.as_ref().map_or(0, |_| HAS_RESET),
+            self.since.map_or(0, |_| HAS_SINCE)
+                | self.reset.as_ref().map_or(0, |_| HAS_RESET)
+                | losses.map_or(0, |_| HAS_LOSSES),
         );
         for number in [self.cursor.0, self.dropped, self.dead_lettered, self.epoch] {
             out.put_varint(number);
@@ -55,6 +112,7 @@ impl Progress {
             out.put_varint(reset.done.0);
             out.put_sized(reset.pattern.as_ref().map_or("", Pattern::as_str).as_bytes());
         }
+        losses.into_iter().for_each(|losses| losses.encode(out));
     }
 
     pub fn decode(input: &mut Reader<'_>) -> Result<Self> {
@@ -69,6 +127,9 @@ impl Progress {
             let pattern = Some(input.text()?).filter(|text| !text.is_empty()).map(Pattern::new);
             let pattern = pattern.transpose().map_err(|error| Error::damaged(error.message()))?;
             progress.reset = Some(Reset { pattern, from, done });
+        }
+        if flags & HAS_LOSSES != 0 {
+            progress.losses = Losses::decode(input)?;
         }
         Ok(progress)
     }

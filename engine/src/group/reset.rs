@@ -8,10 +8,12 @@ use strandlog_model::{Error, Offset, Pattern, Result, Start};
 
 use super::Group;
 use super::driver::SCAN_BYTES;
+use super::gaps::Relinked;
 use super::ledger::Ledger;
 use super::marks::UNACKED;
 use super::progress::Reset;
 use super::sheet::Window;
+use crate::gaps::Edge;
 use crate::topic::Topic;
 
 /// The records that are forgotten in one step.
@@ -57,7 +59,9 @@ impl Group {
             return self.confirm().await;
         };
         let from = match (from, since) {
-            (_, Some(time)) => self.parts.log.seek(topic.id, time, topic.visible()).await?,
+            (_, Some(time)) => {
+                self.parts.seek(topic.id, (Edge::Since, time), topic.visible()).await?
+            }
             (Start::Now, _) => topic.visible(),
             _ => Offset(0),
         };
@@ -71,6 +75,8 @@ impl Group {
             ledger.progress.reset = Some(Reset { pattern, from, done: from.min(oldest) });
         });
         self.finish_reset(&topic).await?;
+        // Losing an ack costs a redelivery, but losing this would skip records. So the index gets it too.
+        self.parts.upkeep.want();
         self.confirm().await
     }
 
@@ -93,15 +99,24 @@ impl Group {
         self.parts.memtable_room().await?;
         self.window.replace(Window::default());
         self.counted.take();
-        let end = cursor.max(reset.from);
+        let (end, holes) = (cursor.max(reset.from), self.parts.gaps.of(topic.id));
         match &reset.pattern {
             None => self.change(|ledger| ledger.forget_some(&reset)),
             Some(_) if reset.done >= end => self.change(|ledger| ledger.progress.reset = None),
+            Some(_) if let Some(hole) = holes.at(reset.done) => {
+                self.pass(topic, hole, reset.from.min(cursor)..hole.offsets.end);
+                let rest = Reset { done: hole.offsets.end, ..reset };
+                self.change(|ledger| ledger.progress.reset = Some(rest));
+            }
             Some(pattern) => {
-                let bytes = self.parts.log.scan(topic.id, reset.done..end, SCAN_BYTES).await?;
+                let stretch = holes.stretch(reset.done..end);
+                let bytes = self.parts.log.scan(topic.id, stretch, SCAN_BYTES).await?;
+                let links = self.relink(topic, &bytes).await?;
                 let records: Vec<_> = Stored::each(&bytes).collect::<Result<_>>()?;
                 let own = &self.info().pattern;
-                self.change(|ledger| ledger.examine_anew(&records, own, pattern, reset.from));
+                self.change(|ledger| {
+                    ledger.examine_anew(&records, &links, own, pattern, reset.from)
+                });
             }
         }
         self.commit().await.map(drop)
@@ -120,7 +135,7 @@ impl Ledger {
         owed.iter().for_each(|&offset| self.forget(offset));
         self.progress.reset = owed.last().map(|last| Reset { done: last.next(), ..reset.clone() });
         if owed.is_empty() {
-            self.progress.cursor = reset.from;
+            (self.progress.cursor, self.progress.losses.unreadable) = (reset.from, None);
             self.marks.rest();
         }
     }
@@ -129,6 +144,7 @@ impl Ledger {
     fn examine_anew(
         &mut self,
         records: &[Stored<'_>],
+        links: &Relinked,
         own: &Pattern,
         pattern: &Pattern,
         from: Offset,
@@ -145,7 +161,7 @@ impl Ledger {
                     stamp.offset >= self.progress.cursor
                 };
                 if is_owed {
-                    self.examine(stamp.offset, stamp.previous);
+                    self.examine(stamp.offset, links.previous(stamp));
                 }
             }
             self.progress.cursor = self.progress.cursor.max(stamp.offset.next());

@@ -3,6 +3,7 @@
 //! A delta gives the present state of what changed, not the steps, and is applied
 //! whole. So replaying it over a checkpoint that is somewhat newer does no harm.
 
+use strandlog_index::Index;
 use strandlog_model::bytes::{Put, Reader, VARINT_BYTES};
 use strandlog_model::{Offset, Result, limits};
 
@@ -17,6 +18,31 @@ use crate::trees::{self, TreeKey};
 const MARK_DEBT: u64 = 32;
 /// Changes that nobody waits for are logged once their delta may be this large.
 const LAZY_BYTES: usize = 512 << 10;
+
+/// The state that a delta goes on from. Only a repair needs it, to tell that one before was lost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Start {
+    /// The delta before left the cursor here.
+    From(Offset),
+    /// No earlier delta counts. Only a repair writes this, and its checkpoint follows.
+    Afresh,
+}
+
+impl Start {
+    pub fn encode(self, out: &mut Vec<u8>) {
+        out.put_varint(if let Self::From(cursor) = self { cursor.next().0 } else { 0 });
+    }
+
+    pub fn decode(input: &mut Reader<'_>) -> Result<Self> {
+        Ok(input.varint()?.checked_sub(1).map_or(Self::Afresh, |cursor| Self::From(Offset(cursor))))
+    }
+}
+
+/// Whether a delta, without its group id, leaves records held back as unreadable.
+pub(crate) fn holds_back(mut delta: Reader<'_>) -> bool {
+    let progress = Start::decode(&mut delta).and_then(|_| Progress::decode(&mut delta));
+    progress.is_ok_and(|progress| progress.losses.unreadable.is_some())
+}
 
 impl Group {
     /// Puts a changed retry in the index, and in the next delta.
@@ -48,7 +74,7 @@ impl Group {
     fn delta_bytes(&self) -> Option<usize> {
         let (ledger, retries) = (self.ledger.borrow(), self.unlogged.borrow().len());
         let changed = ledger.marks.unlogged() + retries > 0 || ledger.progress != ledger.logged;
-        let progress = 128 + ledger.progress.reset.as_ref().map_or(0, |_| limits::KEY_BYTES);
+        let progress = 192 + ledger.progress.reset.as_ref().map_or(0, |_| limits::KEY_BYTES);
         changed.then_some(progress + ledger.marks.unlogged() * (VARINT_BYTES + 1) + retries)
     }
 
@@ -58,7 +84,7 @@ impl Group {
     }
 
     /// Logs what has changed, if there is room. The ticket covers every change so far.
-    pub(super) fn try_commit(&self) -> Option<Ticket> {
+    pub(crate) fn try_commit(&self) -> Option<Ticket> {
         let Some(bytes) = self.delta_bytes() else { return Some(self.logged.get()) };
         let (log, claim) = (&self.parts.log, Claim::upkeep(1, bytes));
         if !log.has_room(claim) {
@@ -67,6 +93,7 @@ impl Group {
         let mut delta = Vec::with_capacity(bytes / 4);
         let mut ledger = self.ledger.borrow_mut();
         delta.put_varint(self.id().0.into());
+        Start::From(ledger.logged.cursor).encode(&mut delta);
         ledger.progress.encode(&mut delta);
         ledger.logged = ledger.progress.clone();
         log.add_debt(MARK_DEBT * ledger.marks.unlogged() as u64);
@@ -94,14 +121,27 @@ impl Group {
 
     /// Applies a delta, whose group id has been taken off.
     pub(crate) fn replay(&self, delta: &mut Reader<'_>) -> Result<()> {
-        let mut ledger = self.ledger.borrow_mut();
-        ledger.progress = Progress::decode(delta)?;
-        self.parts.log.add_debt(MARK_DEBT * ledger.marks.replay(delta)?);
-        let mut retries = Reader::new(delta.sized()?);
-        while !retries.is_empty() {
-            let (offset, value) = (Offset(retries.varint()?), retries.sized()?);
+        Start::decode(delta)?;
+        self.apply(delta, drop, |offset, value| {
             let retry = (!value.is_empty()).then(|| Retry::decode(value)).transpose()?;
             self.index_retry(offset, retry.as_ref(), value);
+            Ok(())
+        })
+    }
+
+    /// Applies what follows a delta's start, and hands on the offsets that it `named` and its retries.
+    pub(super) fn apply(
+        &self,
+        delta: &mut Reader<'_>,
+        named: impl FnMut(u64),
+        retry: impl Fn(Offset, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let mut ledger = self.ledger.borrow_mut();
+        ledger.progress = Progress::decode(delta)?;
+        self.parts.log.add_debt(MARK_DEBT * ledger.marks.replay(delta, named)?);
+        let mut retries = Reader::new(delta.sized()?);
+        while !retries.is_empty() {
+            retry(Offset(retries.varint()?), retries.sized()?)?;
         }
         Ok(())
     }
@@ -125,9 +165,9 @@ impl Group {
     }
 
     /// Takes in what the last checkpoint saved.
-    pub(crate) async fn load(&self) -> Result<()> {
+    pub(crate) async fn load(&self, index: &Index) -> Result<()> {
         let prefix = TreeKey::of(self.id().0);
-        let mut entries = self.parts.index.scan(trees::GROUPS, &prefix, &prefix);
+        let mut entries = index.scan(trees::GROUPS, &prefix, &prefix);
         while let Some((key, value)) = entries.next().await? {
             let mut ledger = self.ledger.borrow_mut();
             if *key == *prefix {

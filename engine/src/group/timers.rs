@@ -13,6 +13,7 @@ use super::driver::LOOKUPS;
 use super::marks::{BLOCKED, HELD};
 use super::retry::{Fate, Retry, Timer};
 use crate::host::Priority;
+use crate::log::{Found, Unreadable};
 use crate::topic::Topic;
 use crate::trees::{self, TreeKey};
 
@@ -117,7 +118,14 @@ impl Group {
             self.expect_timer(timer);
             return Ok(());
         }
-        let record = self.parts.log.fetch(topic.id, &[timer.offset], 0).await?;
+        let record = match self.parts.log.fetch_sound(topic.id, &[timer.offset], 0).await? {
+            Found::Records(record) => record,
+            Found::Unreadable(Unreadable { error, .. }) => {
+                let reason = format!("its dead letter cannot be made: {}", error.with_advice());
+                self.change(|ledger| ledger.block(timer.offset, retry.attempts, &reason));
+                return Ok(());
+            }
+        };
         let letter = self.letter(&Stored::decode(&mut Reader::new(&record))?, &retry, to);
         let (group, topic, len) = (self.clone(), topic.clone(), letter.len());
         {

@@ -5,6 +5,7 @@ use strandlog_model::bytes::Reader;
 use strandlog_model::file::checksum;
 
 use super::SegmentId;
+use crate::host::PAGE;
 
 /// The bytes in front of a block's entries.
 pub(super) const HEADER: usize = 32;
@@ -70,4 +71,11 @@ impl Header {
         let block = bytes.get(..self.len)?;
         (checksum(&block[4..]).to_le_bytes() == block[..4]).then(|| &block[HEADER..])
     }
+}
+
+/// Whether `page`, whose checksum has failed, still shows that it was a write with no entry.
+pub(super) fn looks_blank(page: &[u8]) -> bool {
+    let len = (HEADER as u32 | LAST).to_le_bytes();
+    page.get(..PAGE)
+        .is_some_and(|page| page[4..8] == len && page[HEADER..].iter().all(|&byte| byte == 0))
 }

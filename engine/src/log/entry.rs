@@ -13,6 +13,8 @@ pub(crate) enum EntryKind {
     Delta = 3,
     /// The first entry of a segment: an [`Opening`].
     Opening = 4,
+    /// What a repair has noted.
+    Repair = 5,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -31,6 +33,7 @@ impl<'a> Entry<'a> {
             2 => EntryKind::Batch,
             3 => EntryKind::Delta,
             4 => EntryKind::Opening,
+            5 => EntryKind::Repair,
             other => {
                 return Err(Error::damaged(format!("a log entry has the unknown kind {other}")));
             }

@@ -2,17 +2,17 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::rc::Rc;
 
-use strandlog_model::bytes::{Put, Reader};
-use strandlog_model::file::{BLOCK_PREFIX, HEADER_BYTES, Header, Kind};
+use strandlog_model::bytes::Reader;
+use strandlog_model::file::Kind;
 use strandlog_model::{Error, Offset, Result, TopicId};
 
 use super::map::{Layout, PageRef, Root, Spot, Strip};
 use super::{Log, SegmentId};
 use crate::cache::Cache;
 use crate::files::Name;
-use crate::host::{Mode, PAGE};
 use crate::signal::Gate;
 use crate::trees::{self, TreeKey};
 
@@ -85,7 +85,7 @@ impl Log {
                 return Ok(());
             }
         }
-        let root = self.root(self.segment_of(topic, offset).await?).await?;
+        let root = self.root(self.span_of(topic, offset).await?.1).await?;
         if let Some(page) = root.page(topic, offset)
             && offer(root.layout, &*self.page(&root, page).await?)
         {
@@ -95,13 +95,18 @@ impl Log {
         Err(Error::damaged(format!("{path} lacks offset {offset} of topic {topic}")))
     }
 
-    async fn segment_of(&self, topic: TopicId, offset: Offset) -> Result<SegmentId> {
-        if let Some((&(of, _), &(first, segment))) =
+    /// The segment that holds `offset`, and all that it holds of the topic.
+    pub(super) async fn span_of(
+        &self,
+        topic: TopicId,
+        offset: Offset,
+    ) -> Result<(Range<Offset>, SegmentId)> {
+        if let Some((&(of, end), &(first, segment))) =
             self.maps.spans.borrow().range((topic, offset.next())..).next()
             && of == topic
             && first <= offset
         {
-            return Ok(segment);
+            return Ok((first..end, segment));
         }
         let prefix = TreeKey::of(topic.0);
         let mut scan =
@@ -118,26 +123,15 @@ impl Log {
             spans.clear();
         }
         spans.insert((topic, Offset(end)), (first, segment));
-        Ok(segment)
+        Ok((first..Offset(end), segment))
     }
 
     pub(super) async fn root(&self, segment: SegmentId) -> Result<Rc<Root>> {
         if let Some(root) = self.maps.roots.borrow_mut().get(segment) {
             return Ok(root);
         }
-        let (name, rewrites) = (Name::Map(segment), self.maps.rewrites.get());
-        let at = |error: Error| error.at(self.files.describe(name));
-        // Not the cached handle, which may be of a map that was just replaced.
-        let handle = self.files.open(name, Mode::Read).await?;
-        let mut bytes = self.files.read(&handle, 0, PAGE).await?;
-        let header = Header::decode(&bytes, Kind::Map).map_err(at)?;
-        let len =
-            HEADER_BYTES + BLOCK_PREFIX + Reader::new(&bytes[HEADER_BYTES + 4..]).u32()? as usize;
-        if len > PAGE && len as u64 <= self.files.size(&handle).await? {
-            bytes = self.files.read(&handle, 0, len).await?;
-        }
-        let root = Rc::new(Root::decode(header, &bytes).map_err(at)?);
-        self.files.counters.bytes_read.add(len);
+        let rewrites = self.maps.rewrites.get();
+        let root = Rc::new(Root::read(&self.files, segment).await?);
         if self.maps.rewrites.get() == rewrites {
             let cost = 128 + size_of_val(&*root.pages);
             self.maps.roots.borrow_mut().insert(segment, root.clone(), cost);
@@ -182,12 +176,7 @@ impl Log {
     pub fn index_sealed(&self, segment: SegmentId) {
         for map in self.state.borrow().fresh_maps.iter().filter(|map| map.layout.segment < segment)
         {
-            for (topic, strip) in &map.topics {
-                let mut value = Vec::new();
-                value.put_varint(strip.spots[0].first.0);
-                value.put_varint(map.layout.segment.0.into());
-                self.index.put(trees::LOCATORS, &TreeKey::of(topic.0).number(strip.end.0), &value);
-            }
+            map.enter(&self.index);
         }
     }
 

@@ -5,12 +5,15 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use strandlog_index::Index;
 use strandlog_model::bytes::{Put, Reader};
-use strandlog_model::file::{HEADER_BYTES, Header};
+use strandlog_model::file::{BLOCK_PREFIX, HEADER_BYTES, Header, Kind};
 use strandlog_model::{Error, Offset, Result, Timestamp, TopicId};
 
-use super::SegmentId;
-use crate::files::Name;
+use super::{Block, SegmentId};
+use crate::files::{Files, Name};
+use crate::host::{Mode, PAGE};
+use crate::trees::{self, TreeKey};
 
 /// The spots in one page of a map's file.
 const PAGE_SPOTS: usize = 256;
@@ -91,6 +94,11 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
+    /// What the map on disk says of `segment`.
+    pub async fn read(files: &Files, segment: SegmentId) -> Result<Self> {
+        Ok(Root::read(files, segment).await?.layout)
+    }
+
     pub fn name(&self) -> Name {
         if self.packed { Name::Packed(self.segment) } else { Name::Segment(self.segment) }
     }
@@ -131,8 +139,42 @@ impl SegmentMap {
         }
     }
 
+    /// Notes the records of the segment's next block.
+    pub fn take_in(&mut self, block: &Block<'_>) {
+        self.layout.used += block.len;
+        for stamp in block.each().filter_map(|(_, record)| Some(record?.stamp)) {
+            let offsets = stamp.offset..stamp.offset.next();
+            self.add(stamp.topic, offsets, stamp.time, block.position, block.len);
+        }
+    }
+
+    /// Tells the index which offsets its segment holds.
+    pub fn enter(&self, index: &Index) {
+        for (topic, strip) in &self.topics {
+            let mut value = Vec::new();
+            value.put_varint(strip.spots[0].first.0);
+            value.put_varint(self.layout.segment.0.into());
+            index.put(trees::LOCATORS, &TreeKey::of(topic.0).number(strip.end.0), &value);
+        }
+    }
+
+    /// The header of a map's `file` if all its checksums hold, and else the first bytes that fail.
+    pub fn check(file: &[u8]) -> Result<Header, Range<u64>> {
+        let len = file.len() as u64;
+        let header =
+            Header::decode(file, Kind::Map).map_err(|_| 0..len.min(HEADER_BYTES as u64))?;
+        let root = Root::decode(header, file).map_err(|_| HEADER_BYTES as u64..len)?;
+        for page in root.pages {
+            let start = root.pages_at + u64::from(page.start);
+            let mut rest = Reader::new(file.get(start as usize..).unwrap_or_default());
+            let block = header.take_block(Root::page_place(page.start), &mut rest);
+            block.map_err(|_| start..start + u64::from(page.len))?;
+        }
+        Ok(header)
+    }
+
     /// The map's file.
-    pub(super) fn encode(&self, header: Header) -> Vec<u8> {
+    pub fn encode(&self, header: Header) -> Vec<u8> {
         let (mut root, mut pages) = (Vec::new(), Vec::new());
         root.put_varint(self.layout.segment.0.into());
         root.put_u8(self.layout.packed.into());
@@ -177,6 +219,26 @@ impl Root {
     /// The position that a page's checksum covers. The real one is unknown until the root is made.
     pub fn page_place(start: u32) -> u64 {
         1 << 32 | u64::from(start)
+    }
+
+    pub async fn read(files: &Files, segment: SegmentId) -> Result<Self> {
+        let name = Name::Map(segment);
+        let at = |error: Error| error.at(files.describe(name));
+        // Not the cached handle, which may be of a map that was just replaced.
+        let handle = files.open(name, Mode::Read).await?;
+        let mut bytes = files.read(&handle, 0, PAGE).await?;
+        let header = Header::decode(&bytes, Kind::Map).map_err(at)?;
+        let len =
+            HEADER_BYTES + BLOCK_PREFIX + Reader::new(&bytes[HEADER_BYTES + 4..]).u32()? as usize;
+        if len > PAGE && len as u64 <= files.size(&handle).await? {
+            bytes = files.read(&handle, 0, len).await?;
+        }
+        let root = Self::decode(header, &bytes).map_err(at)?;
+        if root.layout.segment != segment {
+            return Err(at(Error::damaged("it is the map of another segment")));
+        }
+        files.counters.bytes_read.add(len);
+        Ok(root)
     }
 
     /// Reads the root from the first bytes of the file.

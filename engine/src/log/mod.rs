@@ -12,8 +12,11 @@ mod locate;
 mod map;
 mod pack;
 mod read;
+mod rewrite;
+mod salvage;
 mod scan;
 mod space;
+mod unreadable;
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -24,9 +27,12 @@ use strandlog_model::record::Stamp;
 use strandlog_model::{Epoch, Error, ErrorKind, Offset, Result};
 
 pub(crate) use self::entry::{Entry, EntryKind, Opening};
-pub(crate) use self::map::SegmentMap;
-pub(crate) use self::scan::Scanner;
+pub(crate) use self::map::{Layout, SegmentMap};
+pub(crate) use self::rewrite::Rewriter;
+pub(crate) use self::salvage::{Piece, Salvage};
+pub(crate) use self::scan::{Block, Scanner};
 pub(crate) use self::space::Claim;
+pub(crate) use self::unreadable::{Found, Unreadable};
 use self::{block::Origin, draft::Draft, locate::Maps};
 use crate::Budget;
 use crate::files::{Files, Handle};

@@ -6,17 +6,13 @@
 
 use strandlog_model::bytes::Reader;
 use strandlog_model::file::Kind;
-use strandlog_model::record::Stamp;
 use strandlog_model::{Error, Result};
 
-use super::block::Origin;
-use super::draft::{self, Draft};
 use super::map::Layout;
-use super::{Entry, EntryKind, Log, Scanner, SegmentId, SegmentMap};
-use crate::files::{Name, Sink};
+use super::{Entry, Log, Rewriter, Scanner, SegmentId, SegmentMap};
+use crate::files::Name;
 use crate::host::Mode;
 
-const WRITE_BYTES: usize = 256 << 10;
 /// Less padding than this is not worth a rewrite, unless it is a quarter of a segment.
 const LEAST_GAIN: u32 = 256 << 10;
 
@@ -58,15 +54,9 @@ impl Log {
     async fn pack(&self, layout: Layout) -> Result<SegmentMap> {
         let segment = layout.segment;
         let mut scanner = Scanner::open(self.files.clone(), segment).await?;
-        let mut sink = Sink::create(self.files.clone(), Name::Packed(segment)).await?;
-        let salt = self.files.header(Kind::Segment).salt;
         let (_, epoch, _) = scanner.whole_opening().await?;
-        let origin = Origin { salt, segment, epoch, durable: 0 };
-        let mut map = SegmentMap::new(segment, salt);
-        map.layout.packed = true;
-
-        let disk = &*self.files.disk;
-        let mut draft = Draft::new(disk, origin, 0, WRITE_BYTES);
+        let mut packed =
+            Rewriter::create(self.files.clone(), Name::Packed(segment), segment, epoch).await?;
         while scanner.end() < layout.len {
             let Some(blocks) = scanner.next_write().await? else {
                 scanner.judge(layout.len).await?;
@@ -76,21 +66,13 @@ impl Log {
                 let mut entries = Reader::new(block.entries);
                 while !entries.is_empty() {
                     let entry = Entry::decode(&mut entries)?;
-                    let needed = draft::worst_case(1, entry.contents.len());
-                    if draft.room() < needed {
-                        sink.write((*draft.finish(&mut map)).as_ref()).await?;
-                        draft = Draft::new(disk, origin, map.layout.len, needed.max(WRITE_BYTES));
-                    }
-                    draft.put_entry(entry.kind, entry.contents, &mut map);
-                    if entry.kind == EntryKind::Record {
-                        draft.note(&Stamp::decode(&mut Reader::new(entry.contents))?);
-                    }
+                    packed.put(entry.kind, entry.contents).await?;
                 }
             }
             self.files.runtime.pause().await;
         }
-        sink.write((*draft.finish(&mut map)).as_ref()).await?;
-        sink.finish().await?;
+        let mut map = packed.finish().await?;
+        map.layout.packed = true;
         self.files.sync_directory().await?;
         Ok(map)
     }

@@ -13,7 +13,7 @@ use super::{Entry, EntryKind, Opening, SegmentId};
 use crate::files::{Files, Handle, Name, Sink};
 use crate::host::{Mode, PAGE};
 
-const READ_BYTES: usize = 1 << 20;
+pub(super) const READ_BYTES: usize = 1 << 20;
 /// More than any write holds.
 const WRITE_LIMIT: u32 = 32 << 20;
 
@@ -42,7 +42,12 @@ pub(crate) struct Block<'a> {
 
 impl Scanner {
     pub async fn open(files: Rc<Files>, segment: SegmentId) -> Result<Self> {
-        let handle = files.open(Name::Segment(segment), Mode::Read).await?;
+        Self::open_file(files, Name::Segment(segment), segment).await
+    }
+
+    /// Opens `name`, which holds `segment` with its padding or without.
+    pub async fn open_file(files: Rc<Files>, name: Name, segment: SegmentId) -> Result<Self> {
+        let handle = files.open(name, Mode::Read).await?;
         let size = files.size(&handle).await?.min(1 << 31) as u32;
         let (origin, bytes) = (None, Vec::new());
         let mut scanner =
@@ -62,6 +67,25 @@ impl Scanner {
     /// The end of the last whole write.
     pub fn end(&self) -> u32 {
         self.end
+    }
+
+    pub(super) fn size(&self) -> u32 {
+        self.size
+    }
+
+    pub(super) fn salt(&self) -> Option<u64> {
+        self.origin.map(|origin| origin.salt)
+    }
+
+    /// Looks for blocks with `salt` only, though it has seen none.
+    pub(super) fn expect_salt(&mut self, salt: u64) {
+        self.origin = Some(Origin { salt, segment: self.segment, epoch: Epoch(0), durable: 0 });
+    }
+
+    /// Goes on from `end`, as if a whole write ended there.
+    pub(super) fn rewind(&mut self, end: u32) {
+        self.bytes.clear();
+        (self.base, self.end, self.bad) = (end, end, end);
     }
 
     /// What the first entry says, with the segment's epoch and salt. It is known to have been durable.
@@ -143,7 +167,7 @@ impl Scanner {
     }
 
     /// The next place from `position` on where a block of this segment may start.
-    async fn find_block(&mut self, mut position: u32) -> Result<Option<u32>> {
+    pub(super) async fn find_block(&mut self, mut position: u32) -> Result<Option<u32>> {
         let segment = self.segment;
         while position < self.size {
             self.forget_before(position);
@@ -167,7 +191,7 @@ impl Scanner {
     }
 
     /// The header of the block at `position`, if a valid one of this segment lies there.
-    async fn block_at(&mut self, position: u32, ahead: usize) -> Result<Option<Header>> {
+    pub(super) async fn block_at(&mut self, position: u32, ahead: usize) -> Result<Option<Header>> {
         let (segment, origin) = (self.segment, self.origin);
         let header =
             Header::peek(self.view(position, block::HEADER, ahead).await?, segment, position)
@@ -180,14 +204,14 @@ impl Scanner {
         Ok(Some(header))
     }
 
-    fn block(&self, range: Range<u32>) -> Block<'_> {
+    pub(super) fn block(&self, range: Range<u32>) -> Block<'_> {
         let bytes =
             &self.bytes[(range.start - self.base) as usize..(range.end - self.base) as usize];
         Block { position: range.start, len: bytes.len() as u32, entries: &bytes[block::HEADER..] }
     }
 
     /// The bytes from `position` on: at least `len` of them, unless the file ends first.
-    async fn view(&mut self, position: u32, len: usize, ahead: usize) -> Result<&[u8]> {
+    pub(super) async fn view(&mut self, position: u32, len: usize, ahead: usize) -> Result<&[u8]> {
         let skip = (position - self.base) as usize;
         let loaded = self.base + self.bytes.len() as u32;
         if self.bytes.len() < skip + len && loaded < self.size {
@@ -199,7 +223,7 @@ impl Scanner {
         Ok(self.bytes.get(skip..).unwrap_or_default())
     }
 
-    fn forget_before(&mut self, position: u32) {
+    pub(super) fn forget_before(&mut self, position: u32) {
         let done = ((position - self.base) as usize).min(self.bytes.len());
         // Moving the rest down only when it is the smaller part keeps the copying linear.
         if done > self.bytes.len() - done {

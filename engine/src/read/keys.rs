@@ -5,7 +5,7 @@ use std::rc::Rc;
 use strandlog_index::{Head, HeadScan};
 use strandlog_model::bytes::Reader;
 use strandlog_model::record::{Body, Stamp, Stored};
-use strandlog_model::{Pattern, Result, TenantId, TopicId};
+use strandlog_model::{Gap, Offset, Pattern, Result, TenantId, TopicId};
 
 use super::Page;
 use crate::Shard;
@@ -58,13 +58,30 @@ pub struct Keys {
     pattern: Pattern,
     after: Vec<u8>,
     heads: Option<Heads>,
+    /// The gaps that it has told of, or need not. They come before the first key.
+    gaps_told: usize,
 }
 
 impl Shard {
     /// Lists this shard's keys of `pattern` that sort after `after`.
     pub fn keys(&self, tenant: TenantId, pattern: Pattern, after: &str) -> Keys {
         let topic = self.topic(tenant, pattern.topic());
-        Keys { parts: self.parts.clone(), topic, pattern, after: after.into(), heads: None }
+        let gaps_told = if after.is_empty() { 0 } else { usize::MAX };
+        Keys {
+            parts: self.parts.clone(),
+            topic,
+            pattern,
+            after: after.into(),
+            heads: None,
+            gaps_told,
+        }
+    }
+
+    /// Up to `limit` of this shard's gaps in the topic `name`, from the offset `from` on.
+    pub fn gaps_of(&self, tenant: TenantId, name: &str, from: Offset, limit: usize) -> Vec<Gap> {
+        let Some(topic) = self.topic(tenant, name) else { return Vec::new() };
+        let holes = self.gaps.of(topic.id).within(from..topic.visible()).take(limit);
+        holes.map(|hole| self.notice(&topic, hole)).collect()
     }
 
     /// Counts this shard's keys of `pattern`.
@@ -85,6 +102,15 @@ impl Keys {
         let mut page = Page { caught_up: true, end: true, ..Page::default() };
         let Some(topic) = &self.topic else { return Ok(page) };
         let (parts, pattern) = (&*self.parts, &self.pattern);
+        page.position.topic = topic.id;
+        while let Some(hole) = parts.gaps.of(topic.id).0.get(self.gaps_told) {
+            self.gaps_told += 1;
+            let key = pattern.as_str().as_bytes();
+            if !pattern.is_key() || parts.may_have_lost(topic.id, key, hole).await? {
+                let gap = Some(parts.notice(topic, hole));
+                return Ok(Page { gap, caught_up: false, end: false, ..page });
+            }
+        }
         let after = Some(&*self.after).filter(|after| !after.is_empty());
         let heads = self.heads.get_or_insert_with(|| Heads::open(parts, topic.id, pattern, after));
         let mut body = Vec::new();
@@ -105,7 +131,6 @@ impl Keys {
                 break;
             }
         }
-        page.position.topic = topic.id;
         Ok(page)
     }
 

@@ -6,6 +6,7 @@ use std::ops::Range;
 use roaring::RoaringTreemap;
 use strandlog_model::{Offset, Pattern, Result, TopicId, Version};
 
+use crate::log::Found;
 use crate::shard::Parts;
 
 /// A range this short is scanned sooner than the index is asked.
@@ -83,7 +84,7 @@ impl Plan {
         Ok(Self::Offsets(offsets))
     }
 
-    /// The next stored records in `range` that may match; none when it has no more.
+    /// The next stored records in `range`, which has no gap, that may match; none when it has no more.
     /// The caller starts the next range after the last of them.
     pub async fn step(
         &mut self,
@@ -92,14 +93,14 @@ impl Plan {
         pattern: &Pattern,
         range: Range<Offset>,
         bytes: usize,
-    ) -> Result<Vec<u8>> {
+    ) -> Result<Found> {
         let offsets: Vec<_> = match self {
-            Self::Scan => return parts.log.scan(topic, range, bytes).await,
+            Self::Scan => return parts.log.scan_sound(topic, range, bytes).await,
             Self::Key(first) => loop {
                 let run =
                     parts.index.history(topic, pattern.as_str().as_bytes(), *first, STEP).await?;
                 let passed = run.partition_point(|&(_, offset)| offset < range.start);
-                first.0 += passed as u64;
+                *first = run[..passed].last().map_or(*first, |(version, _)| version.next());
                 if passed < STEP {
                     let offsets = run[passed..].iter().map(|&(_, offset)| offset);
                     break offsets.take_while(|&offset| offset < range.end).collect();
@@ -107,9 +108,9 @@ impl Plan {
             },
             Self::Offsets(offsets) => {
                 offsets.remove_range(..range.start.0);
-                offsets.iter().take(STEP).map(Offset).collect()
+                offsets.iter().take(STEP).map(Offset).take_while(|&at| at < range.end).collect()
             }
         };
-        parts.log.fetch(topic, &offsets, bytes).await
+        parts.log.fetch_sound(topic, &offsets, bytes).await
     }
 }

@@ -10,12 +10,14 @@ use futures_lite::future::or;
 use strandlog_model::bytes::Reader;
 use strandlog_model::record::Stored;
 use strandlog_model::{
-    Clock, Error, ErrorKind, Offset, Position, Result, Selection, TenantId, Timestamp, TopicId,
+    Clock, Error, ErrorKind, Gap, Offset, Position, Result, Selection, TenantId, Timestamp, TopicId,
 };
 
 use super::plan::Plan;
 use super::trie::Subscription;
 use crate::Shard;
+use crate::gaps::Edge;
+use crate::log::Found;
 use crate::topic::Topic;
 use crate::trees::{self, TreeKey};
 
@@ -27,6 +29,8 @@ const SEARCH_BYTES: usize = 16 << 10;
 pub struct Page {
     /// Stored records, end to end.
     pub records: Vec<u8>,
+    /// In place of records: those that the read had to pass over.
+    pub gap: Option<Gap>,
     /// Where the read stands after them.
     pub position: Position,
     /// The topic's order is total.
@@ -57,6 +61,8 @@ pub struct Read {
     /// Where the topic stood when `until` was first found to have passed. Its present end
     /// would not do: under steady appends, some record is always still to become visible.
     overdue_at: Option<Offset>,
+    /// What the next page has to tell.
+    gap: Option<Gap>,
 }
 
 impl Shard {
@@ -80,10 +86,10 @@ impl Shard {
         let mut expired = false;
         if let Some(topic) = topic.as_ref().filter(|_| selection.clock == Clock::Broker) {
             if let Some(since) = selection.since {
-                next = next.max(self.log.seek(topic.id, since, end).await?);
+                next = next.max(self.seek(topic.id, (Edge::Since, since), end).await?);
             }
             if let Some(until) = selection.until {
-                let first_unwanted = self.log.seek(topic.id, until, end).await?;
+                let first_unwanted = self.seek(topic.id, (Edge::Until, until), end).await?;
                 (expired, end) = (first_unwanted < end, first_unwanted);
             }
         }
@@ -100,6 +106,7 @@ impl Shard {
             told_caught_up: None,
             expired,
             overdue_at: None,
+            gap: None,
         })
     }
 
@@ -191,6 +198,7 @@ impl Read {
             // The first page goes out at once, so that the client has a position to resume from.
             if self.told_caught_up.is_some() {
                 page.records = self.step(&topic, bytes).await?;
+                page.gap = self.gap.take();
             }
             drained =
                 self.overdue_at.is_some_and(|end| self.next >= end) || self.shard.log.has_failed();
@@ -202,7 +210,7 @@ impl Read {
         page.end =
             page.caught_up && (!self.selection.follow || self.expired || (overdue && drained));
         let is_news = self.told_caught_up.replace(page.caught_up) != Some(page.caught_up);
-        Ok((is_news || page.end || !page.records.is_empty()).then_some(page))
+        Ok((is_news || page.end || !page.records.is_empty() || page.gap.is_some()).then_some(page))
     }
 
     async fn step(&mut self, topic: &Topic, bytes: usize) -> Result<Vec<u8>> {
@@ -216,8 +224,8 @@ impl Read {
                     let pending = subscription.pending.borrow();
                     pending.iter().copied().take_while(|&offset| offset < visible).collect()
                 };
-                let found = self.shard.log.fetch(topic.id, &offsets, bytes).await?;
-                (found, Some((offsets.last().copied(), visible)))
+                let found = self.shard.log.fetch_sound(topic.id, &offsets, bytes).await?;
+                (self.unless_unreadable(topic, found), Some((offsets.last().copied(), visible)))
             }
             _ => {
                 let end = match () {
@@ -225,7 +233,7 @@ impl Read {
                     () if is_live => covered.min(visible),
                     () => self.history_end,
                 };
-                (self.follow_plan(topic.id, end, bytes.max(SEARCH_BYTES)).await?, None)
+                (self.follow_plan(topic, end, bytes.max(SEARCH_BYTES)).await?, None)
             }
         };
         let records = self.select(topic, found, is_live).await?;
@@ -244,8 +252,17 @@ impl Read {
     }
 
     /// The next records on the way to `end`, or to the end of the plan that is under way.
-    async fn follow_plan(&mut self, topic: TopicId, end: Offset, bytes: usize) -> Result<Vec<u8>> {
-        let (shard, selection) = (&self.shard, &self.selection);
+    async fn follow_plan(&mut self, whole: &Topic, end: Offset, bytes: usize) -> Result<Vec<u8>> {
+        let (shard, selection, topic) = (&self.shard, &self.selection, whole.id);
+        let holes = shard.gaps.of(topic);
+        if let Some(hole) = holes.at(self.next).filter(|_| self.next < end) {
+            let key = selection.pattern.as_str().as_bytes();
+            if !selection.pattern.is_key() || shard.may_have_lost(topic, key, hole).await? {
+                self.gap = Some(shard.notice(whole, hole));
+            }
+            self.next = hole.offsets.end;
+            return Ok(Vec::new());
+        }
         let (plan, end) = match &mut self.plan {
             Some(plan) => plan,
             None if self.next >= end => return Ok(Vec::new()),
@@ -259,11 +276,25 @@ impl Read {
                 self.plan.insert((plan, end))
             }
         };
-        let found = plan.step(shard, topic, &selection.pattern, self.next..*end, bytes).await?;
-        if found.is_empty() {
-            self.next = *end;
+        let stretch = holes.stretch(self.next..*end);
+        let found = plan.step(shard, topic, &selection.pattern, stretch.clone(), bytes).await?;
+        if matches!(&found, Found::Records(records) if records.is_empty()) {
+            self.next = stretch.end;
         }
-        Ok(found)
+        Ok(self.unless_unreadable(whole, found))
+    }
+
+    /// The records that were found. Damage is passed over, and told with the next page.
+    fn unless_unreadable(&mut self, topic: &Topic, found: Found) -> Vec<u8> {
+        match found {
+            Found::Records(records) => records,
+            Found::Unreadable(unreadable) => {
+                let gap = unreadable.notice(&topic.info().name, self.shard.options.id);
+                tracing::error!("a read goes on without some records: {gap}");
+                (self.next, self.gap) = (unreadable.offsets.end, Some(gap));
+                Vec::new()
+            }
+        }
     }
 
     /// Moves past the records in `found`, and gives those that are wanted.

@@ -22,8 +22,28 @@ impl Parts {
         }
     }
 
+    /// The first record of a key that is not lost, from a version that it is known to have had.
+    pub(crate) async fn survivor_from(
+        &self,
+        topic: TopicId,
+        key: &[u8],
+        mut from: Version,
+    ) -> Result<Option<(Version, Offset)>> {
+        let holes = self.gaps.of(topic);
+        if holes.is_empty() {
+            return Ok(Some((from, self.offset_of(topic, key, from).await?)));
+        }
+        loop {
+            match self.index.history(topic, key, from, 1).await?.first() {
+                Some(&(version, offset)) if holes.at(offset).is_some() => from = version.next(),
+                found => return Ok(found.copied()),
+            }
+        }
+    }
+
     /// The first version from `low` on whose offset has `reached`, which must
     /// then hold for all later ones too. It is past the head if there is none.
+    /// A lost version counts as the next that survives, and as reached if none does.
     pub(crate) async fn first_version(
         &self,
         topic: TopicId,
@@ -31,13 +51,13 @@ impl Parts {
         (mut low, head): (Version, Head),
         reached: impl Fn(Offset) -> bool,
     ) -> Result<Version> {
-        if !reached(head.offset) {
+        if !reached(head.offset) && self.gaps.of(topic).at(head.offset).is_none() {
             return Ok(head.version.next());
         }
         let mut high = head.version;
         while low < high {
             let middle = Version(low.0.midpoint(high.0));
-            if reached(self.offset_of(topic, key, middle).await?) {
+            if self.survivor_from(topic, key, middle).await?.is_none_or(|(_, at)| reached(at)) {
                 high = middle;
             } else {
                 low = middle.next();
@@ -46,7 +66,7 @@ impl Parts {
         Ok(high)
     }
 
-    /// The key's newest record below `end`. The index also knows those that are not visible yet.
+    /// The key's newest surviving record below `end`. The index also knows those that are not visible yet.
     pub(crate) async fn newest_below(
         &self,
         topic: TopicId,
@@ -54,11 +74,13 @@ impl Parts {
         head: Head,
         end: Offset,
     ) -> Result<Option<(Version, Offset)>> {
-        if head.offset < end {
+        let holes = self.gaps.of(topic);
+        if head.offset < end && holes.at(head.offset).is_none() {
             return Ok(Some((head.version, head.offset)));
         }
         // No more versions than offsets lie between the end and the head.
-        let low = Version(head.version.0.saturating_sub(head.offset.0 - end.0).max(1));
+        let between = if holes.is_empty() { head.offset.0 - end.0 } else { u64::MAX };
+        let low = Version(head.version.0.saturating_sub(between).max(1));
         match self.first_version(topic, key, (low, head), |offset| offset >= end).await?.0 - 1 {
             0 => Ok(None),
             version => {

@@ -9,5 +9,6 @@ mod faults;
 mod groups;
 mod host;
 mod reads;
+mod repair;
 mod rig;
 mod seeds;

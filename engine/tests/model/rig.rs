@@ -12,7 +12,8 @@ use strandlog_model::batch::{Item, Terms};
 use strandlog_model::record::{Body, Stored};
 use strandlog_model::report::Stats;
 use strandlog_model::{
-    GroupChange, Pattern, Position, Result, Selection, ShardId, TenantId, Timestamp, TopicChange,
+    Error, GroupChange, Pattern, Position, Result, Selection, ShardId, TenantId, Timestamp,
+    TopicChange,
 };
 
 use crate::host::{Mailbox, MemoryDisk, Thread};
@@ -77,8 +78,8 @@ pub struct Rig {
     pub thread: Rc<Thread>,
     pub disk: Rc<MemoryDisk>,
     pub mailbox: Mailbox,
-    options: Options,
-    catalog: Catalog,
+    pub options: Options,
+    pub catalog: Catalog,
     shard: Option<Rc<Shard>>,
     /// The counters of the shard's former lives.
     former: Stats,
@@ -236,7 +237,7 @@ impl Rig {
         (parcel.handouts, names(&decode(&parcel.records)))
     }
 
-    /// Reads to the end, and gives the position there too.
+    /// Reads to the end, and gives the position there too. It fails at a gap.
     pub fn read(
         &self,
         what: &Selection,
@@ -248,6 +249,9 @@ impl Rig {
             loop {
                 read.ready().await;
                 let Some(page) = read.next(1 << self.thread.below(20)).await? else { continue };
+                if let Some(gap) = page.gap {
+                    return Err(Error::damaged(gap.to_string()));
+                }
                 records.extend(decode(&page.records));
                 if page.end {
                     return Ok((records, page.position));

@@ -39,7 +39,7 @@ pub use read::{Cursor, Event, KeyInfo, Keys, ReadBuilder, Reader};
 pub use record::Record;
 pub use strandlog_model::report::{GroupStatus, KeyState, KeyStatus, Stats, TopicUsage};
 pub use strandlog_model::{
-    Clock, Durability, Error, ErrorKind, GroupChange, GroupInfo, GroupSettings, Key, OnExhausted,
-    Order, Pattern, Result, Start, Timestamp, TopicChange, TopicInfo, TopicSettings, Version,
-    limits,
+    Clock, Durability, Error, ErrorKind, Gap, GapReason, GroupChange, GroupInfo, GroupSettings,
+    Key, OnExhausted, Order, Pattern, Result, Start, Timestamp, TopicChange, TopicInfo,
+    TopicSettings, Version, limits,
 };

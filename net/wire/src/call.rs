@@ -13,7 +13,7 @@ use strandlog_model::{
 };
 
 use crate::frame::broken;
-use crate::message::{Call, Failed, Reply};
+use crate::message::{Call, Failed, Gap, Reply};
 
 /// The most entries in one reply of a request that pages.
 pub const PAGE: usize = 500;
@@ -78,6 +78,9 @@ pub enum Request {
     Keys { pattern: Pattern, after: String, credit: u32 },
     /// Gives the number of this shard's matching keys.
     CountKeys { pattern: Pattern },
+    /// Gives up to [`PAGE`] of the `Gap`s that repairs have left in this shard's
+    /// part of a topic, from the offset `from` on.
+    ListGaps { topic: String, from: Offset },
     /// Joins a group on this shard. Gives [`Joined`], and then a stream of
     /// `Deliveries` frames as `Settle` frames grant credit.
     ///
@@ -134,13 +137,18 @@ pub fn put_failed(out: &mut Vec<u8>, id: u64, credit: u32, error: &Error) {
     crate::encode(out, id, &Failed { credit, json: &json(error) });
 }
 
+/// Appends a `Gap` frame.
+pub fn put_gap(out: &mut Vec<u8>, id: u64, gap: &strandlog_model::Gap) {
+    crate::encode(out, id, &Gap { json: &json(gap) });
+}
+
 /// Reads the JSON of a `Call`.
 pub fn parse_request(json: &[u8]) -> Result<Request> {
     serde_json::from_slice(json)
         .map_err(|error| Error::bad_input(format!("the server cannot read this request: {error}")))
 }
 
-/// Reads the JSON of a `Reply`.
+/// Reads the JSON of a `Reply` or a `Gap`.
 pub fn parse_reply<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
     serde_json::from_slice(json)
         .map_err(|error| broken(format!("the server's reply is malformed: {error}")))

@@ -50,6 +50,7 @@ kinds! {
     Records = 68,
     Deliveries = 69,
     Settled = 70,
+    Gap = 71,
 }
 
 /// The body of one kind of frame.

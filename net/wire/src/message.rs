@@ -126,6 +126,21 @@ pub struct Records<'a> {
     pub records: &'a [u8],
 }
 
+/// Tells a read or a consumer of records that it cannot have. The stream goes on.
+///
+/// In a read it costs [`Gap::CREDIT`], and the next [`Records`] frame gives the position after it.
+#[derive(Archive, Serialize, Debug)]
+pub struct Gap<'a> {
+    /// A [`strandlog_model::Gap`] as JSON.
+    #[rkyv(with = InlineAsBox)]
+    pub json: &'a [u8],
+}
+
+impl Gap<'_> {
+    /// The bytes of a read's credit that one takes.
+    pub const CREDIT: u32 = 1024;
+}
+
 /// A run of records that one consumer holds until it settles them.
 #[derive(Archive, Serialize, Clone, Copy, Debug)]
 pub struct Delivery {
@@ -219,5 +234,6 @@ messages!(
     Records<'_>,
     Deliveries<'_>,
     Settle,
-    Settled
+    Settled,
+    Gap<'_>
 );

@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use futures_util::future::{BoxFuture, join_all};
-use strandlog_model::{Error, ErrorKind, GroupInfo, Result};
+use strandlog_model::{Error, ErrorKind, Gap, GroupInfo, Result};
 use strandlog_wire::call::Request;
 use tokio::time::Instant;
 
@@ -22,6 +22,16 @@ pub struct ConsumerBuilder {
     client: Client,
     group: String,
     prefetch: usize,
+    on_gap: Option<OnGap>,
+}
+
+#[derive(Clone)]
+struct OnGap(Arc<dyn Fn(Gap) + Send + Sync>);
+
+impl fmt::Debug for OnGap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("OnGap")
+    }
 }
 
 impl Client {
@@ -38,7 +48,7 @@ impl Client {
     /// # }
     /// ```
     pub fn consumer(&self, group: impl Into<String>) -> ConsumerBuilder {
-        ConsumerBuilder { client: self.clone(), group: group.into(), prefetch: 256 }
+        ConsumerBuilder { client: self.clone(), group: group.into(), prefetch: 256, on_gap: None }
     }
 }
 
@@ -52,13 +62,21 @@ impl ConsumerBuilder {
         self
     }
 
+    /// Has `tell` hear of each gap that the group comes to, before the records that follow it.
+    ///
+    /// Without this a gap is an error of the kind `Gap`, after which the consumer can go on.
+    pub fn on_gap(mut self, tell: impl Fn(Gap) + Send + Sync + 'static) -> Self {
+        self.on_gap = Some(OnGap(Arc::new(tell)));
+        self
+    }
+
     async fn join(self) -> Result<Consumer> {
         let hub = self.client.hub();
         let group = self.client.group(&self.group).await?;
         hub.check_shard(group.home)?;
         let membership = Membership::new(hub, group, self.prefetch);
         hub.runtime.spawn(membership.clone().run());
-        let consumer = Consumer { membership, _client: self.client };
+        let consumer = Consumer { membership, on_gap: self.on_gap, _client: self.client };
         loop {
             {
                 let state = lock(&consumer.membership.state);
@@ -107,6 +125,7 @@ impl Flushed {
 /// Dropping it hands back what it holds, but only [`close`](Self::close) waits for that.
 pub struct Consumer {
     membership: Arc<Membership>,
+    on_gap: Option<OnGap>,
     /// Keeps the connections open.
     _client: Client,
 }
@@ -114,7 +133,8 @@ pub struct Consumer {
 impl Consumer {
     /// Waits for the next delivery. It is cancel-safe.
     ///
-    /// It fails only for good, as when the group is deleted.
+    /// It fails only for good, as when the group is deleted, or to tell of a gap
+    /// that no [`on_gap`](ConsumerBuilder::on_gap) has taken.
     pub async fn next(&mut self) -> Result<Delivery> {
         let mut waiting = None;
         let mut may_yield = true;
@@ -143,6 +163,12 @@ impl Consumer {
     fn pull(&self, may_yield: bool, will_wait: bool) -> Result<Pull> {
         let now = Instant::now();
         let mut state = lock(&self.membership.state);
+        while let Some(gap) = state.gaps.pop_front() {
+            drop(state);
+            let Some(OnGap(tell)) = &self.on_gap else { return Err(gap.into()) };
+            tell(gap);
+            state = lock(&self.membership.state);
+        }
         if let Some(error) = &state.ended {
             return Err(error.clone());
         }
@@ -194,6 +220,9 @@ impl Consumer {
         let hub = &self.membership.hub;
         let ping = |shard| hub.link(shard).call_once(Request::Ping {}, Instant::now());
         join_all(seated.into_iter().map(ping)).await;
+        // The shards count these as told.
+        let gaps = std::mem::take(&mut lock(&self.membership.state).gaps);
+        self.on_gap.iter().for_each(|OnGap(tell)| gaps.iter().cloned().for_each(&**tell));
         flushed
     }
 

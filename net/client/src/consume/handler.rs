@@ -56,6 +56,7 @@ impl Consumer {
     /// `Ok` acknowledges the record, and `Err` nacks it with the error as the
     /// reason. A handler may take as long as it needs: its deadline is extended.
     /// On shutdown the running handlers finish, and then the consumer is closed.
+    /// A gap ends it too, with an error, unless the consumer has an `on_gap`.
     ///
     /// Handlers run within this future, so they may borrow. They should pass
     /// blocking or heavy work to `spawn_blocking` or `spawn`.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use strandlog_model::{ErrorKind, Result, ShardId, limits};
 use strandlog_wire::call::{Joined, parse_reply};
-use strandlog_wire::message::{Deliveries, Reply, Settled};
+use strandlog_wire::message::{Deliveries, Gap, Reply, Settled};
 use strandlog_wire::{Frame, Kind};
 use tokio::time::Instant;
 
@@ -77,6 +77,10 @@ impl Listener for SeatListener {
         match frame.kind {
             Kind::Reply => self.joined(parse_reply(&frame.open::<Reply>()?.json)?),
             Kind::Deliveries => self.delivered(frame)?,
+            Kind::Gap => {
+                let gap = parse_reply(&frame.open::<Gap>()?.json)?;
+                lock(&self.membership.state).note_gap(gap);
+            }
             kind => return Err(broken(format!("the server sent a consumer {kind:?}"))),
         }
         self.membership.wake_all();

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use smallvec::SmallVec;
-use strandlog_model::{Error, ErrorKind, GroupInfo, ShardId, limits};
+use strandlog_model::{Error, ErrorKind, Gap, GroupInfo, ShardId, limits};
 use tokio::time::Instant;
 
 use super::Flushed;
@@ -19,6 +19,8 @@ const SHARD_BYTES: i64 = 256 << 10;
 const BUSY: Duration = Duration::from_millis(100);
 /// The longest that a delivery is kept for a user who pulls, but slowly.
 const SHELF_LIFE: Duration = Duration::from_secs(1);
+/// The gaps that are kept for a user who does not pull. The group counts all of them.
+const GAPS: usize = 1024;
 
 /// One delivery, as it came.
 #[derive(Debug)]
@@ -42,6 +44,8 @@ pub(super) struct State {
     pub epoch: Option<u64>,
     /// Deliveries that the user has not taken, oldest first. Credit bounds them.
     ready: VecDeque<Run>,
+    /// Gaps that the user has not been told of, oldest first.
+    pub gaps: VecDeque<Gap>,
     /// The user is waiting for a delivery.
     pub waiting: bool,
     pub last_pull: Option<Instant>,
@@ -71,6 +75,7 @@ impl State {
             window: Amount { deliveries: deliveries as i64, bytes },
             epoch: None,
             ready: VecDeque::new(),
+            gaps: VecDeque::new(),
             waiting: false,
             last_pull: None,
             dirty: false,
@@ -134,6 +139,13 @@ impl State {
     pub fn receive(&mut self, runs: impl Iterator<Item = Run>) {
         if !self.restart && self.ended.is_none() {
             self.ready.extend(runs);
+        }
+    }
+
+    /// Keeps `gap` for the user. A shard tells of damage anew at each join, which is no news.
+    pub fn note_gap(&mut self, gap: Gap) {
+        if self.gaps.len() < GAPS && !self.gaps.contains(&gap) {
+            self.gaps.push_back(gap);
         }
     }
 

@@ -5,12 +5,13 @@
 
 use std::sync::{Arc, Mutex};
 
-use strandlog_model::{Pattern, Position, Result, Selection, ShardId};
+use strandlog_model::{Gap, Pattern, Position, Result, Selection, ShardId};
 use strandlog_wire::call::Request;
+use strandlog_wire::message;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::mailbox::{Mailbox, Part};
+use super::mailbox::{Carrier, Mailbox, Part};
 use crate::hub::lock;
 use crate::link::End;
 use crate::{Client, Record};
@@ -98,7 +99,7 @@ impl Feed {
         if !matches!(&self.source, Source::Records(selection) if selection.follow) {
             self.deadline.get_or_insert_with(|| Instant::now() + hub.config.retry_for);
         }
-        let listener = Box::new(self.mailbox.clone());
+        let listener = Box::new(Carrier { mailbox: self.mailbox.clone(), gap: None });
         self.owed = 0;
         self.stream = Some(hub.link(self.shard).open(request, self.deadline, listener));
     }
@@ -108,11 +109,13 @@ impl Feed {
         Ok(self.part.is_some() || self.receive()?)
     }
 
-    /// Makes the next record the head if it has come. Unless `live`, it stops where history ends.
+    /// Makes the next record the head if it has come. It stops at a gap and,
+    /// unless `live`, where history ends.
     #[inline]
     pub fn peek(&mut self, live: bool) -> Result<Option<&Record>> {
         while self.head.is_none() {
             match &mut self.part {
+                Some((part, _)) if part.gap.is_some() => break,
                 Some((part, at)) if *at < part.records.len() => {
                     self.head = Some(Record::decode(&part.records, at, part.total)?);
                 }
@@ -145,6 +148,22 @@ impl Feed {
             self.finish_part();
         }
         Some(record)
+    }
+
+    /// Whether [`Feed::peek`] has stopped at a gap.
+    pub fn is_at_gap(&self) -> bool {
+        self.part.as_ref().is_some_and(|(part, _)| part.gap.is_some())
+    }
+
+    /// Takes the gap that it has stopped at, and moves the position past it.
+    pub fn take_gap(&mut self) -> Option<Gap> {
+        let (part, _) = self.part.as_mut()?;
+        let gap = part.gap.take()?;
+        self.owed = self.owed.saturating_add(message::Gap::CREDIT);
+        if part.records.is_empty() {
+            self.finish_part();
+        }
+        Some(*gap)
     }
 
     /// Whether it is in the middle of a frame.

@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
-use strandlog_model::{Epoch, Offset, Position, Result, TopicId};
-use strandlog_wire::message::Records;
+use strandlog_model::{Epoch, Gap, Offset, Position, Result, TopicId};
+use strandlog_wire::call::parse_reply;
+use strandlog_wire::message::{self, Records};
 use strandlog_wire::{Frame, Kind};
 use tokio::sync::Notify;
 
@@ -15,6 +16,8 @@ use crate::link::{End, Flow, Listener};
 #[derive(Debug)]
 pub(super) struct Part {
     pub records: Arc<[u8]>,
+    /// The `Gap` frame that came before it. It has no records then.
+    pub gap: Option<Box<Gap>>,
     /// The position after its last record.
     pub position: Position,
     pub total: bool,
@@ -30,14 +33,26 @@ pub(super) struct Mailbox {
     pub bell: Arc<Notify>,
 }
 
-impl Listener for Arc<Mailbox> {
+/// Hears one stream.
+pub(super) struct Carrier {
+    pub mailbox: Arc<Mailbox>,
+    /// A gap counts only with the position after it, or a lost connection would repeat it.
+    pub gap: Option<Box<Gap>>,
+}
+
+impl Listener for Carrier {
     fn frame(&mut self, frame: &Frame<'_>) -> Result<Flow> {
+        if frame.kind == Kind::Gap && self.gap.is_none() {
+            self.gap = Some(parse_reply(&frame.open::<message::Gap>()?.json)?);
+            return Ok(Flow::More);
+        }
         if frame.kind != Kind::Records {
             return Err(broken(format!("the server answered a read with {:?}", frame.kind)));
         }
         let body = frame.open::<Records>()?;
         let part = Part {
             records: Arc::from(&*body.records),
+            gap: self.gap.take(),
             position: Position {
                 topic: TopicId(body.topic.to_native()),
                 epoch: Epoch(body.epoch.to_native()),
@@ -48,10 +63,11 @@ impl Listener for Arc<Mailbox> {
             caught_up: body.caught_up,
             end: body.end,
         };
-        let mut letters = lock(&self.letters);
+        let mut letters = lock(&self.mailbox.letters);
         // Empty frames cost no credit, so they must not pile up.
         if let Some(Ok(last)) = letters.back()
             && last.records.is_empty()
+            && last.gap.is_none()
             && part.records.is_empty()
             && last.caught_up == part.caught_up
         {
@@ -59,12 +75,12 @@ impl Listener for Arc<Mailbox> {
         }
         letters.push_back(Ok(part));
         drop(letters);
-        self.bell.notify_one();
+        self.mailbox.bell.notify_one();
         Ok(if body.end { Flow::Done } else { Flow::More })
     }
 
     fn end(self: Box<Self>, end: End) {
-        lock(&self.letters).push_back(Err(end));
-        self.bell.notify_one();
+        lock(&self.mailbox.letters).push_back(Err(end));
+        self.mailbox.bell.notify_one();
     }
 }

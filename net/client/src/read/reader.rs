@@ -8,7 +8,7 @@ use std::collections::BinaryHeap;
 use std::sync::Arc;
 
 use futures_util::Stream;
-use strandlog_model::{Clock, Error, Result, Timestamp};
+use strandlog_model::{Clock, Error, Gap, Result, Timestamp};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
@@ -23,13 +23,17 @@ use crate::Record;
 pub enum Event {
     /// The next record.
     Record(Record),
+    /// Records are missing at this place of one shard. The read goes on after them.
+    Gap(Gap),
     /// History has ended, and all that follows is live. It comes once.
     CaughtUp,
 }
 
 /// The records of a read, each key in version order. Dropping it ends the read.
 ///
-/// After an error it keeps giving that error, and its cursor stays good.
+/// Calls that give only records tell of a gap by an error of the kind `Gap`, and go on
+/// when they are called again. After any other error it keeps giving that one, and its
+/// cursor stays good.
 #[derive(Debug)]
 pub struct Reader {
     feeds: Vec<Feed>,
@@ -60,6 +64,12 @@ enum Step {
     /// Nothing until the bell rings, or until this time.
     Wait(Option<Instant>),
     Finished,
+}
+
+/// An item of a stream, and its `source` unless the stream ends with that.
+pub(super) fn with_rest<T, S>(item: Result<T>, source: S) -> (Result<T>, Option<S>) {
+    let goes_on = item.as_ref().err().is_none_or(|error| error.gap().is_some());
+    (item, goes_on.then_some(source))
 }
 
 impl Reader {
@@ -94,6 +104,7 @@ impl Reader {
         loop {
             match self.step()? {
                 Step::Event(Event::Record(record)) => return Ok(Some(record)),
+                Step::Event(Event::Gap(gap)) => return Err(gap.into()),
                 Step::Event(Event::CaughtUp) => {}
                 Step::Wait(until) => self.wait(until).await,
                 Step::Finished => return Ok(None),
@@ -101,7 +112,7 @@ impl Reader {
         }
     }
 
-    /// Like [`next`](Self::next), but it also tells where history ends.
+    /// Like [`next`](Self::next), but a gap is an event, and so is the end of history.
     pub async fn next_event(&mut self) -> Result<Option<Event>> {
         loop {
             match self.step()? {
@@ -117,6 +128,7 @@ impl Reader {
         loop {
             match self.try_next_event()? {
                 Some(Event::Record(record)) => return Ok(Some(record)),
+                Some(Event::Gap(gap)) => return Err(gap.into()),
                 Some(Event::CaughtUp) => {}
                 None => return Ok(None),
             }
@@ -140,7 +152,7 @@ impl Reader {
         cursor
     }
 
-    /// All the remaining records. For a follower without a limit, this never returns.
+    /// All the remaining records; it fails at a gap. For a follower without a limit, this never returns.
     pub async fn collect(mut self) -> Result<Vec<Record>> {
         let mut records = Vec::new();
         while let Some(record) = self.next().await? {
@@ -149,10 +161,11 @@ impl Reader {
         Ok(records)
     }
 
-    /// The remaining records as a stream, which ends after an error.
+    /// The remaining records as a stream, which ends after an error other than a gap.
     pub fn into_stream(self) -> impl Stream<Item = Result<Record>> + Send + Unpin {
-        Box::pin(futures_util::stream::try_unfold(self, |mut reader| async {
-            Ok(reader.next().await?.map(|record| (record, reader)))
+        Box::pin(futures_util::stream::unfold(Some(self), |reader| async {
+            let mut reader = reader?;
+            Some(with_rest(reader.next().await.transpose()?, reader))
         }))
     }
 
@@ -192,6 +205,8 @@ impl Reader {
             let feed = &mut self.feeds[index];
             if let Some(record) = feed.peek(false)? {
                 self.heads.push(Reverse((record.time_by(self.clock), index)));
+            } else if let Some(gap) = feed.take_gap() {
+                return Ok(Step::Event(Event::Gap(gap)));
             } else if !feed.caught_up {
                 continue;
             }
@@ -218,6 +233,9 @@ impl Reader {
         for _ in 0..count {
             let feed = &mut self.feeds[self.turn];
             feed.peek(true)?;
+            if let Some(gap) = feed.take_gap() {
+                return Ok(Step::Event(Event::Gap(gap)));
+            }
             let record = feed.take();
             // A frame from each in turn, so that a busy shard starves no other.
             if !feed.is_within_part() {

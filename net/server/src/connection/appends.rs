@@ -90,6 +90,6 @@ impl Connection {
 
     pub(super) fn refuse_append(&self, id: u64, cost: usize, error: &Error) {
         let credit = self.refund(cost);
-        self.send(|out| call::put_failed(out, id, credit, error));
+        self.send(|out| call::put_failed(out, id, credit, &error.clone().with_advice()));
     }
 }

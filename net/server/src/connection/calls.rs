@@ -98,6 +98,7 @@ impl Connection {
             }
             Request::TopicUsage { name } => json(shard.usage(tenant, &name)?),
             Request::CountKeys { pattern } => json(shard.count_keys(tenant, &pattern).await?),
+            Request::ListGaps { topic, from } => json(shard.gaps_of(tenant, &topic, from, PAGE)),
 
             Request::CreateGroup { name, pattern, settings } => {
                 wish(&name, Wish::CreateGroup { pattern, settings })

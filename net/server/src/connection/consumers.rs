@@ -45,6 +45,10 @@ impl Connection {
             let (_turn, _) = self.turn_to_produce().await;
             let mut parcel = Parcel::default();
             consumer.take(&mut parcel)?;
+            parcel.gaps.iter().for_each(|gap| self.send(|out| call::put_gap(out, id, gap)));
+            if parcel.handouts.is_empty() {
+                continue;
+            }
             let (ack_wait, total) = consumer.terms();
             let deliveries = parcel.handouts.iter().map(|handout| Delivery {
                 id: handout.id,

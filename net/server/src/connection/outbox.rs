@@ -69,7 +69,7 @@ impl Connection {
     }
 
     pub(super) fn fail(&self, id: u64, error: &Error) {
-        self.send(|out| call::put_failed(out, id, 0, error));
+        self.send(|out| call::put_failed(out, id, 0, &error.clone().with_advice()));
     }
 
     pub(super) fn promise(&self, ticket: Ticket, id: u64, promise: Promise) {

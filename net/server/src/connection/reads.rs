@@ -8,8 +8,8 @@ use futures_lite::future::or;
 use strandlog_engine::Page;
 use strandlog_engine::signal::{Signal, Turn};
 use strandlog_model::{Pattern, Position, Result, Selection};
-use strandlog_wire::encode;
-use strandlog_wire::message::Records;
+use strandlog_wire::message::{Gap, Records};
+use strandlog_wire::{call, encode};
 
 use super::{Connection, Stream};
 
@@ -124,7 +124,11 @@ impl Connection {
 
     /// Says whether the page was the last.
     fn send_page(&self, id: u64, flow: &Flow, page: &Page) -> bool {
-        let Page { records, position, total, caught_up, end } = page;
+        let Page { records, gap, position, total, caught_up, end } = page;
+        if let Some(gap) = gap {
+            flow.credit.set(flow.credit.get() - i64::from(Gap::CREDIT));
+            self.send(|out| call::put_gap(out, id, gap));
+        }
         flow.credit.set(flow.credit.get() - records.len() as i64);
         let frame = Records {
             next: position.next.0,

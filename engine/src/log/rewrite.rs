@@ -1,0 +1,93 @@
+//! Writing a segment's file in one go, without the padding of small writes.
+
+use std::rc::Rc;
+
+use strandlog_model::bytes::Reader;
+use strandlog_model::file::Kind;
+use strandlog_model::record::Stamp;
+use strandlog_model::{Epoch, Result};
+
+use super::block::Origin;
+use super::draft::{self, Draft};
+use super::{EntryKind, Opening, SegmentId, SegmentMap};
+use crate::files::{Files, Name, Sink};
+
+const WRITE_BYTES: usize = 256 << 10;
+
+pub(crate) struct Rewriter {
+    files: Rc<Files>,
+    sink: Sink,
+    origin: Origin,
+    draft: Option<Draft>,
+    map: SegmentMap,
+}
+
+impl Rewriter {
+    /// Starts the file `name`. Nothing may read it before it is whole, so each write vouches for those before.
+    pub async fn create(
+        files: Rc<Files>,
+        name: Name,
+        segment: SegmentId,
+        epoch: Epoch,
+    ) -> Result<Self> {
+        let salt = files.header(Kind::Segment).salt;
+        let sink = Sink::create(files.clone(), name).await?;
+        let origin = Origin { salt, segment, epoch, durable: 0 };
+        Ok(Self { files, sink, origin, draft: None, map: SegmentMap::new(segment, salt) })
+    }
+
+    /// The bytes that it has written.
+    pub fn written(&self) -> u32 {
+        self.map.layout.len
+    }
+
+    /// Adds the opening, as a write by itself.
+    pub async fn open(&mut self, opening: Opening) -> Result<()> {
+        self.put(EntryKind::Opening, &opening.encode()).await?;
+        self.cut().await
+    }
+
+    pub async fn put(&mut self, kind: EntryKind, contents: &[u8]) -> Result<()> {
+        let needed = draft::worst_case(1, contents.len());
+        if self.draft.as_ref().is_some_and(|draft| draft.room() < needed) {
+            self.cut().await?;
+        }
+        let mut draft =
+            self.draft.take().unwrap_or_else(|| self.next_draft(needed.max(WRITE_BYTES)));
+        draft.put_entry(kind, contents, &mut self.map);
+        if kind == EntryKind::Record {
+            draft.note(&Stamp::decode(&mut Reader::new(contents))?);
+        }
+        self.draft = Some(draft);
+        Ok(())
+    }
+
+    fn next_draft(&self, capacity: usize) -> Draft {
+        let position = self.written();
+        Draft::new(
+            &*self.files.disk,
+            Origin { durable: position, ..self.origin },
+            position,
+            capacity,
+        )
+    }
+
+    async fn cut(&mut self) -> Result<()> {
+        let Some(draft) = self.draft.take() else { return Ok(()) };
+        self.sink.write((*draft.finish(&mut self.map)).as_ref()).await
+    }
+
+    /// Adds an empty write that vouches for all others, as a segment that may be the last needs.
+    pub async fn mark(&mut self) -> Result<()> {
+        self.cut().await?;
+        self.draft = Some(self.next_draft(draft::worst_case(0, 0)));
+        Ok(())
+    }
+
+    /// Makes the contents durable, though not yet the file's name.
+    pub async fn finish(mut self) -> Result<SegmentMap> {
+        self.cut().await?;
+        self.sink.finish().await?;
+        Ok(self.map)
+    }
+}

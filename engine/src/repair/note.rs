@@ -1,0 +1,52 @@
+//! What a repair writes to the log, so that what it knew outlives the index.
+
+use strandlog_index::Head;
+use strandlog_model::bytes::{Put, Reader};
+use strandlog_model::{Error, Offset, Result, Timestamp, TopicId, Version};
+
+use crate::gaps::Hole;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Note<'a> {
+    /// A repair wrote this segment. No shard opens until a checkpoint has passed it.
+    Begun,
+    Gap(TopicId, Hole),
+    /// A key's last record is lost. Its next takes the version after this one.
+    LostHead(TopicId, &'a [u8], Head),
+}
+
+impl<'a> Note<'a> {
+    pub fn encode(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        match self {
+            Self::Begun => out.put_u8(0),
+            Self::Gap(topic, hole) => {
+                out.put_u8(1);
+                hole.encode(*topic, &mut out);
+            }
+            Self::LostHead(topic, key, head) => {
+                out.put_u8(2);
+                [topic.0.into(), head.version.0, head.offset.0]
+                    .iter()
+                    .for_each(|&it| out.put_varint(it));
+                out.put_i64(head.time.0);
+                out.put_sized(key);
+            }
+        }
+        out
+    }
+
+    pub fn decode(contents: &'a [u8]) -> Result<Self> {
+        let mut input = Reader::new(contents);
+        match input.u8()? {
+            0 => Ok(Self::Begun),
+            1 => Hole::decode(&mut input).map(|(topic, hole)| Self::Gap(topic, hole)),
+            2 => {
+                let (topic, version) = (TopicId(input.varint32()?), Version(input.varint()?));
+                let (offset, time) = (Offset(input.varint()?), Timestamp(input.i64()?));
+                Ok(Self::LostHead(topic, input.sized()?, Head { version, offset, time }))
+            }
+            tag => Err(Error::damaged(format!("a repair's note has the unknown kind {tag}"))),
+        }
+    }
+}

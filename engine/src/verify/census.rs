@@ -1,0 +1,338 @@
+//! Counting the records that survive. Offsets are dense, so each one that is absent was lost.
+//!
+//! Where a topic's last records were lost, only the checkpoint can say how many.
+//! Past that, the topic skips as many offsets as the lost bytes could have held.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::BuildHasher;
+use std::ops::Range;
+
+use foldhash::quality::FixedState;
+use strandlog_model::bytes::Reader;
+use strandlog_model::record::Stored;
+use strandlog_model::{Epoch, Gap, GroupId, Offset, Order, ShardId, Timestamp, TopicId, Version};
+
+use super::inventory::Inventory;
+use super::{Finding, Remedy, Report};
+use crate::catalog::{Catalog, Change};
+use crate::checkpoint::{Checkpoint, Snapshot};
+use crate::files::{Files, Name};
+use crate::gaps::{DAWN, Hole};
+use crate::group;
+use crate::log::{Block, EntryKind, Place, SegmentId};
+use crate::repair::Note;
+
+/// No record's entry is shorter.
+pub(crate) const LEAST_ENTRY: u64 = 16;
+
+/// Damaged bytes that may have held records.
+struct Flaw {
+    segment: SegmentId,
+    bytes: Range<u32>,
+    /// How many such bytes this flaw and all before it have.
+    risk_so_far: u64,
+    /// The broker times of the records on either side.
+    since: Timestamp,
+    until: Option<Timestamp>,
+}
+
+/// Offsets that no record has, and the flaws that lie where they should be.
+struct Absence {
+    hole: Hole,
+    flaws: Range<usize>,
+    /// The segment in which they were found to be absent.
+    segment: SegmentId,
+}
+
+/// What has been seen of one topic.
+pub(crate) struct Trail {
+    pub name: String,
+    /// Whether this shard takes any of its keys.
+    is_here: bool,
+    pub next: Offset,
+    time: Timestamp,
+    /// The flaws that lie before its last record.
+    flaws_passed: usize,
+    absences: Vec<Absence>,
+    /// The gaps that earlier repairs have noted, by their first offset.
+    noted: BTreeMap<Offset, Hole>,
+    /// Its next offset according to the checkpoint.
+    pub checkpointed: Offset,
+    /// The sum of the [`fingerprint`]s of its records below that.
+    pub digest: u64,
+    /// Once the census is closed: all its gaps, old and new, in order.
+    pub holes: Vec<Hole>,
+}
+
+pub(crate) struct Census {
+    shard: ShardId,
+    checkpoint: Snapshot,
+    pub topics: BTreeMap<TopicId, Trail>,
+    groups: BTreeMap<GroupId, String>,
+    flaws: Vec<Flaw>,
+    /// The flaws whose `until` is known.
+    flaws_closed: usize,
+    pub time: Timestamp,
+    pub epoch: Epoch,
+    records: u64,
+    last_id: u32,
+    segment: SegmentId,
+    /// The new gaps, and the segments that may have held their records.
+    losses: Vec<(Gap, BTreeSet<SegmentId>)>,
+    /// The segments in which a topic's offsets go back.
+    disordered: BTreeSet<SegmentId>,
+    /// The groups that wait for records that they could not read.
+    holding_back: BTreeSet<GroupId>,
+    /// The segment of a repair that no checkpoint has passed.
+    unfinished: Option<SegmentId>,
+}
+
+/// Stands for one version of a key, in a sum that does not depend on their order.
+pub(super) fn fingerprint(key: &[u8], version: Version, offset: Offset) -> u64 {
+    FixedState::default().hash_one((key, version, offset))
+}
+
+impl Trail {
+    /// Notes that its next record would be at `offset`, with no time after `until`.
+    fn reach(&mut self, offset: Offset, until: Timestamp, flaws: &[Flaw], segment: SegmentId) {
+        if offset <= self.next {
+            return;
+        }
+        let suspects = flaws.get(self.flaws_passed..).unwrap_or_default();
+        let hole = Hole {
+            offsets: std::mem::replace(&mut self.next, offset)..offset,
+            since: suspects.first().map_or(self.time, |flaw| flaw.since),
+            until: suspects.last().and_then(|flaw| flaw.until).map_or(until, |it| it.min(until)),
+            is_counted: true,
+            keys_known: false,
+        };
+        self.absences.push(Absence { hole, flaws: self.flaws_passed..flaws.len(), segment });
+    }
+
+    /// Whether one of its `holes` is from an earlier repair.
+    pub fn was_noted(&self, hole: &Hole) -> bool {
+        let before = self.noted.range(..=hole.offsets.start).next_back();
+        before.is_some_and(|(_, noted)| noted.offsets.end > hole.offsets.start)
+    }
+
+    /// Splits `absent` into the gaps that were noted before and those that are new.
+    fn split(&self, absent: &Hole) -> Vec<(Hole, bool)> {
+        let (mut parts, Range { start: mut at, end }) = (Vec::new(), absent.offsets.clone());
+        while at < end {
+            let noted = self.noted.range(..=at).next_back().map(|(_, hole)| hole);
+            let (like, until, is_new) = match noted.filter(|hole| hole.offsets.end > at) {
+                Some(noted) => (noted, noted.offsets.end, false),
+                None => {
+                    (absent, self.noted.range(at.next()..).next().map_or(end, |it| *it.0), true)
+                }
+            };
+            let offsets = std::mem::replace(&mut at, until.min(end))..at;
+            parts.push((Hole { offsets, ..like.clone() }, is_new));
+        }
+        parts
+    }
+}
+
+impl Census {
+    pub(super) fn new(shard: ShardId, catalog: &Catalog, checkpoint: Option<&Checkpoint>) -> Self {
+        let checkpoint = checkpoint.map(|it| it.snapshot.clone()).unwrap_or_default();
+        let (mut topics, mut groups) = (BTreeMap::new(), BTreeMap::new());
+        for change in catalog.changes() {
+            match change {
+                Change::PutTopic { topic, .. } => {
+                    let trail = Trail {
+                        name: topic.name.clone(),
+                        is_here: topic.settings.order != Order::Total || topic.home == shard,
+                        next: Offset(0),
+                        time: DAWN,
+                        flaws_passed: 0,
+                        absences: Vec::new(),
+                        noted: BTreeMap::new(),
+                        checkpointed: Offset(0),
+                        digest: 0,
+                        holes: Vec::new(),
+                    };
+                    topics.insert(topic.id, trail);
+                }
+                Change::PutGroup { group, .. } => _ = groups.insert(group.id, group.name.clone()),
+                _ => {}
+            }
+        }
+        for (id, next, _) in &checkpoint.topics {
+            topics.entry(*id).and_modify(|trail| trail.checkpointed = *next);
+        }
+        Self {
+            shard,
+            topics,
+            groups,
+            flaws: Vec::new(),
+            flaws_closed: 0,
+            time: DAWN,
+            epoch: checkpoint.epoch,
+            records: 0,
+            last_id: checkpoint.last_id,
+            segment: SegmentId(1),
+            losses: Vec::new(),
+            disordered: BTreeSet::new(),
+            holding_back: BTreeSet::new(),
+            unfinished: None,
+            checkpoint,
+        }
+    }
+
+    pub(super) fn note_flaw(&mut self, segment: SegmentId, bytes: Range<u32>, risk: u32) {
+        self.segment = segment;
+        if risk > 0 {
+            let risk_so_far = self.risk_before(self.flaws.len()) + u64::from(risk);
+            self.flaws.push(Flaw { segment, bytes, risk_so_far, since: self.time, until: None });
+        }
+    }
+
+    fn risk_before(&self, flaw: usize) -> u64 {
+        self.flaws[..flaw].last().map_or(0, |flaw| flaw.risk_so_far)
+    }
+
+    pub(super) fn count(&mut self, segment: SegmentId, block: &Block<'_>, epoch: Epoch) {
+        (self.segment, self.epoch) = (segment, self.epoch.max(epoch));
+        for (entry, record) in block.each() {
+            match (record, entry.kind) {
+                (Some(record), _) => self.count_record(&record),
+                (None, EntryKind::Delta) => self.count_delta(entry.contents),
+                (None, EntryKind::Repair) => {
+                    if (Place { segment, position: block.position }) >= self.checkpoint.place {
+                        self.unfinished = Some(segment);
+                    }
+                    if let Ok(Note::Gap(topic, hole)) = Note::decode(entry.contents) {
+                        self.count_gap(topic, hole);
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn count_record(&mut self, Stored { stamp, body, .. }: &Stored<'_>) {
+        self.time = self.time.max(stamp.time);
+        self.last_id = self.last_id.max(stamp.topic.0);
+        let open = std::mem::replace(&mut self.flaws_closed, self.flaws.len());
+        self.flaws[open..].iter_mut().for_each(|flaw| flaw.until = Some(stamp.time));
+        let Some(trail) = self.topics.get_mut(&stamp.topic) else { return };
+        if stamp.offset < trail.next {
+            self.disordered.insert(self.segment);
+            return;
+        }
+        trail.reach(stamp.offset, stamp.time, &self.flaws, self.segment);
+        (trail.next, trail.time) = (stamp.offset.next(), stamp.time);
+        trail.flaws_passed = self.flaws.len();
+        if stamp.offset < trail.checkpointed {
+            trail.digest =
+                trail.digest.wrapping_add(fingerprint(body.key, stamp.version, stamp.offset));
+        }
+        self.records += 1;
+    }
+
+    fn count_delta(&mut self, delta: &[u8]) {
+        let mut delta = Reader::new(delta);
+        let Ok(id) = delta.varint32() else { return };
+        self.last_id = self.last_id.max(id);
+        match group::holds_back(delta) {
+            true => self.holding_back.insert(GroupId(id)),
+            false => self.holding_back.remove(&GroupId(id)),
+        };
+    }
+
+    fn count_gap(&mut self, topic: TopicId, hole: Hole) {
+        self.time = self.time.max(hole.until);
+        let Some(trail) = self.topics.get_mut(&topic) else { return };
+        if hole.offsets.end >= trail.next {
+            // The topic ended here when the gap was noted, so no flaw before this hides more of it.
+            trail.reach(hole.offsets.end, hole.until, &self.flaws, self.segment);
+            trail.flaws_passed = self.flaws.len();
+        }
+        trail.noted.insert(hole.offsets.start, hole);
+    }
+
+    /// Works out what each topic has lost after its last record.
+    pub(super) fn close(&mut self, now: Timestamp) {
+        let Snapshot { place, time, .. } = self.checkpoint;
+        self.time = self.time.max(time);
+        let count = |position: fn(&Flaw) -> u32| {
+            self.flaws
+                .partition_point(|it| Place { segment: it.segment, position: position(it) } < place)
+        };
+        let (begun, ended) = (count(|it| it.bytes.start), count(|it| it.bytes.end - 1));
+        let mut topics = std::mem::take(&mut self.topics);
+        for trail in topics.values_mut() {
+            trail.reach(trail.checkpointed, time, &self.flaws[..begun], place.segment);
+            trail.flaws_passed = trail.flaws_passed.max(ended);
+            let risk = self.risk_before(self.flaws.len()) - self.risk_before(trail.flaws_passed);
+            if risk > 0 && trail.is_here {
+                let end = Offset(trail.next.0.saturating_add(risk.div_ceil(LEAST_ENTRY)));
+                trail.reach(end, self.time.max(now), &self.flaws, self.segment);
+                trail.absences.last_mut().into_iter().for_each(|it| it.hole.is_counted = false);
+            }
+            for absence in std::mem::take(&mut trail.absences) {
+                for (hole, is_new) in trail.split(&absence.hole) {
+                    if is_new {
+                        let suspects = self.flaws.get(absence.flaws.clone()).unwrap_or_default();
+                        let mut segments: BTreeSet<_> =
+                            suspects.iter().map(|it| it.segment).collect();
+                        segments.extend(suspects.is_empty().then_some(absence.segment));
+                        self.losses.push((hole.notice(&trail.name, self.shard), segments));
+                    }
+                    trail.holes.push(hole);
+                }
+            }
+        }
+        self.topics = topics;
+    }
+
+    /// Adds the findings about the log.
+    pub(super) fn report(&self, files: &Files, inventory: &Inventory, report: &mut Report) {
+        (report.records, report.last_id) = (self.records, self.last_id);
+        let mut losses = BTreeMap::<_, Vec<_>>::new();
+        for (gap, segments) in &self.losses {
+            segments.iter().for_each(|&it| losses.entry(it).or_default().push(gap.clone()));
+            report.losses.push(gap.clone());
+        }
+        for trail in self.topics.values() {
+            let old = trail.holes.iter().filter(|hole| trail.was_noted(hole));
+            report.gaps.extend(old.map(|hole| hole.notice(&trail.name, self.shard)));
+        }
+        for segment in &inventory.segments {
+            let losses = losses.remove(&segment.id).unwrap_or_default();
+            let mut remedy = if losses.is_empty() { Remedy::Derive } else { Remedy::LeaveGap };
+            let fault = match segment.file {
+                _ if self.disordered.contains(&segment.id) => {
+                    remedy = Remedy::Restore;
+                    "repeats offsets of an earlier segment, so it is not of this shard's history"
+                }
+                None => "is missing",
+                Some(_) if segment.size < segment.len && !segment.flaws.is_empty() => {
+                    "is cut short"
+                }
+                Some(_) if !segment.flaws.is_empty() => "is damaged",
+                Some(_) if !losses.is_empty() => {
+                    "ends or follows a stretch of the log that lacks records"
+                }
+                Some(_) if self.unfinished == Some(segment.id) => {
+                    "belongs to a repair that did not finish"
+                }
+                Some(_) => continue,
+            };
+            let flaws = segment.flaws.iter().filter(|_| segment.file.is_some());
+            let bytes = flaws.map(|flaw| flaw.start.into()..flaw.end.into()).collect();
+            let finding = Finding::new(files.describe(segment.name()), fault, remedy);
+            report.findings.push(Finding { bytes, losses, ..finding });
+        }
+        for name in self.holding_back.iter().filter_map(|id| self.groups.get(id)) {
+            let fault =
+                format!("has the group {name:?} waiting for records that it could not read");
+            report.findings.push(Finding::new(
+                files.describe(Name::Checkpoint),
+                fault,
+                Remedy::Derive,
+            ));
+        }
+    }
+}

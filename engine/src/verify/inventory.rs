@@ -1,0 +1,234 @@
+//! Which files a shard has and should have, and how far each segment was durable.
+
+use std::collections::{BTreeSet, HashSet};
+use std::ops::Range;
+use std::rc::Rc;
+
+use strandlog_index::TableId;
+use strandlog_model::file::{HEADER_BYTES, Header, Kind};
+use strandlog_model::{Epoch, Error, ErrorKind, Result};
+
+use super::{Finding, Remedy, Report};
+use crate::catalog::Catalog;
+use crate::checkpoint::Checkpoint;
+use crate::files::{Files, Name};
+use crate::host::{Mode, PAGE};
+use crate::log::{Layout, Piece, Salvage, SegmentId, SegmentMap};
+
+/// The most that a segment of unknown length may have held.
+pub(super) const LONGEST: u32 = 1 << 30;
+/// More missing segments than this are taken for a stray file with a high number.
+const MOST_MISSING: usize = 1 << 16;
+
+type Names = HashSet<Name, foldhash::fast::FixedState>;
+
+pub(crate) struct Inventory {
+    /// `None` if there is none, or none that can be read.
+    pub checkpoint: Option<Checkpoint>,
+    /// Every segment from the first on, also those that are missing.
+    pub segments: Vec<Segment>,
+    /// Every table's file, whether the checkpoint names it or not.
+    pub tables: Vec<TableId>,
+}
+
+pub(crate) struct Segment {
+    pub id: SegmentId,
+    /// `None` if it is missing.
+    pub file: Option<Name>,
+    pub size: u32,
+    salt: u64,
+    /// It was durable up to here.
+    pub len: u32,
+    /// What it held beyond `len`, if anything, is gone without a trace.
+    pub is_open_ended: bool,
+    pub torn: Range<u32>,
+    pub epoch: Option<Epoch>,
+    /// The damaged bytes, in order.
+    pub flaws: Vec<Range<u32>>,
+    /// Its map is there and right.
+    pub is_mapped: bool,
+}
+
+/// The pieces of a segment. One that is missing is a single flaw.
+pub(crate) struct Walk {
+    salvage: Option<Salvage>,
+    len: u32,
+}
+
+impl Walk {
+    pub async fn next(&mut self) -> Result<Option<Piece<'_>>> {
+        match &mut self.salvage {
+            Some(salvage) => salvage.next(self.len).await,
+            None => Ok(match std::mem::take(&mut self.len) {
+                0 => None,
+                len => Some(Piece::Flaw(0..len, len.saturating_sub(PAGE as u32))),
+            }),
+        }
+    }
+}
+
+impl Segment {
+    pub async fn open(&self, files: &Rc<Files>) -> Result<Option<Salvage>> {
+        let Some(name) = self.file else { return Ok(None) };
+        Salvage::open(files.clone(), name, self.id).await.map(Some)
+    }
+
+    pub async fn walk(&self, files: &Rc<Files>) -> Result<Walk> {
+        Ok(Walk { salvage: self.open(files).await?, len: self.len })
+    }
+
+    pub fn name(&self) -> Name {
+        self.file.unwrap_or(Name::Segment(self.id))
+    }
+
+    pub fn is_packed(&self) -> bool {
+        self.name() != Name::Segment(self.id)
+    }
+
+    pub fn empty_map(&self) -> SegmentMap {
+        let mut map = SegmentMap::new(self.id, self.salt);
+        (map.layout.packed, map.layout.len) = (self.is_packed(), self.len);
+        map
+    }
+
+    pub(super) fn note_flaw(&mut self, bytes: Range<u32>) {
+        match self.flaws.last_mut() {
+            Some(last) if last.end >= bytes.start => last.end = bytes.end,
+            _ => self.flaws.push(bytes),
+        }
+    }
+}
+
+/// `None` for damage, which the caller reports or works round.
+pub(crate) fn unless_damaged<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::Damaged => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+impl Inventory {
+    pub(super) async fn take(
+        files: &Rc<Files>,
+        catalog: &Catalog,
+        report: &mut Report,
+    ) -> Result<Self> {
+        let listed = files.list().await?;
+        let names: Vec<_> = listed.iter().filter_map(|name| Name::parse(name)).collect();
+        for &name in &names {
+            refuse_newer(files, name).await?;
+        }
+        let table = |name: &Name| if let Name::Table(table) = name { Some(*table) } else { None };
+        let tables = names.iter().filter_map(table).collect();
+        let names: Names = names.into_iter().collect();
+        let checkpoint = read_checkpoint(files, &names, report).await?;
+        let place = checkpoint.as_ref().map(|it| it.snapshot.place).unwrap_or_default();
+
+        let numbers: BTreeSet<_> = names.iter().filter_map(|name| name.segment()).collect();
+        // The catalog changes only once every shard has started, and so has a file.
+        let has_run = SegmentId((listed.is_empty() && catalog.last_id() > 0).into());
+        let last = numbers.last().copied().unwrap_or_default().max(place.segment).max(has_run);
+        if last.0 as usize > numbers.len() + MOST_MISSING {
+            let (path, count) = (files.disk.describe(""), numbers.len());
+            return Err(Error::damaged(format!(
+                "{path} has {count} of {} segments; move stray files out of it, or restore it from a backup",
+                last.0
+            )));
+        }
+
+        // From the last to the first, since each opening says where the one before ended.
+        let (mut segments, mut sealed_at) = (Vec::new(), None);
+        for id in (1..=last.0).rev().map(SegmentId) {
+            let layout = unless_damaged(Layout::read(files, id).await)?;
+            let mut segment = Segment {
+                id,
+                file: choose(id, &names, layout),
+                size: 0,
+                salt: 0,
+                len: 0,
+                is_open_ended: false,
+                torn: 0..0,
+                epoch: None,
+                flaws: Vec::new(),
+                is_mapped: false,
+            };
+            let mut salvage = segment.open(files).await?;
+            let mut opening = None;
+            if let Some(salvage) = &mut salvage {
+                (segment.size, segment.salt) = (salvage.size(), salvage.salt().unwrap_or(0));
+                opening = salvage.opening().await?;
+                if !salvage.has_sound_header() {
+                    segment.note_flaw(0..HEADER_BYTES as u32);
+                }
+            }
+            let mapped = layout.filter(|it| segment.file.is_none() || it.salt == segment.salt);
+            let sealed = std::mem::replace(&mut sealed_at, opening.map(|it| it.previous_len));
+            let vouched = if id == place.segment { place.position } else { 0 };
+            let known = match (sealed.filter(|_| !segment.is_packed()), mapped) {
+                (Some(len), _) | (None, Some(Layout { len, .. })) => Some(len.min(1 << 31)),
+                (None, None) => None,
+            };
+            segment.len = match (known, &mut salvage) {
+                (Some(len), _) => len,
+                (None, None) => vouched,
+                (None, Some(_)) if segment.is_packed() => {
+                    segment.size.next_multiple_of(PAGE as u32)
+                }
+                (None, Some(salvage)) if segments.is_empty() => {
+                    segment.torn = salvage.tail(vouched).await?;
+                    segment.torn.start
+                }
+                (None, Some(salvage)) => salvage.last_end().await?.max(vouched),
+            };
+            if segment.len == 0 && salvage.is_some() && id == last && id > place.segment {
+                // A crash came before its opening was durable, so it holds nothing.
+                sealed_at = None;
+                continue;
+            }
+            segment.len = segment.len.max(PAGE as u32);
+            let is_closed =
+                checkpoint.as_ref().is_some_and(|it| it.snapshot.is_closed && id <= place.segment);
+            segment.is_open_ended = known.is_none() && segment.size < segment.len && !is_closed;
+            segments.push(segment);
+        }
+        segments.reverse();
+        Ok(Self { checkpoint, segments, tables })
+    }
+}
+
+/// The file that holds a segment. While it is being packed there are two, and its map decides.
+fn choose(id: SegmentId, names: &Names, layout: Option<Layout>) -> Option<Name> {
+    let mapped = layout.map(|layout| Layout { segment: id, ..layout }.name());
+    mapped
+        .into_iter()
+        .chain([Name::Segment(id), Name::Packed(id)])
+        .find(|name| names.contains(name))
+}
+
+async fn refuse_newer(files: &Files, name: Name) -> Result<()> {
+    let start = files.read_some(&files.open(name, Mode::Read).await?, 0, HEADER_BYTES).await?;
+    // The format is judged before the kind, so any kind will do.
+    let header = Header::decode(&start, Kind::Segment);
+    unless_damaged(header).map(drop).map_err(|error| error.at(files.describe(name)))
+}
+
+async fn read_checkpoint(
+    files: &Files,
+    names: &Names,
+    report: &mut Report,
+) -> Result<Option<Checkpoint>> {
+    let finding = |fault| Finding::new(files.describe(Name::Checkpoint), fault, Remedy::Derive);
+    if !names.contains(&Name::Checkpoint) {
+        // A shard writes one before its first map or table.
+        if names.iter().any(|name| !matches!(name, Name::Segment(_))) {
+            report.findings.push(finding("is missing"));
+        }
+        return Ok(None);
+    }
+    let bytes = files.read_whole(Name::Checkpoint).await?;
+    let checkpoint = unless_damaged(Checkpoint::decode(&bytes))?;
+    if checkpoint.is_none() {
+        report.findings.push(finding("is damaged").at(0..bytes.len() as u64));
+    }
+    Ok(checkpoint)
+}

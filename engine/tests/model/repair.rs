@@ -1,0 +1,357 @@
+//! Damage to a stopped shard: what is found, what a repair keeps, and what readers and groups are told.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use strandlog_engine::host::{Disk, Mode};
+use strandlog_engine::verify::{self, Remedy, Report};
+use strandlog_engine::{Leaving, Parcel};
+use strandlog_model::{
+    Gap, GapReason, GroupChange, Key, Offset, Selection, Timestamp, TopicChange,
+};
+
+use crate::rig::{Record, Rig, SECOND, TENANT, decode, drafts, names, pattern};
+use crate::seeds;
+
+fn check(rig: &Rig) -> Report {
+    let (disk, thread) = (rig.disk.clone(), rig.thread.clone());
+    rig.thread.finish(verify::verify(rig.options, disk, thread, &rig.catalog)).unwrap()
+}
+
+/// Repairs, first with some losses of power halfway.
+fn repair(rig: &Rig, crashes: usize) {
+    let begin = || {
+        let (disk, thread) = (rig.disk.clone(), rig.thread.clone());
+        let (options, catalog) = (rig.options, rig.catalog.clone());
+        async move { drop(verify::repair(options, disk, thread, &catalog).await.unwrap()) }
+    };
+    for _ in 0..crashes {
+        rig.spawn(begin());
+        rig.thread.run(rig.thread.below(3000));
+        rig.thread.kill();
+        rig.disk.lose_power();
+    }
+    rig.thread.finish(begin());
+    rig.disk.lose_power();
+    assert_eq!(check(rig).findings, []);
+}
+
+fn remove(rig: &Rig, name: &str) {
+    rig.thread.finish(rig.disk.remove(name)).unwrap();
+    rig.thread.finish(rig.disk.sync_directory()).unwrap();
+}
+
+/// Flips a bit of the record whose value is `value`.
+fn rot(rig: &Rig, value: &[u8]) {
+    let files = rig.disk.contents().into_iter();
+    let mut logs = files.filter(|(name, _)| name.ends_with(".log") || name.ends_with(".packed"));
+    let place = |(name, bytes): (String, Vec<u8>)| {
+        Some((name, bytes.windows(value.len()).position(|window| window == value)?))
+    };
+    let (name, at) = logs.find_map(place).unwrap();
+    rig.disk.flip(&name, at);
+}
+
+fn read(rig: &Rig, what: &Selection) -> (Vec<Record>, Vec<Gap>) {
+    rig.thread.finish(async {
+        let mut read = rig.shard().read(TENANT, what.clone(), None).await.unwrap();
+        let (mut records, mut gaps) = (Vec::<Record>::new(), Vec::<Gap>::new());
+        loop {
+            read.ready().await;
+            let Some(page) = read.next(1 << rig.thread.below(20)).await.unwrap() else { continue };
+            if let Some(gap) = &page.gap {
+                assert!(
+                    records.last().is_none_or(|last| (last.offset as u64) < gap.offsets.start.0)
+                );
+            }
+            records.extend(decode(&page.records));
+            gaps.extend(page.gap);
+            if page.end {
+                return (records, gaps);
+            }
+        }
+    })
+}
+
+fn is_in(gaps: &[Gap], record: &Record) -> bool {
+    gaps.iter().any(|gap| gap.offsets.contains(&Offset(record.offset as u64)))
+}
+
+/// Acknowledges up to `rounds` parcels, but for the deliveries that start with a record that is `stuck`.
+fn consume(rig: &Rig, rounds: usize, stuck: impl Fn(&Record) -> bool) -> (Vec<Record>, Vec<Gap>) {
+    let (consumer, mut acked, mut gaps) = (rig.group().join(None).unwrap(), Vec::new(), Vec::new());
+    for _ in 0..rounds {
+        consumer.grant(1 + rig.thread.below(8) as u32, u32::MAX);
+        rig.thread.settle();
+        let mut parcel = Parcel::default();
+        consumer.take(&mut parcel).unwrap();
+        if parcel.handouts.is_empty() && parcel.gaps.is_empty() {
+            break;
+        }
+        gaps.extend(parcel.gaps);
+        let mut records = decode(&parcel.records).into_iter();
+        for handout in parcel.handouts {
+            let run: Vec<_> = records.by_ref().take(handout.records as usize).collect();
+            if stuck(&run[0]) {
+                consumer.nack(handout.id, Some(3600 * SECOND), "stuck", &mut Vec::new());
+            } else {
+                consumer.ack([(handout.id, handout.records)].into_iter(), &mut Vec::new());
+                acked.extend(run);
+            }
+        }
+        rig.thread
+            .finish(rig.shard().durable(rig.thread.finish(consumer.commit()).unwrap()))
+            .unwrap();
+    }
+    consumer.leave(Leaving::Cleanly);
+    (acked, gaps)
+}
+
+fn drain(rig: &Rig) -> (Vec<Record>, Vec<Gap>) {
+    consume(rig, usize::MAX, |_| false)
+}
+
+/// `a1 a2 b1 c1 a3 d1`, each in a write of its own but for the three that are about to rot.
+fn with_three_lost(prepare: impl FnOnce(&Rig)) -> Rig {
+    let mut rig = Rig::new(0, TopicChange::new());
+    rig.create_group("t/**", GroupChange::new());
+    for (keys, value) in [("a", "first"), ("a b c", "doomed"), ("a", "third"), ("d", "fourth")] {
+        rig.append(None, &drafts(keys, value)).unwrap();
+    }
+    prepare(&rig);
+    // The second start leaves the first segment to those who read it.
+    rig.restart();
+    rig.append(None, &drafts("b", "fifth")).unwrap();
+    rig.stop();
+    rot(&rig, b"doomed");
+    rig
+}
+
+#[test]
+fn a_lost_version_is_not_given_out_again_even_after_the_index_is_lost_too() {
+    let mut rig = with_three_lost(|_| ());
+    repair(&rig, 0);
+    remove(&rig, "checkpoint");
+    repair(&rig, 0);
+    rig.start().unwrap();
+    rig.append(None, &drafts("c", "again")).unwrap();
+    let (records, gaps) = read(&rig, &Selection::new(pattern("t/**")));
+    assert_eq!(names(&records), "a1 a3 d1 b2 c2");
+    assert_eq!(gaps.iter().map(|gap| gap.records).collect::<Vec<_>>(), [Some(3)]);
+    for (key, told) in [("t/a", 1), ("t/b", 1), ("t/c", 1), ("t/d", 0), ("t/e", 0)] {
+        assert_eq!(read(&rig, &Selection::new(pattern(key))).1.len(), told, "{key}");
+    }
+}
+
+#[test]
+fn a_key_stays_behind_its_stuck_record_when_the_one_between_is_lost() {
+    for rounds in [0, usize::MAX] {
+        let is_first = |record: &Record| record.value == b"first";
+        let mut rig = with_three_lost(|rig| drop(consume(rig, rounds, |_| true)));
+        repair(&rig, 0);
+        rig.start().unwrap();
+        rig.thread.finish(rig.group().retry(&pattern("t/**"))).unwrap();
+        let (acked, gaps) = consume(&rig, usize::MAX, is_first);
+        assert_eq!((names(&acked).as_str(), gaps.len()), ("d1 b2", 1));
+        let why = rig.thread.finish(rig.group().why(&Key::new("t/a").unwrap())).unwrap();
+        assert_eq!(why.version, Some(1.into()));
+        rig.restart();
+        rig.wait(7200 * SECOND);
+        let (acked, gaps) = drain(&rig);
+        assert_eq!((names(&acked).as_str(), gaps.len()), ("a1 a3", 0));
+        let status = rig.thread.finish(rig.group().status()).unwrap();
+        assert_eq!((status.unacked, status.unread, status.lost, status.dropped), (0, 0, 3, 3));
+    }
+}
+
+#[test]
+fn unrepaired_damage_holds_back_only_its_keys_and_a_restored_file_frees_them() {
+    let mut rig = with_three_lost(|_| ());
+    rig.start().unwrap();
+    let (records, gaps) = read(&rig, &Selection::new(pattern("t/**")));
+    assert_eq!((names(&records).as_str(), gaps[0].reason), ("a1 a3 d1 b2", GapReason::Damaged));
+    let (acked, gaps) = drain(&rig);
+    assert_eq!((names(&acked).as_str(), gaps[0].reason), ("a1 d1", GapReason::Damaged));
+    assert_eq!(drain(&rig).1.len(), 1, "each consumer is told");
+    rig.stop();
+    rig.disk.mend();
+    assert_eq!(check(&rig).findings.len(), 1);
+    repair(&rig, 0);
+    rig.start().unwrap();
+    let (mut acked, gaps) = drain(&rig);
+    acked.sort_by(|a, b| a.key.cmp(&b.key));
+    assert_eq!((names(&acked).as_str(), gaps.len()), ("a2 a3 b1 b2 c1", 0));
+}
+
+/// A shard with its history.
+struct World {
+    rig: Rig,
+    /// The records that no repair has given up.
+    log: Vec<Record>,
+    acked: BTreeSet<usize>,
+    serial: usize,
+}
+
+impl World {
+    fn work(&mut self) {
+        let dice = self.rig.thread.clone();
+        for _ in 0..10 + dice.below(60) {
+            let batch: Vec<_> = (0..1 + dice.up_to(60))
+                .map(|_| {
+                    self.serial += 1;
+                    let value = format!("<{}>{}", self.serial, "x".repeat(dice.up_to(600)));
+                    (format!("t/{}/{}", dice.below(2), dice.up_to(40)), value.into_bytes())
+                })
+                .collect();
+            let receipt = self.rig.append(None, &batch).unwrap();
+            let mut outcomes = strandlog_model::bytes::Reader::new(&receipt.outcomes);
+            for (offset, (key, value)) in (receipt.first_offset.0 as usize..).zip(batch) {
+                let version = outcomes.varint().unwrap() >> 2;
+                self.log.push(Record { offset, key, version, time: receipt.time, value });
+            }
+            dice.advance(SECOND);
+            match dice.below(24) {
+                0 => self.rig.restart(),
+                1 => self.rig.crash(),
+                2..12 => {
+                    let (acked, _) = consume(&self.rig, dice.below(9), |_| dice.one_in(12));
+                    self.acked.extend(acked.iter().map(|record| record.offset));
+                }
+                _ => self.rig.wait(SECOND),
+            }
+        }
+    }
+
+    /// Damages a file. Says whether that may have been more than one block of the log.
+    fn damage(&self) -> bool {
+        let (rig, dice) = (&self.rig, &self.rig.thread);
+        let mut files: Vec<_> = rig.disk.contents().into_iter().collect();
+        let kind = dice.choose(&["log", "log", "packed", "packed", "map", "table", "checkpoint"]);
+        files.retain(|(name, bytes)| name.ends_with(kind) && !bytes.is_empty());
+        if files.is_empty() {
+            return false;
+        }
+        let (name, bytes) = &files[dice.below(files.len())];
+        // Nothing can tell that the end of the newest segments is gone.
+        let is_sealed = rig.disk.has(&name.replace(".log", ".map")) && rig.disk.has("checkpoint");
+        match dice.below(6) {
+            0 if is_sealed => remove(rig, name),
+            1 if is_sealed => dice.finish(async {
+                let file = rig.disk.open(name, Mode::Commit).await.unwrap();
+                file.truncate((dice.below(bytes.len()) / 4096 * 4096) as u64).await.unwrap();
+                file.sync().await.unwrap();
+            }),
+            _ => {
+                rig.disk.flip(name, dice.telling_byte(bytes));
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Checks reads of all kinds against the model, and gives the gaps.
+    fn check_reads(&self) -> Vec<Gap> {
+        let dice = &self.rig.thread;
+        let (records, gaps) = read(&self.rig, &Selection::new(pattern("t/**")));
+        let survivors: Vec<_> = self.log.iter().filter(|it| !is_in(&gaps, it)).cloned().collect();
+        assert!(records == survivors, "{gaps:?}");
+        for _ in 0..8 {
+            let key = format!("t/{}/{}", dice.below(2), dice.up_to(40));
+            let mut what =
+                Selection::new(pattern(dice.choose(&[&*key, "t/1/*", "t/0/1*", "t/**"])));
+            let time = || -> Option<Timestamp> {
+                dice.one_in(3)
+                    .then(|| self.log.get(dice.below(self.log.len().max(1))))?
+                    .map(|it| it.time)
+            };
+            (what.since, what.until, what.last) = (time(), time(), dice.one_in(4));
+            what.until = what.until.filter(|&until| Some(until) >= what.since && !what.last);
+            let wanted = |record: &&Record| {
+                what.pattern.matches(record.key.as_bytes())
+                    && what.since.is_none_or(|since| record.time >= since)
+                    && what.until.is_none_or(|until| record.time < until)
+            };
+            let (found, told) = read(&self.rig, &what);
+            if what.last && gaps.iter().any(|gap| gap.reason == GapReason::Damaged) {
+                continue;
+            }
+            let newest: BTreeMap<_, _> = survivors.iter().map(|it| (&it.key, it.offset)).collect();
+            let due = survivors
+                .iter()
+                .filter(wanted)
+                .filter(|it| !what.last || newest[&it.key] == it.offset);
+            assert!(found.iter().eq(due), "{what:?}");
+            let lost = self.log.iter().filter(wanted).filter(|it| is_in(&gaps, it));
+            lost.for_each(|record| assert!(is_in(&told, record), "{record:?} in {what:?}"));
+        }
+        gaps
+    }
+
+    /// Checks that the group gets all that it is owed, in order.
+    fn check_group(&mut self) {
+        self.rig.wait(7200 * SECOND);
+        let (delivered, _) = drain(&self.rig);
+        let mut last = BTreeMap::new();
+        for record in &delivered {
+            let at = self.log.binary_search_by_key(&record.offset, |it| it.offset).unwrap();
+            assert!(self.log[at] == *record);
+            assert!(last.insert(&record.key, record.offset) < Some(record.offset), "{record:?}");
+        }
+        self.acked.extend(delivered.iter().map(|record| record.offset));
+        let own = &self.rig.catalog.groups.get(TENANT, "g").unwrap().pattern;
+        for record in self.log.iter().filter(|record| own.matches(record.key.as_bytes())) {
+            assert!(self.acked.contains(&record.offset), "{record:?} was skipped");
+        }
+        let status = self.rig.thread.finish(self.rig.group().status()).unwrap();
+        assert_eq!((status.unacked, status.unread), (0, 0));
+    }
+}
+
+#[test]
+fn any_damage_is_found_and_costs_only_the_records_in_it() {
+    let (mut lost, mut derived) = (0, 0);
+    let is_usual = seeds::each(24, |seed| {
+        let mut rig = Rig::new(seed, TopicChange::new());
+        let dice = rig.thread.clone();
+        rig.options.segment_bytes = dice.choose(&[64 << 10, 256 << 10]);
+        rig.create_group(dice.choose(&["t/**", "t/1/*"]), GroupChange::new());
+        rig.restart();
+        let mut world = World { rig, log: Vec::new(), acked: BTreeSet::new(), serial: 0 };
+        for _ in 0..3 {
+            world.work();
+            if dice.one_in(3) {
+                world.rig.wait(SECOND);
+                world.rig.kill();
+                world.rig.disk.lose_power();
+            } else {
+                world.rig.stop();
+            }
+            assert_eq!(check(&world.rig).findings, []);
+            let blows = 1 + dice.below(3);
+            let is_wide = (0..blows).filter(|_| world.damage()).count() > 0;
+            let before = world.rig.disk.contents();
+            let report = check(&world.rig);
+            assert!(world.rig.disk.contents() == before, "a check changes nothing");
+            if dice.one_in(2)
+                && report.findings.iter().all(|it| !it.file.ends_with(".table"))
+                && world.rig.start().is_ok()
+            {
+                world.check_reads();
+                world.rig.stop();
+            }
+            repair(&world.rig, dice.below(3));
+            world.rig.start().unwrap();
+            let gaps = world.check_reads();
+            let taken: Vec<_> = world.log.extract_if(.., |record| is_in(&gaps, record)).collect();
+            taken.iter().for_each(|record| assert!(is_in(&report.losses, record), "{record:?}"));
+            let bytes: usize = taken.iter().map(|record| record.value.len()).sum();
+            assert!(is_wide || bytes <= blows * 4096, "{bytes} bytes were lost");
+            lost += taken.len();
+            derived += report.findings.iter().filter(|it| it.remedy == Remedy::Derive).count();
+            if dice.one_in(2) {
+                world.check_group();
+            }
+        }
+        world.check_group();
+    });
+    assert!(!is_usual || (lost > 0 && derived > 0));
+}
