@@ -5,7 +5,7 @@ use strandlog_client::{Client, DEFAULT_SERVER};
 use strandlog_model::{Result, Timestamp, check_name};
 
 use crate::notation::time;
-use crate::{append, bench, consume, group, import, keys, read, serve, stats, topic};
+use crate::{append, bench, consume, group, import, keys, read, serve, stats, topic, verify};
 
 const EPILOGUE: &str = "\
 A first stream:
@@ -64,6 +64,8 @@ pub enum Command {
     Topic(topic::Command),
     /// Print the server's counters
     Stats(stats::Args),
+    /// Check a stopped server's files, and repair them
+    Verify(verify::Args),
     /// Run a workload and measure it
     Bench(bench::Args),
 }

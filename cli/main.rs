@@ -16,6 +16,7 @@ mod serve;
 mod signal;
 mod stats;
 mod topic;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -41,6 +42,7 @@ fn main() -> ExitCode {
         Command::Consume(args) => run(consume::run(args, &global)),
         Command::Topic(command) => run(topic::run(command, &global)),
         Command::Stats(args) => run(stats::run(args, &global)),
+        Command::Verify(args) => verify::run(args, global.json),
         Command::Bench(args) => bench::run(args, global.server, global.json).map_err(Into::into),
     })
 }

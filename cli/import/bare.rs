@@ -9,9 +9,9 @@ use strandlog_model::{Error, Result, Version};
 
 use super::Args;
 use super::plan::Plan;
-use super::progress::Progress;
 use super::rows::{self, Sink, fault_on};
 use super::source::Source;
+use crate::output::Progress;
 
 /// Gives `each` the records that `import FILE --key KEY` would append. A bad row is an error.
 pub fn parse(file: &Path, key: &str, each: &mut dyn FnMut(&Body<'_>)) -> Result<()> {

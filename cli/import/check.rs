@@ -4,10 +4,10 @@ use strandlog_model::record::Body;
 use strandlog_model::{Error, Result, Version};
 
 use super::plan::Plan;
-use super::progress::Progress;
 use super::rejects::Rejects;
 use super::rows::{self, Sink, fault_on};
 use super::source::Source;
+use crate::output::Progress;
 use crate::output::count;
 
 /// Reads every file to its end. Stdin cannot be read twice, and is left alone.

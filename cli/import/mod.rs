@@ -9,7 +9,6 @@ mod bare;
 mod check;
 mod json;
 mod plan;
-mod progress;
 mod rejects;
 mod rows;
 mod source;

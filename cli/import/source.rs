@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use strandlog_model::{Error, Result};
 
-use super::progress::Progress;
 use super::rows::Stream;
+use crate::output::Progress;
 
 const EXTENSIONS: [&str; 6] = ["csv", "tsv", "json", "jsonl", "ndjson", "txt"];
 

@@ -10,10 +10,10 @@ use strandlog_model::{Error, ErrorKind, Result, Version};
 use tokio::runtime::Handle;
 
 use super::plan::Plan;
-use super::progress::Progress;
 use super::rejects::Rejects;
 use super::rows::{self, Sink};
 use super::source::Source;
+use crate::output::Progress;
 use crate::output::count;
 
 /// Bounds the tickets behind one that a slow shard holds up.

@@ -6,6 +6,7 @@ pub mod escape;
 mod facts;
 pub mod gap;
 mod headers;
+mod progress;
 pub mod record;
 mod stdout;
 mod table;
@@ -17,6 +18,7 @@ use std::io::{self, Write};
 pub use self::confirm::confirm;
 pub use self::csv::Sheet;
 pub use self::facts::Facts;
+pub use self::progress::Progress;
 pub use self::stdout::{Out, is_closed};
 
 /// Writes one line to stderr. If that fails, there is nowhere left to say so.

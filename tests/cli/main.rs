@@ -11,6 +11,7 @@ mod read;
 mod real_orders;
 mod serve;
 mod topic;
+mod verify;
 
 use serde_json::Value;
 

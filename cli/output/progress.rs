@@ -4,8 +4,6 @@ use std::io::Read;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::output;
-
 const FILES: &str = "{msg} {wide_bar} {binary_bytes} of {binary_total_bytes}, {eta} left";
 const STREAM: &str = "{msg} {binary_bytes} in {elapsed}";
 
@@ -33,8 +31,13 @@ impl Progress {
         Box::new(self.0.wrap_read(bytes))
     }
 
+    /// Counts `bytes` more as read.
+    pub fn advance(&self, bytes: u64) {
+        self.0.inc(bytes);
+    }
+
     /// Prints a note above the bar.
     pub fn note(&self, text: impl std::fmt::Display) {
-        self.0.suspend(|| output::tell("note", text));
+        self.0.suspend(|| super::tell("note", text));
     }
 }
