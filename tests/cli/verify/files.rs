@@ -76,6 +76,8 @@ fn a_segment_loses_only_what_its_damage_covers() {
     let live = files.keys().rfind(|path| path.extension().is_some_and(|it| it == "log")).unwrap();
     for path in [&sealed, live] {
         let mut lost = Vec::new();
+        // The live segment may hold little more than the last record.
+        let cut = memchr::memmem::find(&files[path], b"untouched").unwrap_or(100_001);
         for blow in ["header", "first page", "cut", "delete"] {
             restore(&server, &files);
             match blow {
@@ -83,7 +85,7 @@ fn a_segment_loses_only_what_its_damage_covers() {
                 "first page" => {
                     fs::write(path, [&[0; 4096], &files[path][4096..]].concat()).unwrap()
                 }
-                "cut" => fs::write(path, &files[path][..100_001]).unwrap(),
+                "cut" => fs::write(path, &files[path][..cut]).unwrap(),
                 _ => fs::remove_file(path).unwrap(),
             }
             let checked = verify(&server, &["--json"]);
@@ -95,7 +97,7 @@ fn a_segment_loses_only_what_its_damage_covers() {
             server.stop();
         }
         assert!(
-            lost[..2] == [0, 0] && 0 < lost[2] && lost[2] < lost[3] && lost[3] < RECORDS,
+            lost[..2] == [0, 0] && 0 < lost[2] && lost[2] <= lost[3] && lost[3] < RECORDS,
             "{lost:?}"
         );
     }

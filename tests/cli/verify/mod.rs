@@ -11,11 +11,11 @@ use serde_json::Value;
 
 use crate::harness::{Finished, Server, command, run};
 
-/// Enough for three segments of one shard.
+/// Enough for more than one segment of one shard.
 const RECORDS: usize = 1500;
 const KEYS: usize = 50;
 
-/// A stopped server with sealed, packed and live segments, an index, and a group that has had nothing.
+/// A stopped server with sealed and live segments, an index, and a group that has had nothing.
 fn stopped() -> Server {
     let mut server = Server::start_with(&["--shards", "1", "--segment-size", "1MB"]);
     server.run(&["group", "create", "g", "orders/**"]).ok();
