@@ -35,12 +35,9 @@ struct Run {
 impl Ahead {
     /// How many records beyond its own run a recall of `heads` should find in the index.
     pub fn records_wanted(&self, heads: &[Stored<'_>]) -> usize {
-        match heads {
-            [head] if Some(head.stamp.offset) == self.expected => {
-                if head.bytes.len() <= RUN_BYTES / RUN { RUNS * RUN } else { 0 }
-            }
-            _ => 0,
-        }
+        let [head] = heads else { return 0 };
+        let goes_on = Some(head.stamp.offset) == self.expected;
+        if goes_on && head.bytes.len() <= RUN_BYTES / RUN { RUNS * RUN } else { 0 }
     }
 }
 
