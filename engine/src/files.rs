@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::{fmt, io, ops::Deref, ops::Range, rc::Rc};
 
 use strandlog_index::TableId;
-use strandlog_model::file::{Header, Kind};
+use strandlog_model::file::{Header, Kind, checksum};
 use strandlog_model::{Error, Result};
 
 use crate::cache::Cache;
@@ -14,6 +14,8 @@ use crate::log::SegmentId;
 
 /// Files that a shard keeps open for reading.
 const OPEN_FILES: usize = 256;
+/// The reads of one place, all different, after which it is given up.
+const READINGS: usize = 32;
 /// The most that a [`Sink`] writes at once, so that a commit never queues behind much.
 const SINK_BYTES: usize = 256 << 10;
 /// More than any file holds that is read whole.
@@ -82,6 +84,8 @@ pub(crate) struct Files {
     open: RefCell<Cache<Name, Handle>>,
     /// Counts the names that were forgotten. A file that was being opened meanwhile may be the old one.
     forgotten: Cell<u64>,
+    /// Every read is a [`Files::read_surely`].
+    is_wary: bool,
 }
 
 /// An open file that knows its name, for messages.
@@ -104,7 +108,19 @@ impl Deref for Slice {
 impl Files {
     pub fn new(disk: Rc<dyn Disk>, runtime: Rc<dyn Runtime>) -> Self {
         let open = RefCell::new(Cache::new(OPEN_FILES));
-        Self { disk, runtime, counters: Counters::default(), open, forgotten: Cell::new(0) }
+        Self {
+            disk,
+            runtime,
+            counters: Counters::default(),
+            open,
+            forgotten: Cell::new(0),
+            is_wary: false,
+        }
+    }
+
+    /// The same for one who gives up whatever fails its checks.
+    pub fn wary(disk: Rc<dyn Disk>, runtime: Rc<dyn Runtime>) -> Self {
+        Self { is_wary: true, ..Self::new(disk, runtime) }
     }
 
     /// The file's path, for a message.
@@ -161,6 +177,29 @@ impl Files {
 
     /// Reads `len` bytes, or as many as lie before the end of the file.
     pub async fn read_some(&self, handle: &Handle, position: u64, len: usize) -> Result<Slice> {
+        match self.is_wary {
+            true => Box::pin(self.read_surely(handle, position, len)).await,
+            false => self.read_once(handle, position, len).await,
+        }
+    }
+
+    /// The same, until two reads agree. A bit can also flip on its way from the
+    /// device, and that must not cost what the device still has.
+    pub async fn read_surely(&self, handle: &Handle, position: u64, len: usize) -> Result<Slice> {
+        let mut sums = Vec::new();
+        while sums.len() < READINGS {
+            let bytes = self.read_once(handle, position, len).await?;
+            let sum = checksum(&bytes);
+            if sums.contains(&sum) {
+                return Ok(bytes);
+            }
+            sums.push(sum);
+        }
+        let error = io::Error::other("each read gives other bytes; check the disk and the memory");
+        Err(self.failed("read", handle.name, &error))
+    }
+
+    async fn read_once(&self, handle: &Handle, position: u64, len: usize) -> Result<Slice> {
         let skip = position as usize % PAGE;
         let (start, span) = (position - skip as u64, (skip + len).next_multiple_of(PAGE));
         let mut bytes = self.read_pages(handle, start, span).await?;

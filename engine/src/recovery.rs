@@ -74,7 +74,12 @@ impl Shard {
         shard.begin_epoch(Epoch(shard.log.epoch.get().0.saturating_add(1)));
         shard.topics.borrow().values().for_each(|topic| topic.reveal(topic.next.get()));
         shard.log.start();
+        let is_new = shard.log.cut().0 == Place::default();
         if let Err(error) = shard.log.make_room(Claim::upkeep(0, 0)).await {
+            // It has nothing to serve, and with no file it would later look like one that lost all.
+            if is_new {
+                return Err(error);
+            }
             tracing::error!("shard {} serves reads only for now: {error}", options.id);
         }
         shard.start_upkeep();

@@ -62,6 +62,10 @@ impl Storage for Tables {
         })
     }
 
+    fn describe(&self, table: TableId) -> String {
+        self.files.describe(Name::Table(table))
+    }
+
     fn salt(&self) -> u64 {
         self.files.runtime.random()
     }

@@ -31,6 +31,8 @@ pub(crate) struct Scanner {
     end: u32,
     /// Where the first block that failed should have started.
     bad: u32,
+    /// It takes a second look at bytes that have failed.
+    is_wary: bool,
 }
 
 /// One block of a whole write.
@@ -50,8 +52,18 @@ impl Scanner {
         let handle = files.open(name, Mode::Read).await?;
         let size = files.size(&handle).await?.min(1 << 31) as u32;
         let (origin, bytes) = (None, Vec::new());
-        let mut scanner =
-            Self { files, handle, segment, origin, size, bytes, base: 0, end: 0, bad: 0 };
+        let mut scanner = Self {
+            files,
+            handle,
+            segment,
+            origin,
+            size,
+            bytes,
+            base: 0,
+            end: 0,
+            bad: 0,
+            is_wary: false,
+        };
         // Blocks vouch for themselves, so a damaged header costs nothing. A newer one must stop us.
         match file::Header::decode(scanner.view(0, file::HEADER_BYTES, PAGE).await?, Kind::Segment)
         {
@@ -111,6 +123,19 @@ impl Scanner {
 
     /// The blocks of the next write, if all of them are there.
     pub async fn next_write(&mut self) -> Result<Option<Vec<Block<'_>>>> {
+        let mut blocks = self.find_write().await?;
+        if blocks.is_none() {
+            // The last write would be cut off as torn, though only the read may be at fault.
+            self.rewind(self.end);
+            self.is_wary = true;
+            let again = self.find_write().await;
+            self.is_wary = false;
+            blocks = again?;
+        }
+        Ok(blocks.map(|blocks| blocks.into_iter().map(|range| self.block(range)).collect()))
+    }
+
+    async fn find_write(&mut self) -> Result<Option<Vec<Range<u32>>>> {
         self.forget_before(self.end);
         let mut position = self.end.max(file::HEADER_BYTES as u32);
         let mut blocks = Vec::new();
@@ -121,7 +146,7 @@ impl Scanner {
             position += header.len as u32;
             if header.last {
                 self.end = position.next_multiple_of(PAGE as u32);
-                return Ok(Some(blocks.into_iter().map(|range| self.block(range)).collect()));
+                return Ok(Some(blocks));
             }
         }
         self.bad = position;
@@ -217,7 +242,10 @@ impl Scanner {
         if self.bytes.len() < skip + len && loaded < self.size {
             let len = (skip + len - self.bytes.len()).max(ahead).next_multiple_of(PAGE);
             let len = len.min((self.size - loaded) as usize);
-            let more = self.files.read(&self.handle, loaded.into(), len).await?;
+            let more = match self.is_wary {
+                true => self.files.read_surely(&self.handle, loaded.into(), len).await?,
+                false => self.files.read(&self.handle, loaded.into(), len).await?,
+            };
             self.bytes.extend_from_slice(&more);
         }
         Ok(self.bytes.get(skip..).unwrap_or_default())

@@ -89,7 +89,11 @@ impl Log {
         offsets: Range<Offset>,
         error: Error,
     ) -> Result<Found> {
+        // A bit that flipped only on its way here is no cause to pass over records.
         let mut end = offsets.start;
+        if let Ok(record) = self.fetch(topic, &[end], 0).await {
+            return Ok(Found::Records(record));
+        }
         loop {
             end = self.extent(topic, end).await?.end.min(offsets.end);
             if end == offsets.end

@@ -3,6 +3,7 @@
 use std::iter::once;
 
 use strandlog_model::{ErrorKind, GroupChange, Selection, TopicChange};
+use strandlog_sim::host::Fault;
 
 use crate::rig::{self, Rig, SECOND, drafts, names, pattern};
 use crate::seeds;
@@ -79,6 +80,20 @@ fn a_flipped_bit_behind_the_checkpoint_costs_only_its_block() {
     let error = rig.read(&Selection::new(pattern("t/a")), None).unwrap_err();
     assert!(error.kind() == ErrorKind::Damaged && error.message().contains(FIRST), "{error}");
     assert_eq!(rig.read(&Selection::new(pattern("t/b")), None).unwrap().0, log[1..]);
+}
+
+#[test]
+fn a_bit_that_flips_on_one_read_does_not_cut_off_the_last_write() {
+    seeds::each(24, |seed| {
+        let mut rig = Rig::new(seed, TopicChange::new());
+        rig.append(None, &drafts("a", &"v".repeat(20_000))).unwrap();
+        rig.kill();
+        rig.disk.faults.set(Fault::FlippedRead, 2);
+        let started = rig.start();
+        rig.disk.faults.set(Fault::FlippedRead, 0);
+        started.or_else(|_| rig.start()).unwrap();
+        assert_eq!(names(&rig.records()), "a1");
+    });
 }
 
 #[test]
