@@ -3,7 +3,9 @@
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
-use strandlog_model::{Durability, Offset, Order, TenantId, TopicId, TopicInfo};
+use strandlog_model::{
+    Durability, Error, ErrorKind, Offset, Order, Result, TenantId, TopicId, TopicInfo,
+};
 
 use crate::read::Trie;
 use crate::signal::Signal;
@@ -68,6 +70,16 @@ impl Topic {
             self.visible.set(end);
             self.changed.notify();
         }
+    }
+
+    /// Gives `result`, unless the topic has been deleted. Its index and records may then have
+    /// gone while they were read, which would pass for damage or for an early end.
+    pub fn unless_deleted<T>(&self, result: Result<T>) -> Result<T> {
+        if !self.deleted.get() {
+            return result;
+        }
+        let message = format!("the topic {:?} was deleted", self.info().name);
+        Err(Error::new(ErrorKind::NotFound, message))
     }
 
     /// Waits until the record at `offset` is visible, or the topic is deleted.

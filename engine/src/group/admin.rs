@@ -8,7 +8,7 @@ use std::time::Duration;
 use strandlog_model::bytes::Reader;
 use strandlog_model::record::Stored;
 use strandlog_model::report::{GroupStatus, KeyState, KeyStatus};
-use strandlog_model::{Error, ErrorKind, Key, Offset, Pattern, Result, Version};
+use strandlog_model::{Error, ErrorKind, Key, Offset, Pattern, Result, TenantId, Version};
 
 use super::Group;
 use super::driver::SCAN_BYTES;
@@ -21,6 +21,20 @@ use crate::topic::Topic;
 
 /// The held records that `retry` looks at in one step.
 const STEP: usize = 2048;
+
+impl crate::Shard {
+    /// Makes an operator's `call` on the group `name`. If that is deleted meanwhile, its index
+    /// and its records may go while they are read, which must not pass for damage.
+    pub async fn with_group<T>(
+        &self,
+        tenant: TenantId,
+        name: &str,
+        call: impl AsyncFnOnce(&Group) -> Result<T>,
+    ) -> Result<T> {
+        let group = self.group(tenant, name)?;
+        call(&group).await.or_else(|error| group.check_open().and(Err(error)))
+    }
+}
 
 impl Group {
     /// Stops the driver between two steps, with the cursor at the group's start and no reset under way.

@@ -102,7 +102,7 @@ impl Group {
                 ledger.marks.update(Offset(offset), |_| UNACKED);
             }
             ledger.progress.cursor = ledger.progress.cursor.max(end);
-            if ledger.progress.losses.hold_back(start..end) {
+            if ledger.progress.losses.hold_back(start..end) && !topic.deleted.get() {
                 let gap = unreadable.notice(&topic.info().name, self.parts.options.id);
                 tracing::error!("the group {:?} holds back some keys: {gap}", self.info().name);
                 ledger.tell_all(&gap);

@@ -87,6 +87,10 @@ impl Shard {
     /// Counts this shard's keys of `pattern`.
     pub async fn count_keys(&self, tenant: TenantId, pattern: &Pattern) -> Result<u64> {
         let Some(topic) = self.topic(tenant, pattern.topic()) else { return Ok(0) };
+        topic.unless_deleted(self.count_keys_of(&topic, pattern).await)
+    }
+
+    async fn count_keys_of(&self, topic: &Topic, pattern: &Pattern) -> Result<u64> {
         let (mut heads, mut count) = (Heads::open(self, topic.id, pattern, None), 0);
         while let Some((key, head)) = heads.next(self, pattern).await? {
             count +=
@@ -99,8 +103,12 @@ impl Shard {
 impl Keys {
     /// About `bytes` of records that have a key, its newest version and that one's time.
     pub async fn next(&mut self, bytes: usize) -> Result<Page> {
-        let mut page = Page { caught_up: true, end: true, ..Page::default() };
-        let Some(topic) = &self.topic else { return Ok(page) };
+        let last = Page { caught_up: true, end: true, ..Page::default() };
+        let Some(topic) = self.topic.clone() else { return Ok(last) };
+        topic.unless_deleted(self.fill(&topic, last, bytes).await)
+    }
+
+    async fn fill(&mut self, topic: &Topic, mut page: Page, bytes: usize) -> Result<Page> {
         let (parts, pattern) = (&*self.parts, &self.pattern);
         page.position.topic = topic.id;
         while let Some(hole) = parts.gaps.of(topic.id).0.get(self.gaps_told) {

@@ -86,10 +86,12 @@ impl Shard {
         let mut expired = false;
         if let Some(topic) = topic.as_ref().filter(|_| selection.clock == Clock::Broker) {
             if let Some(since) = selection.since {
-                next = next.max(self.seek(topic.id, (Edge::Since, since), end).await?);
+                let first = self.seek(topic.id, (Edge::Since, since), end).await;
+                next = next.max(topic.unless_deleted(first)?);
             }
             if let Some(until) = selection.until {
-                let first_unwanted = self.seek(topic.id, (Edge::Until, until), end).await?;
+                let first_unwanted =
+                    topic.unless_deleted(self.seek(topic.id, (Edge::Until, until), end).await)?;
                 (expired, end) = (first_unwanted < end, first_unwanted);
             }
         }
@@ -125,6 +127,9 @@ impl Shard {
             let key = TreeKey::of(topic.id.0).number(position.epoch.0.into());
             let ended = self.index.get(trees::EPOCHS, &key).await?;
             end = Offset(ended.map_or(Ok(0), |value| Reader::new(&value).varint())?);
+        }
+        if topic.deleted.get() {
+            return Err(lost("its topic was deleted"));
         }
         if position.next > end {
             return Err(lost("it is past records of a buffered topic that a crash has taken"));
@@ -190,14 +195,11 @@ impl Read {
         let overdue = self.deadline().is_some_and(|until| self.shard.now() >= until);
         let mut drained = true;
         if let Some(topic) = self.topic.clone() {
-            if topic.deleted.get() {
-                let message = format!("the topic {:?} was deleted", topic.info().name);
-                return Err(Error::new(ErrorKind::NotFound, message));
-            }
+            topic.unless_deleted(Ok(()))?;
             self.overdue_at = self.overdue_at.or(overdue.then(|| topic.next.get()));
             // The first page goes out at once, so that the client has a position to resume from.
             if self.told_caught_up.is_some() {
-                page.records = self.step(&topic, bytes).await?;
+                page.records = topic.unless_deleted(self.step(&topic, bytes).await)?;
                 page.gap = self.gap.take();
             }
             drained =
@@ -288,6 +290,7 @@ impl Read {
     fn unless_unreadable(&mut self, topic: &Topic, found: Found) -> Vec<u8> {
         match found {
             Found::Records(records) => records,
+            Found::Unreadable(_) if topic.deleted.get() => Vec::new(),
             Found::Unreadable(unreadable) => {
                 let gap = unreadable.notice(&topic.info().name, self.shard.options.id);
                 tracing::error!("a read goes on without some records: {gap}");

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use strandlog_engine::catalog::Wish;
 use strandlog_model::file::Kind;
-use strandlog_model::{Offset, Position, Selection, TopicChange};
+use strandlog_model::{ErrorKind, Offset, Position, Selection, TopicChange};
+use strandlog_sim::host::Fault;
 
 use super::{PATTERNS, expected, some_drafts, some_selection};
 use crate::rig::{self, Record, Rig, SECOND, TENANT, drafts, pattern};
@@ -123,4 +125,22 @@ fn a_segment_reads_the_same_during_and_after_its_packing() {
         rig.crash();
         assert_eq!(rig.records(), log);
     });
+}
+
+#[test]
+fn a_read_that_a_deletion_overtakes_says_so() {
+    let mut rig = Rig::new(0, TopicChange::new());
+    rig.append(None, &drafts("a", &"v".repeat(100_000))).unwrap();
+    rig.restart();
+    let opened = rig.shard().read(TENANT, Selection::new(pattern("t/a")), None);
+    let mut read = rig.thread.finish(opened).unwrap();
+    rig.thread.finish(read.next(0)).unwrap();
+    // Its next step waits for the device, while the topic's index and records may go.
+    rig.disk.faults.set(Fault::Slow, 1);
+    let mut step = Box::pin(read.next(1 << 20));
+    assert!(rig.thread.attempt(&mut step).is_none());
+    rig.disk.faults.set(Fault::Slow, 0);
+    rig.wish("t", &Wish::DeleteTopic);
+    rig.wait(10 * SECOND);
+    assert_eq!(rig.thread.finish(step).unwrap_err().kind(), ErrorKind::NotFound);
 }

@@ -113,24 +113,29 @@ impl Connection {
             Request::ListGroups { after } => {
                 json(shard.catalog().groups.after(tenant, &after).take(PAGE).collect::<Vec<_>>())
             }
-            Request::GroupStatus { name } => json(shard.group(tenant, &name)?.status().await?),
+            Request::GroupStatus { name } => {
+                json(shard.with_group(tenant, &name, async |it| it.status().await).await?)
+            }
             Request::StuckKeys { name, from, older_than } => {
-                let (keys, next) =
-                    shard.group(tenant, &name)?.stuck(from, older_than, PAGE).await?;
+                let (keys, next) = shard
+                    .with_group(tenant, &name, async |it| it.stuck(from, older_than, PAGE).await)
+                    .await?;
                 json(Stuck { keys, next })
             }
-            Request::WhyKey { name, key } => {
-                json(shard.group(tenant, &name)?.why(self.own(&key)?).await?)
-            }
+            Request::WhyKey { name, key } => json(
+                shard.with_group(tenant, &name, async |it| it.why(self.own(&key)?).await).await?,
+            ),
             Request::RetryKeys { name, pattern } => {
-                json(shard.group(tenant, &name)?.retry(&pattern).await?)
+                json(shard.with_group(tenant, &name, async |it| it.retry(&pattern).await).await?)
             }
-            Request::SkipRecord { name, key, version } => {
-                json(shard.group(tenant, &name)?.skip(self.own(&key)?, version).await?)
-            }
-            Request::ResetGroup { name, pattern, from } => {
-                json(shard.group(tenant, &name)?.reset(pattern, from).await?)
-            }
+            Request::SkipRecord { name, key, version } => json(
+                shard
+                    .with_group(tenant, &name, async |it| it.skip(self.own(&key)?, version).await)
+                    .await?,
+            ),
+            Request::ResetGroup { name, pattern, from } => json(
+                shard.with_group(tenant, &name, async |it| it.reset(pattern, from).await).await?,
+            ),
 
             Request::Hello { .. }
             | Request::Read { .. }
