@@ -49,7 +49,7 @@ pub async fn repair(
     runtime: Rc<dyn Runtime>,
     catalog: &Catalog,
 ) -> Result<Report> {
-    let files = Rc::new(Files::new(disk, runtime));
+    let files = Rc::new(Files::wary(disk, runtime));
     let Survey { inventory, census, mut report } =
         Survey::take(options, files.clone(), catalog).await?;
     if let Some(hopeless) = report.findings.iter().find(|it| it.remedy == Remedy::Restore) {
@@ -60,6 +60,7 @@ pub async fn repair(
         return Ok(report);
     }
     let segment = SegmentId(inventory.segments.len() as u32 + 1);
+    sync_last(&files, &inventory).await?;
     set_aside(&files, segment, &inventory, &mut report).await?;
 
     let old = inventory.checkpoint.as_ref();
@@ -101,6 +102,14 @@ pub async fn repair(
         files.remove(Name::Table(table)).await?;
     }
     files.sync_directory().await.map(|()| report)
+}
+
+/// After a kill the last writes may be only in the device's cache, and the new segment
+/// is about to say that they are durable.
+async fn sync_last(files: &Files, inventory: &Inventory) -> Result<()> {
+    let Some(name) = inventory.segments.last().and_then(|last| last.file) else { return Ok(()) };
+    let synced = files.open(name, Mode::Commit).await?.file.sync().await;
+    synced.map_err(|error| files.failed("sync", name, &error))
 }
 
 /// Copies the bytes that the findings name into files of their own. Each is named
@@ -152,7 +161,8 @@ async fn set_aside(
     files.sync_directory().await
 }
 
-/// Notes every gap, and the keys whose last record the old index knows to have been in one.
+/// Notes every gap, the keys whose last record the old index knows to have been in one, and
+/// where each topic ends.
 async fn note_losses(
     rebuild: &Rebuild,
     census: &Census,
@@ -184,6 +194,9 @@ async fn note_losses(
             rebuild.keep_gap(topic, &hole).await?;
             notes.put(EntryKind::Repair, &Note::Gap(topic, hole).encode()).await?;
         }
+    }
+    for (&topic, trail) in &census.topics {
+        notes.put(EntryKind::Repair, &Note::End(topic, trail.next, census.time).encode()).await?;
     }
     Ok(())
 }

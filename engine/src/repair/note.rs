@@ -13,6 +13,8 @@ pub(crate) enum Note<'a> {
     Gap(TopicId, Hole),
     /// A key's last record is lost. Its next takes the version after this one.
     LostHead(TopicId, &'a [u8], Head),
+    /// The topic went on at this offset, and had no record after this time.
+    End(TopicId, Offset, Timestamp),
 }
 
 impl<'a> Note<'a> {
@@ -32,6 +34,11 @@ impl<'a> Note<'a> {
                 out.put_i64(head.time.0);
                 out.put_sized(key);
             }
+            Self::End(topic, next, time) => {
+                out.put_u8(3);
+                [topic.0.into(), next.0].iter().for_each(|&it| out.put_varint(it));
+                out.put_i64(time.0);
+            }
         }
         out
     }
@@ -45,6 +52,13 @@ impl<'a> Note<'a> {
                 let (topic, version) = (TopicId(input.varint32()?), Version(input.varint()?));
                 let (offset, time) = (Offset(input.varint()?), Timestamp(input.i64()?));
                 Ok(Self::LostHead(topic, input.sized()?, Head { version, offset, time }))
+            }
+            3 => {
+                let (topic, next) = (TopicId(input.varint32()?), Offset(input.varint()?));
+                if next.0 > u64::MAX / 2 {
+                    return Err(Error::damaged("a topic's end is out of range"));
+                }
+                Ok(Self::End(topic, next, Timestamp(input.i64()?)))
             }
             tag => Err(Error::damaged(format!("a repair's note has the unknown kind {tag}"))),
         }

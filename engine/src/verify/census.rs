@@ -202,8 +202,10 @@ impl Census {
                     if (Place { segment, position: block.position }) >= self.checkpoint.place {
                         self.unfinished = Some(segment);
                     }
-                    if let Ok(Note::Gap(topic, hole)) = Note::decode(entry.contents) {
-                        self.count_gap(topic, hole);
+                    match Note::decode(entry.contents) {
+                        Ok(Note::Gap(topic, hole)) => self.count_gap(topic, hole),
+                        Ok(Note::End(topic, next, time)) => self.count_end(topic, next, time),
+                        _ => {}
                     }
                 }
                 _ => {}
@@ -244,12 +246,16 @@ impl Census {
     fn count_gap(&mut self, topic: TopicId, hole: Hole) {
         self.time = self.time.max(hole.until);
         let Some(trail) = self.topics.get_mut(&topic) else { return };
-        if hole.offsets.end >= trail.next {
-            // The topic ended here when the gap was noted, so no flaw before this hides more of it.
-            trail.reach(hole.offsets.end, hole.until, &self.flaws, self.segment);
-            trail.flaws_passed = self.flaws.len();
-        }
+        trail.reach(hole.offsets.end, hole.until, &self.flaws, self.segment);
         trail.noted.insert(hole.offsets.start, hole);
+    }
+
+    /// A repair found that the topic ended here, so no flaw before this hides more of it.
+    fn count_end(&mut self, topic: TopicId, next: Offset, time: Timestamp) {
+        self.time = self.time.max(time);
+        let Some(trail) = self.topics.get_mut(&topic) else { return };
+        trail.reach(next, time, &self.flaws, self.segment);
+        trail.flaws_passed = self.flaws.len();
     }
 
     /// Works out what each topic has lost after its last record.

@@ -143,6 +143,37 @@ fn a_lost_version_is_not_given_out_again_even_after_the_index_is_lost_too() {
 }
 
 #[test]
+fn records_after_an_old_gap_are_not_lost_in_silence_with_the_checkpoint() {
+    let mut rig = Rig::new(0, TopicChange::new());
+    for value in ["first", "second"] {
+        rig.append(None, &drafts("a", value)).unwrap();
+    }
+    rig.stop();
+    rot(&rig, b"first");
+    repair(&rig, 0);
+    remove(&rig, "checkpoint");
+    rot(&rig, b"second");
+    let lost: Vec<_> = check(&rig).losses.into_iter().map(|gap| gap.offsets).collect();
+    assert_eq!(lost, [Offset(1)..Offset(2)]);
+}
+
+#[test]
+fn a_repair_after_a_kill_makes_the_last_writes_durable() {
+    seeds::each(8, |seed| {
+        let mut rig = Rig::new(seed, TopicChange::new());
+        for value in ["rotten", "sound"] {
+            rig.append(None, &drafts("a", value)).unwrap();
+        }
+        // It reaches the device's cache, and goes no further.
+        rig.disk.faults.failing_commit.set(true);
+        rig.append(None, &drafts("b", "cached")).unwrap_err();
+        rig.kill();
+        rot(&rig, b"rotten");
+        repair(&rig, 0);
+    });
+}
+
+#[test]
 fn a_key_stays_behind_its_stuck_record_when_the_one_between_is_lost() {
     for rounds in [0, usize::MAX] {
         let is_first = |record: &Record| record.value == b"first";
