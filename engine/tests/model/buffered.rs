@@ -61,3 +61,35 @@ fn acks_of_a_lost_tail_cover_no_new_record() {
         assert_eq!(rig.pull(&rig.group().join(None).unwrap(), 9).1, "a1 b1");
     });
 }
+
+#[test]
+fn a_group_keeps_nothing_of_a_lost_tail_and_all_from_before_it() {
+    seeds::each(8, |seed| {
+        let mut rig = rig(seed);
+        rig.create_group("t/**", GroupChange::new().max_attempts(1));
+        let (consumer, stale) = (rig.group().join(None).unwrap(), &mut Vec::new());
+        consumer.ack(once((rig.pull(&consumer, 1).0[0].id, 1)), stale);
+        consumer.try_commit().unwrap();
+        rig.thread.settle();
+
+        // One record is acknowledged, one blocks its key, and the cursor has passed a third.
+        rig.disk.faults.stalled.set(true);
+        rig.send(None, &drafts("a b c", "lost")).unwrap();
+        let (handouts, got) = rig.pull(&consumer, 2);
+        assert_eq!(got, "a2 b1");
+        consumer.ack(once((handouts[0].id, 1)), stale);
+        consumer.nack(handouts[1].id, None, "it fails", stale);
+        consumer.try_commit().unwrap();
+        rig.thread.settle();
+        rig.crash();
+
+        // The same offsets, keys and versions, before the group has looked or after a restart.
+        rig.append(None, &drafts("a b c", "new")).unwrap();
+        if seed % 2 == 1 {
+            rig.restart();
+        }
+        let (handouts, got) = rig.pull(&rig.group().join(None).unwrap(), 9);
+        assert_eq!(got, "a2 b1 c1");
+        assert!(handouts.iter().all(|handout| handout.attempt == 1));
+    });
+}

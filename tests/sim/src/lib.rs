@@ -2,7 +2,8 @@
 //!
 //! One seed fixes the [`plan`], the order in which tasks run, and every fault. A [`run`]
 //! is a series of lives of one [`server`]. The [`actors`] use it and the [`weather`] upsets
-//! it, and all that it answers is checked against the [`model`].
+//! it, and all that it answers is checked against the [`model`]. Between two lives
+//! there may be an [`inspection`].
 //!
 //! A new feature adds an actor to [`actors::cast`], its promises to the model, its faults to
 //! [`host::Fault`] or the weather, and what it must reach to [`REACHED`].
@@ -11,6 +12,7 @@
 
 mod actors;
 pub mod host;
+mod inspection;
 mod model;
 mod plan;
 mod rot;

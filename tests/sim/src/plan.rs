@@ -28,9 +28,14 @@ pub struct Plan {
     pub full_disk_odds: usize,
     pub clock_jump_odds: usize,
     pub rot_odds: usize,
+    /// That rot is mended from a backup, and that a stopped shard is verified and repaired.
+    pub backup_odds: usize,
+    pub inspection_odds: usize,
     /// That a life ends with a kill and no loss of power, or with a clean stop.
     pub kill_odds: usize,
     pub stop_odds: usize,
+    /// That the logs take no write for a while before a crash.
+    pub hang_odds: usize,
     /// That a life ends while it still recovers.
     pub early_crash_odds: usize,
 
@@ -52,6 +57,8 @@ pub struct Plan {
     pub consumers: usize,
     pub nack_odds: usize,
     pub silence_odds: usize,
+    /// That a consumer stays away for a life, so that a backlog grows cold.
+    pub absence_odds: usize,
     pub readers: usize,
     /// That the operator's next step is to delete a topic or a group, or to change a topic.
     pub deletion_odds: usize,
@@ -69,6 +76,7 @@ impl Plan {
             _ => (fault, maybe(&[15, 60, 300])),
         });
         let tick = Duration::from_micros(dice.choose(&[5, 20, 100]));
+        let rot_odds = maybe(&[0, 6, 20, 80]);
         Self {
             shards: dice.choose(&[1, 1, 2, 2, 3]),
             memory: dice.choose(&[64 << 10, 128 << 10, 512 << 10, 4 << 20]),
@@ -84,9 +92,12 @@ impl Plan {
             disk_odds: disk_odds.into_iter().filter(|&(_, odds)| odds > 0).collect(),
             full_disk_odds: maybe(&[0, 8, 40]),
             clock_jump_odds: maybe(&[8, 40]),
-            rot_odds: maybe(&[0, 20, 80]),
+            rot_odds,
+            backup_odds: maybe(&[1, 2]),
+            inspection_odds: if rot_odds > 0 { dice.choose(&[1, 2, 4]) } else { maybe(&[0, 4]) },
             kill_odds: maybe(&[2, 3]),
             stop_odds: maybe(&[2, 5]),
+            hang_odds: maybe(&[1, 3]),
             early_crash_odds: maybe(&[2, 4]),
 
             topics: 1 + dice.below(3),
@@ -106,6 +117,7 @@ impl Plan {
             consumers: 1 + dice.below(2),
             nack_odds: maybe(&[2, 6]),
             silence_odds: maybe(&[4, 20]),
+            absence_odds: maybe(&[2, 3]),
             readers: dice.below(3),
             deletion_odds: maybe(&[8, 40]),
             change_odds: maybe(&[0, 8]),

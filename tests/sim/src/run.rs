@@ -10,7 +10,7 @@ use crate::actors::{self, Actor};
 use crate::host::{Counts, Operation, Thread};
 use crate::server::Server;
 use crate::world::World;
-use crate::{say, weather};
+use crate::{inspection, say, weather};
 
 /// What a sample of seeds must have counted at least once, or it has not tested it.
 pub const REACHED: &str = "
@@ -21,10 +21,13 @@ pub const REACHED: &str = "
     errors_diskfull errors_damaged errors_failed errors_outcomeunknown failed_shards
     segments_started segments_packed segments_reused checkpoints index_compactions
     index_lookups device_reads
-    batches_resent reconnections atomic_appends conflicts duplicates lost_records
+    records_appended records_read records_delivered batches_resent
+    reconnections atomic_appends conflicts duplicates lost_records
     lost_buffered_records lost_acked_records resumed_cursors lost_cursors live_pages
     confirmed_acks repeated_records attempts_failed stale_answers takeovers operator_skips
-    dead_letters dead_letters_across topic_deletions group_deletions";
+    dead_letters dead_letters_across topic_deletions group_deletions
+    verifications repairs crashes_in_repair records_given_up damage_told_to_readers
+    damage_told_to_groups gaps_told_to_readers gaps_told_to_groups";
 
 /// More time and more polls than a calm life needs, unless something is withheld for ever.
 const PATIENCE: Duration = Duration::from_secs(48 * 3600);
@@ -60,13 +63,13 @@ pub fn run(seed: u64, is_traced: bool) -> Counts {
     // The calm comes to a running server, which must get over the faults without a restart.
     let last = run.live_in_storm();
     weather::calm(&run.world);
-    if last.is_open() {
+    if last.is_open() && !run.world.sites.iter().any(|site| site.has_rot.get()) {
         run.settle(&last);
     }
     run.end(last);
     let server = run.begin();
     assert!(run.settle(&server), "a shard has failed with no fault");
-    run.end(server);
+    run.kill(&server);
     run.world.trace.counts()
 }
 
@@ -97,41 +100,24 @@ impl Run {
         server
     }
 
-    /// Polls tasks and moves the clock, until `is_done` or for so many polls. Says whether it is done.
-    fn drive(&self, polls: usize, mut is_done: impl FnMut() -> bool) -> bool {
-        let world = &self.world;
-        for _ in 0..polls {
-            if is_done() {
-                return true;
-            }
-            match world.run(1) {
-                false => world.advance(world.plan.tick),
-                true => match world.until_alarm() {
-                    Some(span) => world.advance(span),
-                    None => break,
-                },
-            }
-        }
-        is_done()
-    }
-
     /// Runs a life up to the moment at which it is to end.
     fn live_in_storm(&self) -> Rc<Server> {
         let (world, plan, server) = (&self.world, &self.world.plan, self.begin());
         if !world.one_in(plan.early_crash_odds) {
             let has_started = || server.is_open() || server.is_stopping.get();
-            assert!(self.drive(POLLS, has_started), "a start never ends");
-            self.drive(world.below(2 * plan.polls / plan.lives), || !server.is_open());
+            assert!(self.world.drive(POLLS, has_started), "a start never ends");
+            self.world.drive(world.below(2 * plan.polls / plan.lives), || !server.is_open());
         } else if world.one_in(2) {
-            self.drive(world.below(200), || false);
+            self.world.drive(world.below(200), || false);
             return server;
         }
         // Most moments are dull, so go on to one just after a change to a disk.
         let faults = &world.sites[world.below(world.sites.len())].disk.faults;
-        let operation = world.choose(&Operation::ALL);
+        let operation =
+            if world.one_in(3) { Operation::Write } else { world.choose(&Operation::ALL) };
         let wanted = faults.done(operation) + 1 + world.up_to(4) as u64;
-        self.drive(1000, || faults.done(operation) >= wanted || server.is_stopping.get());
-        self.drive(world.up_to(30), || false);
+        self.world.drive(1000, || faults.done(operation) >= wanted || server.is_stopping.get());
+        self.world.drive(if world.one_in(2) { 0 } else { world.up_to(30) }, || false);
         server
     }
 
@@ -140,7 +126,7 @@ impl Run {
         let (own, cast) = (server.clone(), self.cast.clone());
         let stage = Rc::new(Cell::new(Some("the start")));
         let reached = stage.clone();
-        assert!(self.drive(POLLS, || server.is_open()), "a start never ends");
+        assert!(self.world.drive(POLLS, || server.is_open()), "a start never ends");
         self.world.start(async move {
             // For the operations that were under way when the faults ended.
             own.sleep(Duration::from_secs(10)).await;
@@ -154,11 +140,21 @@ impl Run {
             reached.set(None);
         });
         let deadline = self.world.uptime() + PATIENCE;
-        self.drive(POLLS, || stage.get().is_none() || self.world.uptime() > deadline);
+        self.world.drive(POLLS, || stage.get().is_none() || self.world.uptime() > deadline);
         if let Some(stage) = stage.get() {
             panic!("long after the last fault, {stage} still cannot finish");
         }
         server.shards().all(|shard| shard.stats().get("failed_shards") == Some(0))
+    }
+
+    /// Ends every task, and keeps the shards' counters.
+    fn kill(&self, server: &Server) {
+        for (name, figure) in server.shards().flat_map(|shard| shard.stats().shard) {
+            if REACHED.split_whitespace().any(|reached| reached == name) {
+                self.world.trace.add(&name, figure);
+            }
+        }
+        self.world.kill();
     }
 
     /// Ends a life where it stands, or after some of a clean stop.
@@ -173,20 +169,21 @@ impl Run {
                 stopped.set(true);
             });
             if world.one_in(4) {
-                self.drive(world.up_to(400), || has_stopped.get());
+                self.world.drive(world.up_to(400), || has_stopped.get());
             } else {
-                assert!(self.drive(POLLS, || has_stopped.get()), "a stop never ends");
+                assert!(self.world.drive(POLLS, || has_stopped.get()), "a stop never ends");
                 count("clean_stops");
             }
         } else if !server.is_open() && !server.is_stopping.get() {
             count("crashes_in_recovery");
+        } else if server.is_open() && world.misfortune(world.plan.hang_odds) {
+            say!(world, "the disks hang");
+            let stall = |hangs| world.sites.iter().for_each(|it| it.disk.faults.stalled.set(hangs));
+            stall(true);
+            world.drive(world.below(world.plan.polls / 4), || false);
+            stall(false);
         }
-        for (name, figure) in server.shards().flat_map(|shard| shard.stats().shard) {
-            if REACHED.contains(&name) || name.starts_with("records_") {
-                world.trace.add(&name, figure);
-            }
-        }
-        world.kill();
+        self.kill(&server);
         if world.one_in(world.plan.kill_odds) {
             say!(world, "the server is killed");
             count("kills");
@@ -197,5 +194,13 @@ impl Run {
             world.sites.iter().for_each(|site| site.disk.lose_power());
         }
         world.advance(world.span(Duration::from_secs(20)));
+        weather::night(world);
+        for (at, site) in world.sites.iter().enumerate() {
+            if world.misfortune(world.plan.inspection_odds)
+                || world.is_calm() && site.has_met_damage()
+            {
+                inspection::inspect(world, at);
+            }
+        }
     }
 }

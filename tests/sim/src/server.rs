@@ -12,7 +12,8 @@ use strandlog_engine::{Batch, Receipt, Shard};
 use strandlog_model::batch::Item;
 use strandlog_model::bytes::Reader;
 use strandlog_model::{
-    Durability, Error, ErrorKind, KeyHash, Result, TenantId, TopicChange, TopicId, topic_of,
+    Durability, Error, ErrorKind, Gap, GapReason, KeyHash, Result, TenantId, TopicChange, TopicId,
+    topic_of,
 };
 
 use crate::model::{Model, Serial};
@@ -59,10 +60,9 @@ impl Server {
             match Shard::open(site.options, disk, thread, courier, &catalog).await {
                 Ok(shard) => {
                     let topics = catalog.topics.after(TENANT, "");
-                    let kept =
-                        topics.map(|t| (t.id, shard.usage(TENANT, &t.name).unwrap().records));
+                    let ends = topics.map(|topic| (topic.id, shard.hold(topic.id, false)));
                     say!(self, "shard {at} is open");
-                    self.model(at).recovered(&kept.collect());
+                    self.model(at).recovered(&ends.collect());
                     self.shards[at].get_or_init(|| shard);
                 }
                 Err(error) => self.excuse(at, &error),
@@ -103,6 +103,21 @@ impl Server {
         let catalog = self.shard(at).catalog();
         let found = catalog.topics.after(TENANT, "").find(|info| info.id == topic);
         found.map(|info| info.settings.durability)
+    }
+
+    /// The topic called `name` on a shard, and the offset below which its records are visible.
+    pub fn topic(&self, at: usize, name: &str) -> Option<(TopicId, u64)> {
+        let id = self.shard(at).catalog().topics.find(TENANT, name)?.id;
+        let (model, usage) = (self.model(at), self.shard(at).usage(TENANT, name).unwrap());
+        let end = model.end(id, usage.records);
+        model.shows(id, end);
+        Some((id, end))
+    }
+
+    /// Checks that a flipped bit can be the cause of `gap`, unless a repair has left it.
+    pub fn excuse_gap(&self, at: usize, gap: &Gap) {
+        let is_excused = gap.reason == GapReason::Lost || self.sites[at].has_met_damage();
+        assert!(is_excused, "no fault explains {gap:?}");
     }
 
     /// Changes the catalog, and has the shards follow one by one.

@@ -5,14 +5,14 @@ use std::rc::Rc;
 use strandlog_engine::host::Runtime;
 
 use crate::host::Fault;
-use crate::world::World;
+use crate::world::{Site, World};
 use crate::{rot, say};
 
 /// The furthest that the clock jumps at once, in milliseconds.
 const JUMP: usize = 1_200_000;
 
 /// Turns on each of the plan's faults of single operations, on each disk with these odds.
-fn cast_faults(world: &World, odds: usize) {
+pub fn cast_faults(world: &World, odds: usize) {
     for faults in world.sites.iter().map(|site| &site.disk.faults) {
         Fault::ALL.iter().for_each(|&(fault, _)| faults.set(fault, 0));
         for &(fault, rate) in world.plan.disk_odds.iter().filter(|_| world.misfortune(odds)) {
@@ -21,18 +21,16 @@ fn cast_faults(world: &World, odds: usize) {
     }
 }
 
+/// Lets the disks age and the clock be set while the server is down. A backup may mend the rot.
+pub fn night(world: &World) {
+    (0..6).for_each(|_| gust(world));
+    world.sites.iter().filter(|_| world.one_in(world.plan.backup_odds)).for_each(rot::mend);
+}
+
 /// Sets the faults for a start, which must often get through.
 pub fn dawn(world: &World) {
     cast_faults(world, 4);
-    for site in &world.sites {
-        site.disk.faults.forget();
-        if world.one_in(2) {
-            rot::mend(site);
-        }
-        site.has_had_rot.set(site.has_rot.get());
-    }
-    // The disk ages and the clock is set while the server is down, too.
-    (0..6).for_each(|_| gust(world));
+    world.sites.iter().for_each(Site::begin_life);
 }
 
 /// Sets the faults for a server that has started.
@@ -75,13 +73,15 @@ fn gust(world: &World) {
     }
 }
 
-/// Ends every fault for good.
+/// Ends every fault for good, but for the rot that is left for a repair.
 pub fn calm(world: &World) {
     say!(world, "the faults end");
     world.calm_since.set(Some(world.uptime()));
     cast_faults(world, 0);
     for site in &world.sites {
         site.disk.faults.full.set(false);
-        rot::mend(site);
+        if world.one_in(world.plan.backup_odds) {
+            rot::mend(site);
+        }
     }
 }

@@ -22,9 +22,37 @@ pub struct Site {
     pub options: Options,
     pub disk: Rc<MemoryDisk>,
     pub model: RefCell<Model>,
-    /// A bit has been rotten at some time in this life, and whether one still is.
-    pub has_had_rot: Cell<bool>,
+    /// A bit is rotten.
     pub has_rot: Cell<bool>,
+    /// One has been at some time in this life.
+    pub has_had_rot: Cell<bool>,
+    /// The shard may have met a flipped bit in a former life, and there was no repair since.
+    had_met_damage: Cell<bool>,
+}
+
+impl Site {
+    fn is_damaged_in_this_life(&self) -> bool {
+        self.has_had_rot.get() || self.disk.faults.has_struck(Fault::FlippedRead)
+    }
+
+    /// Whether the shard may have met a flipped bit since its last repair.
+    pub fn has_met_damage(&self) -> bool {
+        self.had_met_damage.get() || self.is_damaged_in_this_life()
+    }
+
+    /// Has the faults so far explain no more errors, unless they last.
+    pub fn begin_life(&self) {
+        self.had_met_damage.set(self.has_met_damage());
+        self.has_had_rot.set(self.has_rot.get());
+        self.disk.faults.forget();
+    }
+
+    pub fn repaired(&self) {
+        // What rot is left lies in padding, or in files that nothing reads.
+        self.has_rot.set(false);
+        self.begin_life();
+        self.had_met_damage.set(false);
+    }
 }
 
 pub struct World {
@@ -60,6 +88,7 @@ impl World {
             model: RefCell::new(Model::new(thread.clone())),
             has_had_rot: Cell::default(),
             has_rot: Cell::default(),
+            had_met_damage: Cell::default(),
         };
         let (sites, (catalog, calm_since)) =
             ((0..plan.shards).map(site).collect(), Default::default());
@@ -78,6 +107,23 @@ impl World {
 
     pub fn start(&self, task: impl Future<Output = ()> + 'static) {
         self.spawn(Priority::Foreground, Box::pin(task));
+    }
+
+    /// Polls tasks and moves the clock, until `is_done` or for so many polls. Says whether it is done.
+    pub fn drive(&self, polls: usize, mut is_done: impl FnMut() -> bool) -> bool {
+        for _ in 0..polls {
+            if is_done() {
+                return true;
+            }
+            match self.run(1) {
+                false => self.advance(self.plan.tick),
+                true => match self.until_alarm() {
+                    Some(span) => self.advance(span),
+                    None => break,
+                },
+            }
+        }
+        is_done()
     }
 
     /// The wait between two steps of an actor.
@@ -105,14 +151,18 @@ impl World {
         let site = &self.sites[shard];
         let struck = |faults: &[Fault]| faults.iter().any(|&f| site.disk.faults.has_struck(f));
         let is_full = struck(&[Fault::NoRoom]);
-        let is_damaged = site.has_had_rot.get() || struck(&[Fault::FlippedRead]);
+        let is_damaged = site.is_damaged_in_this_life();
         let is_failing =
             struck(&[Fault::FailedRead, Fault::FailedWrite, Fault::FailedSync, Fault::FailedCall]);
         let is_excused = match error.kind() {
             ErrorKind::DiskFull => is_full,
-            ErrorKind::Damaged => is_damaged,
+            ErrorKind::Damaged => {
+                is_damaged && error.message().contains(&format!("shard-{shard}/"))
+            }
             ErrorKind::Failed => is_failing,
-            ErrorKind::OutcomeUnknown => is_failing || is_damaged,
+            ErrorKind::OutcomeUnknown => {
+                is_failing || is_damaged || site.model.borrow().at_risk.has_answers
+            }
             _ => false,
         };
         assert!(is_excused, "no fault explains the error {:?}: {error}", error.kind());

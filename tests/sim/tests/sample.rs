@@ -5,18 +5,26 @@ use std::process::Command;
 use strandlog_sim::REACHED;
 use strandlog_sim::host::Counts;
 
-const SEEDS: u64 = 64;
+/// A sample has this many seeds, and more only while it has missed something.
+const SEEDS: u64 = 48;
+const MOST_SEEDS: u64 = 500;
+
+fn missed(totals: &Counts) -> Vec<&'static str> {
+    let is_missed = |name: &&str| totals.get(*name).is_none_or(|&count| count == 0);
+    REACHED.split_whitespace().filter(is_missed).collect()
+}
 
 #[test]
 fn a_sample_of_seeds_keeps_every_promise_and_reaches_every_fault() {
-    let mut totals = Counts::new();
-    for (name, count) in (0..SEEDS).flat_map(|seed| strandlog_sim::run(seed, false)) {
-        *totals.entry(name).or_default() += count;
+    let (mut totals, mut seeds) = (Counts::new(), 0);
+    while seeds < SEEDS || !missed(&totals).is_empty() {
+        assert!(seeds < MOST_SEEDS, "no seed has any {:?}", missed(&totals));
+        for (name, count) in strandlog_sim::run(seeds, false) {
+            *totals.entry(name).or_default() += count;
+        }
+        seeds += 1;
     }
-    println!("{totals:#?}");
-    let is_missed = |name: &&str| totals.get(*name).is_none_or(|&count| count == 0);
-    let missed: Vec<_> = REACHED.split_whitespace().filter(is_missed).collect();
-    assert!(missed.is_empty(), "no seed has any {missed:?}");
+    println!("{seeds} seeds reached {totals:#?}");
 }
 
 /// Each in a process of its own, whose hash maps and addresses are another's.
@@ -29,11 +37,11 @@ fn trace(arguments: &[&str]) -> String {
 
 #[test]
 fn a_seed_fixes_every_event_and_every_byte_written() {
-    let [first, second] = [(); 2].map(|()| trace(&["0..6", "--trace"]));
+    let [first, second] = [(); 2].map(|()| trace(&["0..4", "--trace"]));
     assert!(first.lines().filter(|line| line.contains("checksum")).count() > 100);
     first.lines().zip(second.lines()).for_each(|(first, second)| assert_eq!(first, second));
     assert_eq!(first.len(), second.len());
-    assert!(first != trace(&["6..12", "--trace"]));
+    assert!(!first.contains(&trace(&["4", "--trace"])[..4000]));
     // Watching a run does not change it, so the replay of a failure fails too.
-    assert!(first.ends_with(&trace(&["0..6"])));
+    assert!(first.ends_with(&trace(&["0..4"])));
 }

@@ -37,6 +37,10 @@ impl Actor for Consumer {
 
     fn act(self: Rc<Self>, server: Rc<Server>) -> LocalBoxFuture<'static, ()> {
         Box::pin(async move {
+            let is_absent = server.misfortune(server.plan.absence_odds);
+            while is_absent && !server.is_calm() {
+                server.back_off().await;
+            }
             while (self.is_first || !server.is_calm()) && !server.is_stopping.get() {
                 let info =
                     server.shard(self.shard).catalog().groups.find(TENANT, &self.group).cloned();
@@ -114,6 +118,11 @@ impl Seat {
     fn take(&self, held: &mut Vec<Held>) -> Result<()> {
         let mut parcel = Parcel::default();
         self.consumer.take(&mut parcel)?;
+        for gap in &parcel.gaps {
+            self.server.excuse_gap(self.shard, gap);
+            let (topic, _) = self.server.topic(self.shard, &gap.topic).unwrap();
+            self.server.model(self.shard).told(self.info.id, topic, gap);
+        }
         let mut records = Stored::each(&parcel.records).map(Result::unwrap);
         for handout in &parcel.handouts {
             let run: Vec<_> = records.by_ref().take(handout.records as usize).collect();

@@ -1,10 +1,11 @@
 //! Makes, changes and deletes topics and groups, and steps in where keys are stuck.
 
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
-use strandlog_engine::catalog::Wish;
+use strandlog_engine::{Group, catalog::Wish};
 use strandlog_model::{
     Durability, ErrorKind, GroupChange, GroupInfo, Key, OnExhausted, Order, Result, Start,
     TopicChange,
@@ -89,7 +90,7 @@ fn any_durability(server: &Server) -> Durability {
     if server.one_in(server.plan.buffered_odds) { Durability::Buffered } else { Durability::Disk }
 }
 
-async fn meddle(server: &Server) {
+async fn meddle(server: &Rc<Server>) {
     let (plan, at) = (&server.plan, server.below(server.sites.len()));
     let (topic, group) =
         (topic_name(server.below(plan.topics)), group_name(server.below(plan.groups.max(1))));
@@ -104,20 +105,26 @@ async fn meddle(server: &Server) {
         if server.misfortune(plan.deletion_odds) {
             server.trace.count("group_deletions");
             server.wish(&group, Wish::DeleteGroup).await;
-        } else if server.misfortune(3)
-            && let Err(error) = step_in(server, at, &info).await
-        {
-            server.excuse(at, &error);
+        } else if server.misfortune(3) {
+            // By itself, so that the next deletion may overtake it.
+            server.start(step_in(server.clone(), at, info));
         }
     }
 }
 
-async fn step_in(server: &Server, at: usize, info: &GroupInfo) -> Result<()> {
-    let (shard, name) = (server.shard(at), info.pattern.topic());
-    let Some(topic) = shard.catalog().topics.find(TENANT, name).map(|topic| topic.id) else {
-        return Ok(());
-    };
-    let group = shard.group_by_id(TENANT, info.id)?;
+async fn step_in(server: Rc<Server>, at: usize, info: Arc<GroupInfo>) {
+    let is_gone = || server.shard(at).group_by_id(TENANT, info.id).is_err();
+    let call = async |group: &Group| call(&server, at, &info, group).await;
+    if !is_gone()
+        && let Err(error) = server.shard(at).with_group(TENANT, &info.name, call).await
+        && !(is_gone() && [ErrorKind::NotFound, ErrorKind::Moved].contains(&error.kind()))
+    {
+        server.excuse(at, &error);
+    }
+}
+
+async fn call(server: &Server, at: usize, info: &GroupInfo, group: &Group) -> Result<()> {
+    let Some((topic, _)) = server.topic(at, info.pattern.topic()) else { return Ok(()) };
     match server.below(4) {
         0 => is_drained(server, at, info).await.map(drop),
         1 => group.retry(&info.pattern).await.map(drop),
@@ -136,14 +143,11 @@ async fn step_in(server: &Server, at: usize, info: &GroupInfo) -> Result<()> {
     }
 }
 
-/// Whether a shard's part of a group is owed nothing. Retries its keys if all that wait are blocked.
+/// Whether a shard's part of a group is owed nothing, or waits for a repair.
+/// Retries its keys if all that wait are blocked.
 async fn is_drained(server: &Server, at: usize, info: &GroupInfo) -> Result<bool> {
-    let (shard, name) = (server.shard(at), info.pattern.topic());
-    let Some(topic) = shard.catalog().topics.find(TENANT, name).map(|topic| topic.id) else {
-        return Ok(true);
-    };
-    let (group, visible) =
-        (shard.group_by_id(TENANT, info.id)?, shard.usage(TENANT, name)?.records);
+    let Some((topic, end)) = server.topic(at, info.pattern.topic()) else { return Ok(true) };
+    let group = server.shard(at).group_by_id(TENANT, info.id)?;
     let status = group.status().await?;
     say!(server, "group {} on shard {at}: {status:?}", info.id);
     if status.blocked_keys > 0 {
@@ -152,9 +156,7 @@ async fn is_drained(server: &Server, at: usize, info: &GroupInfo) -> Result<bool
             group.retry(&info.pattern).await?;
         }
     }
-    let is_drained = status.unacked + status.unread == 0;
-    if is_drained {
-        server.model(at).drained(info.id, topic, visible);
-    }
-    Ok(is_drained)
+    let model = server.model(at);
+    Ok(model.is_held_back(info.id)
+        || status.unacked + status.unread == 0 && model.drained(info.id, topic, end))
 }

@@ -32,7 +32,10 @@ impl Actor for Reader {
                     Some(selection) => self.read(&server, selection).await,
                     None => self.sample(&server).await,
                 };
-                outcome.unwrap_or_else(|error| server.excuse(self.shard, &error));
+                match outcome {
+                    Err(error) if error.message().ends_with("was deleted") => {}
+                    outcome => outcome.unwrap_or_else(|error| server.excuse(self.shard, &error)),
+                }
                 server.back_off().await;
                 if self.followed.is_none() {
                     server.sleep(server.plan.beat).await;
@@ -75,21 +78,15 @@ impl Reader {
         Self { shard, followed: None, cursor: Cell::default() }
     }
 
-    /// The topic of `selection`, and how many records it shows.
     fn topic(&self, server: &Server, selection: &Selection) -> Option<(TopicId, u64)> {
-        let (shard, name) = (server.shard(self.shard), selection.pattern.topic());
-        let (id, visible) = (
-            shard.catalog().topics.find(TENANT, name)?.id,
-            shard.usage(TENANT, name).ok()?.records,
-        );
-        server.model(self.shard).shows(id, visible);
-        Some((id, visible))
+        server.topic(self.shard, selection.pattern.topic())
     }
 
     fn has_caught_up(&self, server: &Server, selection: &Selection) -> bool {
         let Some((topic, visible)) = self.topic(server, selection) else { return true };
         let model = server.model(self.shard);
-        let cursor = self.cursor.get().filter(|&cursor| model.holds(cursor, Some(topic)));
+        let cursor =
+            self.cursor.get().filter(|&cursor| model.holds(cursor, Some(topic)) != Some(false));
         cursor.is_some_and(|Cursor { position, .. }| {
             model
                 .selected(selection, topic, position.next.0..visible, position.history_end.0)
@@ -104,30 +101,29 @@ impl Reader {
         let holds = server.model(self.shard).holds(cursor, topic.map(|(id, _)| id));
         say!(server, "shard {} opens {selection:?} at {resumed:?}", self.shard);
         let position = resumed.map(|cursor| cursor.position);
-        let mut read = match server
-            .shard(self.shard)
-            .read(TENANT, selection.clone(), position)
-            .await
-        {
-            Err(error) if error.kind() == ErrorKind::CursorLost => {
-                assert!(!holds, "{cursor:?} is refused, though nothing before it is lost: {error}");
-                server.trace.count("lost_cursors");
-                self.cursor.set(None);
-                return Ok(());
-            }
-            opened => opened?,
-        };
-        assert!(holds, "{cursor:?} resumes, though records before it are lost");
+        let mut read =
+            match server.shard(self.shard).read(TENANT, selection.clone(), position).await {
+                Err(error) if error.kind() == ErrorKind::CursorLost => {
+                    let is_deleted =
+                        self.topic(server, selection).map(|it| it.0) != topic.map(|it| it.0);
+                    assert!(
+                        holds != Some(true) || is_deleted,
+                        "{cursor:?} is refused, though nothing before it is lost: {error}"
+                    );
+                    server.trace.count("lost_cursors");
+                    self.cursor.set(None);
+                    return Ok(());
+                }
+                opened => opened?,
+            };
+        assert!(holds != Some(false), "{cursor:?} resumes, though records before it are lost");
         server.trace.add("resumed_cursors", resumed.is_some().into());
         let mut is_live = false;
         while !(selection.follow && server.misfortune(40)) {
             read.ready().await;
             let bytes = if server.is_calm() { 1 << 20 } else { 1 << (8 + server.below(12)) };
-            let page = match read.next(bytes).await {
-                Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-                page => page?,
-            };
-            if let Some(page) = page {
+            if let Some(page) = read.next(bytes).await? {
+                page.gap.iter().for_each(|gap| server.excuse_gap(self.shard, gap));
                 server.model(self.shard).read(selection, &mut cursor, &page);
                 server.trace.add("live_pages", is_live.into());
                 self.cursor.set(Some(cursor));

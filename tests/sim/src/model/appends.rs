@@ -1,6 +1,7 @@
 //! What each append must be answered, the first time and again.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use strandlog_engine::{Batch, Receipt, Sender};
 use strandlog_model::batch::{Item, Outcome};
@@ -8,7 +9,7 @@ use strandlog_model::bytes::Reader;
 use strandlog_model::record::Stamp;
 use strandlog_model::{Offset, ProducerId, Timestamp, TopicId, Version};
 
-use super::{Model, Record, Serial, Topic};
+use super::{Fate, Model, Record, Serial, Topic};
 use crate::say;
 
 struct Answer {
@@ -33,6 +34,11 @@ impl Answers {
             answer.is_doubtful |= answer.serial > survived;
             answer.serial <= survived || !(answer.has_records && exists(answer.topic))
         });
+    }
+
+    /// Doubts the answers that damage may have taken.
+    pub fn repaired(&mut self, has_lost_answers: bool) {
+        self.stored.values_mut().for_each(|answer| answer.is_doubtful |= has_lost_answers);
     }
 
     /// Checks the answer to a numbered batch, and says whether that is a resend of a stored one.
@@ -75,7 +81,7 @@ impl Topic {
         {
             return Outcome::Duplicate(stamp.version);
         }
-        match self.version(key) {
+        match self.head(key, given).map_or(Version(0), |head| head.stamp.version) {
             head if item.terms.expect.is_some_and(|expected| expected != head) => {
                 Outcome::Conflict(head)
             }
@@ -83,25 +89,33 @@ impl Topic {
         }
     }
 
-    fn version(&self, key: &[u8]) -> Version {
-        self.history(key).next().map_or(Version(0), |head| head.stamp.version)
+    /// The record that `key` goes on from. If its last ones are lost, the shard may not know
+    /// of them all, so that is the one by which it has answered `given`.
+    fn head(&self, key: &[u8], given: &Outcome) -> Option<&Record> {
+        self.chain(self.heads.get(key).copied()).find(|Record { fate, stamp, .. }| {
+            *fate == Fate::Kept
+                || [Outcome::Stored(stamp.version.next()), Outcome::Conflict(stamp.version)]
+                    .contains(given)
+        })
     }
 
-    fn push(&mut self, item: &Item<'_>, serial: Serial, time: Timestamp) {
-        let (key, offset) = (std::rc::Rc::<[u8]>::from(item.body.key), self.records.len());
-        let version = self.version(&key).next();
-        let previous = self.heads.insert(key.clone(), offset).map(|at| Offset(at as u64));
+    fn push(&mut self, item: &Item<'_>, given: &Outcome, serial: Serial, time: Timestamp) {
+        let (key, offset) = (Rc::<[u8]>::from(item.body.key), self.records.len());
+        let head = self.head(&key, given).map(|head| head.stamp);
+        let (version, previous) =
+            (head.unwrap_or_default().version.next(), head.map(|it| it.offset));
+        self.heads.insert(key.clone(), offset);
         let (topic, offset) = (self.info.id, Offset(offset as u64));
         let stamp = Stamp { topic, offset, version, time, previous, schema: 0 };
         let (body, marks) = (item.encoded.to_vec(), BTreeMap::new());
-        self.records.push(Record { serial, stamp, key, body, marks });
+        self.records.push(Record { serial, fate: Fate::Kept, stamp, key, body, marks });
     }
 }
 
 impl Model {
     /// The version that `key` is at.
     pub fn version(&self, topic: TopicId, key: &str) -> Version {
-        self.topics[&topic].version(key.as_bytes())
+        self.topics[&topic].history(key.as_bytes()).next().map_or(Version(0), |it| it.stamp.version)
     }
 
     /// Checks the answer that the shard has just given to `batch`, and stores what it says is
@@ -136,14 +150,14 @@ impl Model {
                 None => topic.judge(&item, &given, time, self.thread.latest()),
                 Some(Outcome::Stored(_)) => {
                     trace.count("atomic_appends");
-                    Outcome::Stored(topic.version(item.body.key).next())
+                    topic.judge(&item, &given, time, self.thread.latest())
                 }
                 Some(Outcome::Duplicate(version)) => Outcome::Duplicate(version.next()),
                 Some(conflict) => conflict,
             };
             assert_eq!(given, due, "the outcome for {}", String::from_utf8_lossy(item.body.key));
             match due {
-                Outcome::Stored(_) => topic.push(&item, serial, time),
+                Outcome::Stored(_) => topic.push(&item, &given, serial, time),
                 Outcome::Duplicate(_) => trace.count("duplicates"),
                 _ => trace.count("conflicts"),
             }

@@ -7,9 +7,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use strandlog_model::record::{Body, Stored};
-use strandlog_model::{GroupId, GroupInfo, OnExhausted, Order, Start, TopicId, Version};
+use strandlog_model::{
+    Gap, GapReason, GroupId, GroupInfo, OnExhausted, Order, Start, TopicId, Version,
+};
 
-use super::{Model, Record, Serial};
+use super::{Fate, Model, Record, Serial};
 use crate::say;
 
 /// What one group has done with one record.
@@ -18,7 +20,7 @@ pub(super) struct Mark {
     /// The highest attempt at it that a consumer may have failed.
     attempts: u32,
     ack: Ack,
-    /// Its dead letter is on the disk, or an operator has asked to skip it.
+    /// Its dead letter is on the disk, an operator has asked to skip it, or its loss was told.
     is_excused: bool,
 }
 
@@ -42,8 +44,10 @@ impl Mark {
         self.ack != Ack::None
     }
 
-    pub fn recovered(&mut self, survived: Serial) {
+    pub fn recovered(&mut self, survived: Serial, has_lost_acks: bool) {
         self.ack = match self.ack {
+            Ack::None => Ack::None,
+            _ if has_lost_acks => Ack::Doubtful,
             Ack::Logged(after) if after < survived => Ack::Confirmed,
             Ack::Given | Ack::Logged(_) => Ack::Doubtful,
             Ack::Skipped => Ack::Confirmed,
@@ -57,11 +61,13 @@ pub(super) struct Group {
     /// The takeovers that consumers were told of.
     epochs: BTreeSet<u64>,
     has_refused_letter: bool,
+    /// It has told of damage, and may hold keys back until a repair.
+    pub is_held_back: bool,
 }
 
 impl Group {
     pub fn new(info: Arc<GroupInfo>) -> Self {
-        Self { info, epochs: BTreeSet::new(), has_refused_letter: false }
+        Self { info, epochs: BTreeSet::new(), has_refused_letter: false, is_held_back: false }
     }
 
     fn mark(&self, record: &Record) -> Mark {
@@ -71,7 +77,7 @@ impl Group {
     fn wants(&self, record: &Record) -> bool {
         let is_early =
             self.info.settings.from == Start::Now && record.stamp.time < self.info.created;
-        !is_early && self.info.pattern.matches(&*record.key)
+        record.fate != Fate::Void && !is_early && self.info.pattern.matches(&*record.key)
     }
 
     fn is_exhausted(&self, mark: Mark) -> bool {
@@ -111,8 +117,10 @@ impl Model {
             assert!(group.wants(record), "group {id} delivers {}, not its own", record.name());
             let is_in_order =
                 group.info.settings.exclusive && topic.info.settings.order == Order::Total;
-            let before = topic.records[..offset].iter().rev().take(is_in_order.into());
-            for before in before.chain(topic.before(record)) {
+            let is_kept = |record: &&Record| record.fate == Fate::Kept;
+            let before = topic.records[..offset].iter().rfind(is_kept).filter(|_| is_in_order);
+            for before in before.into_iter().chain(topic.chain(Some(offset)).skip(1).find(is_kept))
+            {
                 let is_along = run.iter().any(|owed| owed.offset as u64 == before.stamp.offset.0);
                 assert!(
                     is_along || !group.is_owed(before),
@@ -138,6 +146,27 @@ impl Model {
             run.push(own);
         }
         run
+    }
+
+    /// Notes that a consumer was told of a gap.
+    pub fn told(&mut self, id: GroupId, topic: TopicId, gap: &Gap) {
+        say!(self.thread, "group {id} tells of {gap:?}");
+        if gap.reason == GapReason::Damaged {
+            self.groups.get_mut(&id).unwrap().is_held_back = true;
+            return self.thread.trace.count("damage_told_to_groups");
+        }
+        self.thread.trace.count("gaps_told_to_groups");
+        for offset in gap.offsets.start.0 as usize..gap.offsets.end.0 as usize {
+            let fate = self.topics[&topic].records[offset].fate;
+            assert_ne!(fate, Fate::Kept, "group {id} calls offset {offset} lost, which is not");
+            if fate == Fate::Lost {
+                self.mark(Owed { group: id, topic, offset }).is_excused = true;
+            }
+        }
+    }
+
+    pub fn is_held_back(&self, id: GroupId) -> bool {
+        self.groups[&id].is_held_back
     }
 
     /// Notes acks that the group has taken.
@@ -212,7 +241,7 @@ impl Model {
         topic: TopicId,
     ) -> Option<(Owed, String, Version)> {
         let (group, records) = (&self.groups[&id], &self.topics[&topic].records);
-        let offset = records.iter().position(|record| group.is_owed(record))?;
+        let offset = records.iter().position(|it| it.fate == Fate::Kept && group.is_owed(it))?;
         let (key, version) = (records[offset].key.to_vec(), records[offset].stamp.version);
         let owed = Owed { group: id, topic, offset };
         self.mark(owed).is_excused = true;
@@ -233,12 +262,15 @@ impl Model {
         assert!(may || *has_refused_letter, "group {id} blocks keys with no cause");
     }
 
-    /// Checks the group's word that it is owed none of the first so many records of its topic.
-    pub fn drained(&self, id: GroupId, topic: TopicId, records: u64) {
-        let (group, records) =
-            (&self.groups[&id], &self.topics[&topic].records[..records as usize]);
-        if let Some(record) = records.iter().find(|record| group.is_owed(record)) {
+    /// Checks the group's word that it is owed no record below `end`. Says whether it has
+    /// also told of each that it has lost.
+    pub fn drained(&self, id: GroupId, topic: TopicId, end: u64) -> bool {
+        let (group, records) = (&self.groups[&id], &self.topics[&topic].records[..end as usize]);
+        let owed: Vec<_> = records.iter().filter(|record| group.is_owed(record)).collect();
+        if let Some(record) = owed.iter().find(|record| record.fate == Fate::Kept) {
             panic!("group {id} withholds {}, which nobody has acknowledged", record.name());
         }
+        say!(self.thread, "it has not told of {:?}", owed.first().map(|record| record.name()));
+        owed.is_empty()
     }
 }

@@ -4,6 +4,7 @@
 //! suffix of that order, as long as nobody was told that a batch in it is on the disk.
 
 mod appends;
+mod crashes;
 mod groups;
 mod reads;
 
@@ -14,18 +15,27 @@ use std::sync::Arc;
 use strandlog_engine::catalog::Change;
 use strandlog_model::bytes::Reader;
 use strandlog_model::record::{Body, Stamp, Stored};
-use strandlog_model::{Durability, GroupId, Timestamp, TopicId, TopicInfo};
+use strandlog_model::{Durability, Gap, GroupId, Timestamp, TopicId, TopicInfo};
 
 use self::{appends::Answers, groups::Group, groups::Mark};
-pub use self::{groups::Owed, reads::Cursor};
+pub use self::{crashes::AtRisk, groups::Owed, reads::Cursor};
 use crate::host::Thread;
-use crate::say;
 
 /// A batch's place among all that the shard has taken, from 1.
 pub type Serial = u64;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Fate {
+    Kept,
+    /// Damage took it, and a repair has given it up.
+    Lost,
+    /// A gap covers its offset, which never had a record.
+    Void,
+}
+
 struct Record {
     serial: Serial,
+    fate: Fate,
     stamp: Stamp,
     key: Rc<[u8]>,
     /// The encoded body.
@@ -55,17 +65,19 @@ struct Topic {
     answered: usize,
     /// If it never was, then whatever it has shown to anybody is on the disk.
     was_buffered: bool,
+    gaps: Vec<Gap>,
 }
 
 impl Topic {
-    /// The records of `key`, newest first.
-    fn history(&self, key: &[u8]) -> impl Iterator<Item = &Record> {
-        let head = self.heads.get(key).map(|&offset| &self.records[offset]);
-        std::iter::successors(head, |record| self.before(record))
+    /// The record at `offset` and those before it in its key, lost or not.
+    fn chain(&self, offset: Option<usize>) -> impl Iterator<Item = &Record> {
+        let before = |record: &&Record| Some(&self.records[record.stamp.previous?.0 as usize]);
+        std::iter::successors(offset.map(|offset| &self.records[offset]), before)
     }
 
-    fn before(&self, record: &Record) -> Option<&Record> {
-        record.stamp.previous.map(|offset| &self.records[offset.0 as usize])
+    /// The records that `key` has, newest first.
+    fn history(&self, key: &[u8]) -> impl Iterator<Item = &Record> {
+        self.chain(self.heads.get(key).copied()).filter(|record| record.fate == Fate::Kept)
     }
 
     fn pop(&mut self) -> Option<Record> {
@@ -90,20 +102,36 @@ pub struct Model {
     /// The newest broker time, and that of the records which have survived a crash.
     time: Timestamp,
     durable_time: Timestamp,
+    pub at_risk: AtRisk,
+    /// There has been a repair since the last start.
+    is_repaired: bool,
 }
 
 impl Model {
     pub fn new(thread: Rc<Thread>) -> Self {
         let (topics, groups, answers, last, vouched, time, durable_time) = Default::default();
-        Self { thread, topics, groups, answers, last, vouched, time, durable_time }
+        let (at_risk, is_repaired) = Default::default();
+        Self {
+            thread,
+            topics,
+            groups,
+            answers,
+            last,
+            vouched,
+            time,
+            durable_time,
+            at_risk,
+            is_repaired,
+        }
     }
 
     /// Follows the catalog.
     pub fn follow(&mut self, change: &Change) {
         match change {
             Change::PutTopic { topic: info, .. } => {
-                let (records, heads, answered, was_buffered) = Default::default();
-                let new = Topic { info: info.clone(), records, heads, answered, was_buffered };
+                let (records, heads, answered, was_buffered, gaps) = Default::default();
+                let new =
+                    Topic { info: info.clone(), records, heads, answered, was_buffered, gaps };
                 let topic = self.topics.entry(info.id).or_insert(new);
                 topic.was_buffered |= info.settings.durability == Durability::Buffered;
             }
@@ -129,6 +157,7 @@ impl Model {
         let (topic, offset) = (&self.topics[&stamp.topic], stamp.offset.0 as usize);
         let record = topic.records.get(offset);
         let record = record.unwrap_or_else(|| panic!("{stamp:?} is served but was never stored"));
+        assert_eq!(record.fate, Fate::Kept, "{stamp:?} is served from a gap");
         assert_eq!(*stamp, record.stamp, "{} is served with another stamp", record.name());
         assert!(*body == record.body(), "{} is served with other bytes", record.name());
         if !topic.was_buffered {
@@ -137,39 +166,10 @@ impl Model {
         offset
     }
 
-    /// Checks how many records a start has `kept` of each topic there is, and forgets the others.
-    pub fn recovered(&mut self, kept: &BTreeMap<TopicId, u64>) {
-        say!(self.thread, "it has kept {kept:?}; batch {} was vouched for", self.vouched);
-        let mut survived = self.vouched;
-        for (id, &count) in kept.iter().filter(|&(_, &count)| count > 0) {
-            let last = self.topics[id].records.get(count as usize - 1);
-            let last = last.unwrap_or_else(|| panic!("topic {id} has records that nobody stored"));
-            survived = survived.max(last.serial);
-        }
-        let all = self.topics.values().flat_map(|topic| &topic.records);
-        let times = all.filter(|record| record.serial <= survived).map(|record| record.stamp.time);
-        self.durable_time = times.fold(self.durable_time, Timestamp::max);
-        self.topics.retain(|id, _| kept.contains_key(id));
-        for (id, topic) in &mut self.topics {
-            while topic.records.len() > kept[id] as usize {
-                let (was_answered, lost) =
-                    (topic.records.len() <= topic.answered, topic.pop().unwrap());
-                let name = lost.name();
-                assert!(
-                    lost.serial > self.vouched,
-                    "{name} was said to be on the disk, and is lost"
-                );
-                assert!(lost.serial > survived, "{name} is lost, but not all after it or with it");
-                let trace = &self.thread.trace;
-                trace.count(if was_answered { "lost_buffered_records" } else { "lost_records" });
-                trace.add("lost_acked_records", lost.marks.values().any(Mark::is_acked).into());
-            }
-            topic.answered = topic.records.len();
-            let marks = topic.records.iter_mut().flat_map(|record| record.marks.values_mut());
-            marks.for_each(|mark| mark.recovered(survived));
-        }
-        self.answers.recovered(survived, |topic| kept.contains_key(&topic));
-        // The shard serves all that it has recovered, so that has to stay.
-        (self.vouched, self.time) = (self.last, self.durable_time);
+    /// The offset below which a topic has so many records that are not in a gap.
+    pub fn end(&self, topic: TopicId, records: u64) -> u64 {
+        let all = &self.topics[&topic].records;
+        let mut kept = all.iter().filter(|record| record.fate == Fate::Kept);
+        kept.nth(records as usize).map_or(all.len() as u64, |next| next.stamp.offset.0)
     }
 }

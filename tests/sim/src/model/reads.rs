@@ -2,9 +2,9 @@
 
 use strandlog_engine::Page;
 use strandlog_model::record::Stored;
-use strandlog_model::{Position, Selection, TopicId};
+use strandlog_model::{GapReason, Offset, Position, Selection, TopicId};
 
-use super::{Model, Record, Serial};
+use super::{Fate, Model, Record, Serial};
 
 /// Where a reader stands, and which batch it passed last.
 #[derive(Clone, Copy, Debug, Default)]
@@ -18,15 +18,18 @@ fn admits(selection: &Selection, record: &Record) -> bool {
 }
 
 impl Model {
-    fn serial_before(&self, position: Position) -> Option<Serial> {
-        let last = (position.next.0 as usize).checked_sub(1)?;
-        self.topics.get(&position.topic)?.records.get(last).map(|record| record.serial)
+    fn before(&self, position: Position) -> Option<&Record> {
+        self.topics.get(&position.topic)?.records.get((position.next.0 as usize).checked_sub(1)?)
     }
 
-    /// Whether the records before `cursor` are still those of `topic`.
-    pub fn holds(&self, cursor: Cursor, topic: Option<TopicId>) -> bool {
+    /// Whether the records before `cursor` are still those of `topic`. `None` if it lies in
+    /// a gap, so that its reader is told of a loss either way.
+    pub fn holds(&self, cursor: Cursor, topic: Option<TopicId>) -> Option<bool> {
         let is_same = cursor.position.topic == TopicId(0) || topic == Some(cursor.position.topic);
-        is_same && self.serial_before(cursor.position) == cursor.passed
+        let before = self.before(cursor.position);
+        let holds = is_same && before.map(|record| record.serial) == cursor.passed;
+        (holds || !is_same || before.is_none_or(|record| record.fate == Fate::Kept))
+            .then_some(holds)
     }
 
     /// Checks that so many `visible` records take in all that were acknowledged.
@@ -43,12 +46,25 @@ impl Model {
         let given: Vec<_> = Stored::each(&page.records).map(|r| self.shown(&r.unwrap())).collect();
         let (from, Position { next, history_end, .. }) = (cursor.position.next, page.position);
         assert!(next >= from, "a read goes back from offset {from} to {next}");
-        let due = self.selected(selection, page.position.topic, from.0..next.0, history_end.0);
+        let mut due = self.selected(selection, page.position.topic, from.0..next.0, history_end.0);
+        if let Some(gap) = &page.gap {
+            let is_lost = gap.reason == GapReason::Lost;
+            self.thread.trace.count(if is_lost {
+                "gaps_told_to_readers"
+            } else {
+                "damage_told_to_readers"
+            });
+            let records = &self.topics[&page.position.topic].records;
+            let told = &records[gap.offsets.start.0 as usize..gap.offsets.end.0 as usize];
+            assert!(told.iter().all(|it| is_lost != (it.fate == Fate::Kept)), "{gap:?} is untrue");
+            due.retain(|&offset| !gap.offsets.contains(&Offset(offset as u64)));
+        }
         assert_eq!(given, due, "the offsets that {selection:?} gives from {from} to {next}");
-        *cursor = Cursor { position: page.position, passed: self.serial_before(page.position) };
+        let passed = self.before(page.position).map(|record| record.serial);
+        *cursor = Cursor { position: page.position, passed };
     }
 
-    /// The offsets in `range` that `selection` asks for. Below `newest_end`, only each key's last.
+    /// The offsets in `range` that `selection` asks for, lost or not. Below `newest_end`, only each key's last.
     pub fn selected(
         &self,
         selection: &Selection,
@@ -60,17 +76,25 @@ impl Model {
         let is_selected = |&offset: &usize| {
             let record = &topic.records[offset];
             let mut older = topic.history(&record.key).map(|record| record.stamp.offset.0);
-            admits(selection, record)
-                && (offset as u64 >= newest_end
-                    || older.find(|&at| at < newest_end) == Some(offset as u64))
+            let is_newest = |newest: Option<u64>| match record.fate {
+                Fate::Lost => newest.is_none_or(|newest| newest < offset as u64),
+                _ => newest == Some(offset as u64),
+            };
+            record.fate != Fate::Void
+                && admits(selection, record)
+                && (offset as u64 >= newest_end || is_newest(older.find(|&at| at < newest_end)))
         };
         (range.start as usize..range.end as usize).filter(is_selected).collect()
     }
 
-    /// The keys of `selection` among the first so many records.
-    pub fn keys(&self, selection: &Selection, topic: TopicId, records: u64) -> u64 {
-        let records = self.topics[&topic].records.iter().take(records as usize);
-        records.filter(|r| r.stamp.previous.is_none() && selection.pattern.matches(&*r.key)).count()
-            as u64
+    /// The keys of `selection` that have a record below `end`.
+    pub fn keys(&self, selection: &Selection, topic: TopicId, end: u64) -> u64 {
+        let topic = &self.topics[&topic];
+        let has_record = |key: &[u8]| topic.history(key).any(|record| record.stamp.offset.0 < end);
+        topic
+            .heads
+            .keys()
+            .filter(|key| selection.pattern.matches(&key[..]) && has_record(key))
+            .count() as u64
     }
 }

@@ -1,0 +1,123 @@
+//! What a crash may take, and what damage and its repair may.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use strandlog_model::record::Stamp;
+use strandlog_model::{Gap, Offset, Timestamp, TopicId};
+
+use super::groups::Mark;
+use super::{Fate, Model, Record, Serial, Topic};
+use crate::say;
+
+/// What lay in the blocks in which a bit has rotted.
+#[derive(Debug, Default)]
+pub struct AtRisk {
+    pub records: BTreeSet<(TopicId, Offset)>,
+    pub has_answers: bool,
+    pub has_acks: bool,
+}
+
+impl Topic {
+    fn gap_at(&self, offset: usize) -> Option<&Gap> {
+        self.gaps.iter().find(|gap| gap.offsets.contains(&Offset(offset as u64)))
+    }
+
+    /// How many of its records were on the disk, if the shard goes on at offset `end`.
+    ///
+    /// A gap at the end may be wider than the damage, and so cover what the crash took.
+    fn on_disk(&self, end: usize, at_risk: &AtRisk) -> usize {
+        let was_there = |&offset: &usize| {
+            self.gap_at(offset).is_none()
+                || self.records[offset].fate != Fate::Kept
+                || at_risk.records.contains(&(self.info.id, Offset(offset as u64)))
+        };
+        (0..end.min(self.records.len())).rfind(was_there).map_or(0, |last| last + 1)
+    }
+
+    /// Gives up the records in its gaps, and skips to offset `end`.
+    fn leave_gaps(&mut self, end: usize, at_risk: &AtRisk, serial: Serial) -> u64 {
+        let mut lost = 0;
+        for offset in 0..end {
+            let (gap, topic) = (self.gap_at(offset).cloned(), self.info.id);
+            match (self.records.get_mut(offset), gap) {
+                (Some(record), Some(gap)) if record.fate == Fate::Kept => {
+                    let is_at_risk = at_risk.records.contains(&(topic, record.stamp.offset));
+                    assert!(is_at_risk, "{} is given up, and its block is sound", record.name());
+                    // A repair cannot know the times of a lost end if the clock has gone back since.
+                    let guess = gap.until.filter(|_| gap.records.is_none());
+                    record.stamp.time = guess.into_iter().fold(record.stamp.time, Timestamp::min);
+                    let is_within = (gap.since..=gap.until).contains(&Some(record.stamp.time));
+                    assert!(is_within, "{} is lost outside the times of {gap:?}", record.name());
+                    (record.fate, lost) = (Fate::Lost, lost + 1);
+                }
+                (Some(record), gap) => {
+                    assert_eq!(
+                        record.fate == Fate::Kept,
+                        gap.is_none(),
+                        "a gap at {offset} is gone"
+                    );
+                }
+                (None, gap) => {
+                    let is_open = gap.is_some_and(|gap| gap.records.is_none());
+                    assert!(is_open, "topic {topic} has a record at {offset} that nobody stored");
+                    let stamp = Stamp { topic, offset: Offset(offset as u64), ..Stamp::default() };
+                    let (key, body, marks) = Default::default();
+                    self.records.push(Record { serial, stamp, key, body, marks, fate: Fate::Void });
+                }
+            }
+        }
+        lost
+    }
+}
+
+impl Model {
+    /// Notes that a repair has left a topic with these gaps, old and new.
+    pub fn repaired(&mut self, topic: TopicId, gaps: Vec<Gap>) {
+        self.topics.get_mut(&topic).unwrap().gaps = gaps;
+        self.groups.values_mut().for_each(|group| group.is_held_back = false);
+        self.is_repaired = true;
+    }
+
+    /// Checks the offset at which a start has each topic go on, and forgets the deleted ones.
+    pub fn recovered(&mut self, ends: &BTreeMap<TopicId, u64>) {
+        say!(self.thread, "its topics end at {ends:?}; batch {} was vouched for", self.vouched);
+        let kept = |id, topic: &Topic| topic.on_disk(ends[id] as usize, &self.at_risk);
+        let kept: BTreeMap<_, _> =
+            ends.keys().map(|id| (*id, kept(id, &self.topics[id]))).collect();
+        let newest = kept.iter().filter_map(|(id, &count)| self.topics[id].records[..count].last());
+        let survived = newest.map(|record| record.serial).fold(self.vouched, Serial::max);
+        let (is_repaired, trace) = (std::mem::take(&mut self.is_repaired), &self.thread.trace);
+        self.last += 1;
+        for (id, topic) in self.topics.iter_mut().filter(|(id, _)| kept.contains_key(id)) {
+            while topic.records.len() > kept[id] {
+                let was_answered = topic.records.len() <= topic.answered;
+                let lost = topic.pop().unwrap();
+                let name = lost.name();
+                assert!(lost.serial > self.vouched, "{name} was on the disk, and is lost");
+                assert!(lost.serial > survived, "{name} is lost, but not all after it or with it");
+                trace.count(if was_answered { "lost_buffered_records" } else { "lost_records" });
+                trace.add("lost_acked_records", lost.marks.values().any(Mark::is_acked).into());
+            }
+            let end = ends[id] as usize;
+            trace.add("records_given_up", topic.leave_gaps(end, &self.at_risk, self.last));
+            topic.answered = end;
+            for mark in topic.records.iter_mut().flat_map(|record| record.marks.values_mut()) {
+                mark.recovered(survived, is_repaired && self.at_risk.has_acks);
+            }
+        }
+
+        // A repair cannot know the times of what it gives up, nor of deleted topics that are gone.
+        let known = self.topics.iter().filter(|(id, _)| kept.contains_key(id) || !is_repaired);
+        let known = known.flat_map(|(_, topic)| &topic.records);
+        let known = known.filter(|record| record.serial <= survived && record.fate == Fate::Kept);
+        let before = if is_repaired { Timestamp::default() } else { self.durable_time };
+        self.durable_time = known.map(|record| record.stamp.time).fold(before, Timestamp::max);
+        self.topics.retain(|id, _| kept.contains_key(id));
+        if is_repaired {
+            self.answers.repaired(self.at_risk.has_answers);
+        }
+        self.answers.recovered(survived, |topic| kept.contains_key(&topic));
+        // The shard serves all that it has recovered, so that has to stay.
+        (self.vouched, self.time) = (self.last, self.durable_time);
+    }
+}
