@@ -105,6 +105,11 @@ impl Feed {
                 self.push(key, Some(due)).await?;
             }
             tokio::task::yield_now().await;
+            if schedule.peek().is_some_and(|&(_, due)| due > Instant::now()) {
+                // The kernel may finish the server's writes in a thread on this core,
+                // which polling could keep waiting for a whole time slice.
+                std::thread::yield_now();
+            }
             self.collect()?;
         }
         self.finish().await

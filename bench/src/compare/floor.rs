@@ -117,7 +117,8 @@ fn read(socket: &mut TcpStream, buffer: &mut [u8], spin: Option<Duration>) -> io
     let start = Instant::now();
     while start.elapsed() < spin {
         match socket.read(buffer) {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            // The kernel may finish a write in a thread on this core.
+            Err(error) if error.kind() == ErrorKind::WouldBlock => std::thread::yield_now(),
             outcome => return outcome,
         }
     }
