@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use strandlog_engine::host::{Disk, Mode};
 use strandlog_engine::verify::{self, Remedy, Report};
-use strandlog_engine::{Leaving, Parcel};
+use strandlog_engine::{Leaving, Parcel, Sender};
 use strandlog_model::{
-    Gap, GapReason, GroupChange, Key, Offset, Selection, Timestamp, TopicChange,
+    ErrorKind, Gap, GapReason, GroupChange, Key, Offset, Order, Selection, Start, Timestamp,
+    TopicChange,
 };
 
 use crate::rig::{Record, Rig, SECOND, TENANT, decode, drafts, names, pattern};
@@ -213,6 +214,72 @@ fn unrepaired_damage_holds_back_only_its_keys_and_a_restored_file_frees_them() {
     assert_eq!((names(&acked).as_str(), gaps.len()), ("a2 a3 b1 b2 c1", 0));
 }
 
+#[test]
+fn whichever_write_is_lost_with_the_index_no_record_is_skipped() {
+    let mut repeats = 0;
+    for page in 1..24 {
+        let (mut rig, mut log) = (Rig::new(0, TopicChange::new()), Vec::new());
+        rig.create_group("t/**", GroupChange::new());
+        let mut acked = Vec::new();
+        for keys in ["a b c", "a d", "e b", "f a"] {
+            rig.store(&mut log, drafts(keys, ""));
+            acked.extend(consume(&rig, 2, |record| ["t/b", "t/d"].contains(&&*record.key)).0);
+        }
+        rig.stop();
+        rig.disk.flip("0000000001.log", page * 4096 + 33);
+        remove(&rig, "checkpoint");
+        repair(&rig, 0);
+        rig.start().unwrap();
+        rig.wait(7200 * SECOND);
+        let ((delivered, _), survivors) =
+            (drain(&rig), read(&rig, &Selection::new(pattern("t/**"))).0);
+        assert!(
+            survivors.iter().all(|it| acked.contains(it) || delivered.contains(it)),
+            "page {page}"
+        );
+        repeats += delivered.iter().filter(|it| acked.contains(it)).count();
+    }
+    assert!(repeats > 0, "some of those writes were acks");
+}
+
+#[test]
+fn a_rebuilt_index_knows_a_resend() {
+    let mut rig = Rig::new(0, TopicChange::new());
+    let sender = Some(Sender { number: 1, ..Sender::default() });
+    let first = rig.append(sender, &drafts("a b", "")).unwrap();
+    rig.stop();
+    remove(&rig, "checkpoint");
+    repair(&rig, 0);
+    rig.start().unwrap();
+    assert_eq!(rig.append(sender, &drafts("a b", "")).unwrap().outcomes, first.outcomes);
+    assert_eq!(names(&rig.records()), "a1 b1");
+}
+
+#[test]
+fn an_exclusive_group_in_total_order_stops_at_damage_until_the_repair() {
+    let mut rig = Rig::new(0, TopicChange::new().order(Order::Total));
+    rig.create_group("t/**", GroupChange::new().exclusive(true));
+    for (keys, value) in [("a", "first"), ("b", "doomed")] {
+        rig.append(None, &drafts(keys, value)).unwrap();
+    }
+    rig.restart();
+    rig.append(None, &drafts("c", "third")).unwrap();
+    rig.stop();
+    rot(&rig, b"doomed");
+    rig.start().unwrap();
+    let consumer = rig.group().join(None).unwrap();
+    let (handouts, had) = rig.pull(&consumer, 10);
+    consumer.ack([(handouts[0].id, 1)].into_iter(), &mut Vec::new());
+    rig.thread.settle();
+    assert_eq!((&*had, consumer.check().unwrap_err().kind()), ("a1", ErrorKind::Damaged));
+    drop(consumer);
+    rig.stop();
+    repair(&rig, 0);
+    rig.start().unwrap();
+    let (acked, gaps) = drain(&rig);
+    assert_eq!((names(&acked).as_str(), gaps.len()), ("c1", 1));
+}
+
 /// A shard with its history.
 struct World {
     rig: Rig,
@@ -245,10 +312,20 @@ impl World {
                 1 => self.rig.crash(),
                 2..12 => {
                     let (acked, _) = consume(&self.rig, dice.below(9), |_| dice.one_in(12));
-                    self.acked.extend(acked.iter().map(|record| record.offset));
+                    self.note_acks(&acked);
                 }
                 _ => self.rig.wait(SECOND),
             }
+        }
+    }
+
+    /// Checks that no record has overtaken one of its key.
+    fn note_acks(&mut self, records: &[Record]) {
+        for record in records {
+            let before = self.log.partition_point(|it| it.offset < record.offset);
+            let previous = self.log[..before].iter().rfind(|it| it.key == record.key);
+            assert!(previous.is_none_or(|it| self.acked.contains(&it.offset)), "{record:?}");
+            self.acked.insert(record.offset);
         }
     }
 
@@ -327,7 +404,8 @@ impl World {
             assert!(self.log[at] == *record);
             assert!(last.insert(&record.key, record.offset) < Some(record.offset), "{record:?}");
         }
-        self.acked.extend(delivered.iter().map(|record| record.offset));
+        drop(last);
+        self.note_acks(&delivered);
         let own = &self.rig.catalog.groups.get(TENANT, "g").unwrap().pattern;
         for record in self.log.iter().filter(|record| own.matches(record.key.as_bytes())) {
             assert!(self.acked.contains(&record.offset), "{record:?} was skipped");
@@ -367,6 +445,8 @@ fn any_damage_is_found_and_costs_only_the_records_in_it() {
                 && world.rig.start().is_ok()
             {
                 world.check_reads();
+                let (acked, _) = drain(&world.rig);
+                world.note_acks(&acked);
                 world.rig.stop();
             }
             repair(&world.rig, dice.below(3));
@@ -381,6 +461,12 @@ fn any_damage_is_found_and_costs_only_the_records_in_it() {
             if dice.one_in(2) {
                 world.check_group();
             }
+        }
+        world.check_group();
+        let some = pattern("t/1/1*");
+        dice.finish(world.rig.group().reset(Some(some.clone()), Start::Earliest)).unwrap();
+        for record in world.log.iter().filter(|record| some.matches(record.key.as_bytes())) {
+            world.acked.remove(&record.offset);
         }
         world.check_group();
     });
