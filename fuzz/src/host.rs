@@ -65,6 +65,11 @@ impl Host {
         files.iter().map(|(name, inode)| (name.clone(), inode.bytes.borrow().clone())).collect()
     }
 
+    /// Has a bit of the file `name` rot.
+    pub fn flip(&self, name: &str, position: usize) {
+        Arc::make_mut(&mut self.files.borrow()[name].bytes.borrow_mut())[position] ^= 1;
+    }
+
     /// Runs `future` among the tasks. Gives `None` if it still waits when all have come to rest.
     pub fn run<T>(&self, future: impl Future<Output = T>) -> Option<T> {
         let (mut future, waker) = (pin!(future), Waker::from(self.woken.clone()));

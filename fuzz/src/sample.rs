@@ -5,6 +5,8 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use strandlog_engine::catalog::{Catalog, Wish};
+use strandlog_engine::host::PAGE;
+use strandlog_engine::verify::{self, Report};
 use strandlog_engine::{Batch, Budget, Options, Parcel, Receipt, Sender, Shard};
 use strandlog_model::batch::{Item, Terms};
 use strandlog_model::record::{Body, put_header};
@@ -23,7 +25,9 @@ pub const TOPICS: [&str; 2] = ["t", "u"];
 /// Its groups. The second is exclusive.
 pub const GROUPS: [&str; 2] = ["g", "h"];
 /// The number of its producer's last batch.
-pub const LAST_BATCH: u64 = 86;
+pub const LAST_BATCH: u64 = 26;
+/// In an input's first byte, above the number of its file.
+pub const REPAIR: u8 = 0x40;
 
 /// The sample, which is the same in every run.
 pub static SAMPLE: LazyLock<Sample> = LazyLock::new(Sample::write);
@@ -44,11 +48,21 @@ pub struct Running {
     pub shard: Rc<Shard>,
 }
 
+fn options(replay_bytes: u64) -> Options {
+    let (id, budget) = (ShardId(0), Budget::of(4 << 20));
+    Options { id, shards: 1, budget, segment_bytes: 128 << 10, replay_bytes }
+}
+
+/// Repairs the shard in `host`, which is not running. Gives what was wrong with it.
+pub fn repair(host: &Rc<Host>, catalog: &Catalog) -> Result<Report> {
+    let repair = verify::repair(options(u64::MAX), host.clone(), host.clone(), catalog);
+    host.run(repair).expect("a repair never hangs")
+}
+
 impl Running {
     /// Opens a shard, which checkpoints after `replay_bytes` of log.
     pub fn open(host: Rc<Host>, catalog: &Catalog, replay_bytes: u64) -> Result<Self> {
-        let (id, budget) = (ShardId(0), Budget::of(4 << 20));
-        let options = Options { id, shards: 1, budget, segment_bytes: 640 << 10, replay_bytes };
+        let options = options(replay_bytes);
         let open = Shard::open(options, host.clone(), host.clone(), host.clone(), catalog);
         let shard = host.run(open).expect("a start never hangs").inspect_err(|_| host.kill())?;
         Ok(Self { host, shard })
@@ -142,8 +156,15 @@ fn catalog() -> Catalog {
 impl Sample {
     fn write() -> Self {
         let (catalog, host, mut numbers) = (catalog(), Host::new(Contents::new(), 0), 1..);
-        // Each start begins a segment. The first is mostly padding, and the third start packs it.
-        for (lone, replay_bytes) in [(70, u64::MAX), (0, u64::MAX), (0, 16 << 10), (0, u64::MAX)] {
+        // Each start begins a segment. The third checkpoints, and packs what is mostly padding.
+        for (life, lone, replay_bytes) in
+            [(1, 10, u64::MAX), (2, 0, u64::MAX), (3, 0, 16 << 10), (4, 0, u64::MAX)]
+        {
+            if life == 3 {
+                // So that there is a gap, and a repair's notes.
+                host.flip("0000000001.log", 2 * PAGE + 40);
+                assert!(!repair(&host, &catalog).unwrap().losses.is_empty());
+            }
             let running = Running::open(host.clone(), &catalog, replay_bytes).unwrap();
             for number in numbers.by_ref().take(lone) {
                 let mut record = Vec::new();
@@ -157,7 +178,7 @@ impl Sample {
             host.wait(Duration::from_millis(200));
         }
         let mut files = host.contents();
-        files.retain(|name, _| name.contains('.') || name == "checkpoint");
+        files.retain(|name, _| name == "checkpoint" || name.matches('.').count() == 1);
         for ending in ["checkpoint", ".table", ".map", ".packed", ".log"] {
             assert!(files.keys().any(|name| name.ends_with(ending)), "no {ending} in the sample");
         }
@@ -170,24 +191,38 @@ impl Sample {
         names.filter(|name| endings.iter().any(|ending| name.ends_with(ending))).collect()
     }
 
-    /// Opens it with `file` in the place of the one called `name`.
-    pub fn open_with(&self, name: &str, file: Vec<u8>) -> Result<Running> {
+    /// A copy with `file` in the place of the one called `name`.
+    pub fn with(&self, name: &str, file: Vec<u8>) -> Rc<Host> {
         let mut files = self.files.clone();
         files.insert(name.to_owned(), Arc::new(file));
-        Running::open(Host::new(files, 1000), &self.catalog, 32 << 10)
+        Host::new(files, 1000)
     }
 
-    /// Opens it with other contents in the file `name`, under valid checksums.
-    pub fn open_sealed(&self, name: &str, pieces: &[u8]) -> Result<Running> {
-        self.open_with(name, seal::seal(&self.files[name], &input::split(pieces)))
+    /// A copy with other contents in the file `name`, under valid checksums.
+    pub fn with_sealed(&self, name: &str, pieces: &[u8]) -> Rc<Host> {
+        self.with(name, seal::seal(&self.files[name], &input::split(pieces)))
+    }
+
+    /// Starts a shard on a copy.
+    pub fn open(&self, host: Rc<Host>) -> Result<Running> {
+        Running::open(host, &self.catalog, 32 << 10)
+    }
+
+    /// Tours a copy that holds an input, after a repair if `case` has the bit [`REPAIR`].
+    pub fn try_sealed(&self, case: u8, name: &str, pieces: &[u8]) {
+        let host = self.with_sealed(name, pieces);
+        if case & REPAIR != 0 {
+            repair(&host, &self.catalog).ok();
+        }
+        self.open(host).iter().for_each(|running| _ = tour::all(running));
     }
 
     /// The input that stands for the file `name` as it is. Fails if [`seal`] has fallen
     /// behind the format, since the fuzzer would then be left in front of the checksums.
     pub fn seed(&self, case: usize, name: &str) -> Vec<u8> {
         let seed = input::join(case as u8, &seal::unseal(&self.files[name]));
-        let original = self.open_with(name, self.files[name].to_vec()).unwrap();
-        let resealed = self.open_sealed(name, &seed[1..]).unwrap();
+        let original = self.open(self.with(name, self.files[name].to_vec())).unwrap();
+        let resealed = self.open(self.with_sealed(name, &seed[1..])).unwrap();
         assert_eq!(tour::records(&resealed, "t/**"), tour::records(&original, "t/**"), "{name}");
         assert_eq!(tour::all(&resealed), Vec::new(), "{name}");
         seed

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use strandlog_engine::catalog::{Catalog, Change};
 use strandlog_fuzz::host::Host;
-use strandlog_fuzz::sample::{Running, SAMPLE};
+use strandlog_fuzz::sample::{REPAIR, Running, SAMPLE};
 use strandlog_fuzz::{input, seal, tour};
 use strandlog_model::file::{Header, Kind};
 use strandlog_model::limits;
@@ -25,7 +25,7 @@ libfuzzer_sys::fuzz_target!(init: input::plant("checkpoints", seeds()), |input: 
         IDENTITY => identity(&sealed(Kind::Identity, rest)),
         CATALOG => catalog(&sealed(Kind::Catalog, rest)),
         UNSEALED => [identity, catalog].into_iter().for_each(|parse| parse(rest)),
-        _ => _ = SAMPLE.open_sealed(NAMES[usize::from(case) % NAMES.len()], rest).map(|running| tour::all(&running)),
+        _ => SAMPLE.try_sealed(case, NAMES[usize::from(case % REPAIR) % NAMES.len()], rest),
     }
 });
 
@@ -38,7 +38,8 @@ fn seeds() -> Vec<Vec<u8>> {
     let file = sealed(Kind::Catalog, &catalog[1..]);
     assert!(strandlog_node::fuzzing::catalog(&file).is_ok());
     let files = NAMES.iter().enumerate().map(|(case, name)| SAMPLE.seed(case, name));
-    files.chain([identity, catalog, input::join(UNSEALED, &[file])]).collect()
+    let repaired = input::join(REPAIR, &seal::unseal(&SAMPLE.files[NAMES[0]]));
+    files.chain([repaired, identity, catalog, input::join(UNSEALED, &[file])]).collect()
 }
 
 fn sealed(kind: Kind, pieces: &[u8]) -> Vec<u8> {

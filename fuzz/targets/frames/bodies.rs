@@ -40,6 +40,7 @@ pub fn samples() -> Vec<Vec<u8>> {
         frame(&Grant { credit: 1 }),
         frame(&Credit { bytes: 1 }),
         frame(&Cancel {}),
+        frame(&Gap { json: b"{}" }),
         frame(&Records { records, ..Records::default() }),
         frame(&Deliveries { ack_wait_nanos: 1, total: true, deliveries, records }),
         frame(&Settle { acks, nacks, releases, ..Settle::default() }),
@@ -52,6 +53,7 @@ pub fn check(frame: &Frame<'_>) -> Result<()> {
     match frame.kind {
         Kind::Call => contents::json(&frame.open::<Call>()?.json),
         Kind::Reply => contents::json(&frame.open::<Reply>()?.json),
+        Kind::Gap => contents::json(&frame.open::<Gap>()?.json),
         Kind::Failed => _ = frame.open::<Failed>()?.error(),
         Kind::Append => _ = contents::items(&frame.open::<Append>()?.records),
         Kind::Appended => _ = contents::outcomes(&frame.open::<Appended>()?.outcomes),

@@ -16,7 +16,7 @@ use strandlog_model::bytes::Reader;
 use strandlog_model::record::Stored;
 use strandlog_model::report::{GroupStatus, KeyStatus, Stats};
 use strandlog_model::{
-    ErrorKind, GroupChange, GroupInfo, KeyHash, Order, Position, Result, Selection, Start,
+    ErrorKind, Gap, GroupChange, GroupInfo, KeyHash, Order, Position, Result, Selection, Start,
     TopicChange, TopicInfo,
 };
 use strandlog_wire::call::{self, Request, Stuck, Welcome};
@@ -125,6 +125,7 @@ pub fn json(json: &[u8]) {
     let replies = [
         reply::<Welcome>,
         reply::<Stuck>,
+        reply::<Gap>,
         reply::<TopicInfo>,
         reply::<GroupInfo>,
         reply::<GroupStatus>,
