@@ -12,7 +12,7 @@ use fastrand::Rng;
 use crate::harness::{PATIENCE, Server, wait_until};
 use crate::model::Pace;
 
-/// How long a server is left alive at most, once it has answered.
+/// About how long a server is left alive, unless its starts show that the machine is slow.
 const LIFE: Duration = Duration::from_millis(250);
 /// How the names end of the files that show upkeep at work: a segment being begun, a
 /// flush or a compaction, a map, a checkpoint, and a segment being packed or cleaned.
@@ -59,8 +59,11 @@ impl Killer {
                 }
                 _ => {
                     let skipped = self.random.usize(..SIGNS.len());
-                    wait_until("an append is answered", is_serving);
-                    self.aim(&SIGNS[skipped..], LIFE);
+                    // Much upkeep follows a start at once.
+                    if self.random.bool() {
+                        wait_until("an append is answered", is_serving);
+                    }
+                    self.aim(&SIGNS[skipped..], (3 * self.tally.start).clamp(LIFE, 8 * LIFE));
                 }
             }
             self.kill();
