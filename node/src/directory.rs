@@ -85,12 +85,13 @@ impl Directory {
         fs::create_dir_all(path)
             .and_then(|()| missing.into_iter().try_for_each(sync_parent))
             .map_err(unusable)?;
-        Self::try_lock(path).map_err(unusable)?.ok_or_else(|| {
+        let locked = Self::try_lock(path).map_err(unusable)?.ok_or_else(|| {
             let path = path.display();
             let message =
                 format!("another server is using {path}; stop it, or give this one another --data");
             Error::new(ErrorKind::Failed, message)
-        })
+        })?;
+        crate::formats::refuse_newer(path).map(|()| locked)
     }
 
     /// Like [`Directory::lock`], for one that a server has made and no longer uses.
@@ -103,6 +104,7 @@ impl Directory {
             );
             return Err(Error::bad_input(message));
         }
+        crate::formats::refuse_newer(path)?;
         Self::try_lock(path).map_err(failed("lock", path))?.ok_or_else(|| {
             let message = format!(
                 "a server is running on {}, or another verify is; stop it first",

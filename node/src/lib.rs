@@ -14,6 +14,7 @@ mod catalog;
 mod config;
 pub mod direct;
 mod directory;
+mod formats;
 #[doc(hidden)]
 pub mod fuzzing;
 mod inspection;
