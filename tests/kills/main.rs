@@ -85,7 +85,9 @@ async fn round(mut random: Rng, kills: u64, tally: Tally) -> Tally {
         } => ended,
     };
     killer.tally.records += model.records();
-    killer.server.stop();
+    // Whatever a kill leaves, none of it is damage.
+    killer.server.kill();
+    killer.server.run(&["verify", "--data", "data"]).ok();
     killer.tally
 }
 

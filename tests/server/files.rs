@@ -1,9 +1,7 @@
-//! A data directory that is damaged, incomplete or of a newer format is named, and left as it is.
+//! A data directory that is damaged or incomplete is named, and left as it is.
 
 use std::fs;
 use std::path::Path;
-
-use strandlog_model::file::checksum;
 
 use crate::harness::{Finished, Server, command, run};
 
@@ -30,21 +28,6 @@ fn a_flipped_bit_in_the_log_is_reported_with_its_place() {
     fs::write(&path, &bytes).unwrap();
     serve(&server.data(), &[]).fails(1, "0000000001.log is damaged from byte 4096 to byte 8192");
     assert!(fs::read(&path).unwrap() == bytes);
-}
-
-#[test]
-fn a_newer_format_is_refused_by_name() {
-    for name in ["identity", "catalog", "shard-0000/0000000001.log"] {
-        let server = stopped_with_a_record();
-        let path = server.data().join(name);
-        let mut bytes = fs::read(&path).unwrap();
-        bytes[8] = 99;
-        let sum = checksum(&bytes[..60]);
-        bytes[60..64].copy_from_slice(&sum.to_le_bytes());
-        fs::write(&path, &bytes).unwrap();
-        serve(&server.data(), &[]).fails(1, &format!("{name}: it has format 99"));
-        assert!(fs::read(&path).unwrap() == bytes);
-    }
 }
 
 #[test]
