@@ -13,6 +13,7 @@ use strandlog_model::bytes::{Put, Reader};
 use strandlog_model::file::{Header, Kind};
 use strandlog_model::{Epoch, Error, ErrorKind, Offset, Result, Timestamp, TopicId};
 
+use crate::cleaning::{self, Cleaning};
 use crate::files::{Files, Name};
 use crate::host::Priority;
 use crate::log::{Place, SegmentId};
@@ -36,8 +37,17 @@ pub(crate) struct Snapshot {
     pub last_id: u32,
     /// The shard was stopping, so no record follows in that segment.
     pub is_closed: bool,
-    /// Each topic with records, its next offset and its bytes.
+    /// Each topic with records, its next offset and its bytes. A deleted one stays until it is cleaned.
     pub topics: Vec<(TopicId, Offset, u64)>,
+}
+
+impl Snapshot {
+    /// About what its records take of the log.
+    pub fn log_bytes(&self) -> u64 {
+        let each =
+            self.topics.iter().map(|&(_, records, bytes)| cleaning::log_bytes(records, bytes));
+        each.fold(0, u64::saturating_add)
+    }
 }
 
 /// What the file `checkpoint` holds.
@@ -96,8 +106,9 @@ pub(crate) struct Upkeep {
     /// The snapshot that goes with its frozen memtables.
     frozen: RefCell<Option<(Snapshot, Ticket)>>,
     /// The segment that the checkpoint on disk points into.
-    saved: Cell<SegmentId>,
-    tidied: Cell<SegmentId>,
+    pub saved: Cell<SegmentId>,
+    pub tidied: Cell<SegmentId>,
+    pub cleaning: Cleaning,
     wanted: Cell<bool>,
     /// Appends that need the memtables to stay as they are.
     pins: Cell<usize>,
@@ -105,7 +116,7 @@ pub(crate) struct Upkeep {
     /// Why each task's last piece of work failed, if it did.
     trouble: RefCell<BTreeMap<&'static str, Error>>,
     tasks: Cell<usize>,
-    changed: Signal,
+    pub changed: Signal,
     saving: Gate,
 }
 
@@ -129,6 +140,7 @@ impl Upkeep {
             frozen: RefCell::default(),
             saved: Cell::new(checkpoint.snapshot.place.segment),
             tidied: Cell::new(checkpoint.tidied),
+            cleaning: Cleaning::default(),
             wanted: Cell::default(),
             pins: Cell::default(),
             freezing: Cell::default(),
@@ -137,6 +149,11 @@ impl Upkeep {
             changed: Signal::default(),
             saving: Gate::new(1),
         }
+    }
+
+    /// Why some task's last piece of work failed, if one did.
+    pub fn trouble(&self) -> Option<Error> {
+        self.trouble.borrow().values().next().cloned()
     }
 
     pub async fn pin(&self) -> Pin<'_> {
@@ -212,6 +229,7 @@ impl Shard {
             |shard| shard.upkeep.tidied.get().0 + 1 < shard.upkeep.saved.get().0,
             Self::tidy,
         );
+        self.repeat("make room", |_| true, Self::keep_room);
         self.consider_checkpoint();
     }
 
@@ -269,7 +287,7 @@ impl Shard {
     }
 
     async fn checkpoint(&self) -> Result<()> {
-        let upkeep = &self.upkeep;
+        let (upkeep, _licence) = (&self.upkeep, self.files.reserve.licence());
         if upkeep.frozen.borrow().is_none() {
             upkeep.freezing.set(true);
             upkeep.changed.until(|| upkeep.pins.get() == 0).await;
@@ -295,7 +313,9 @@ impl Shard {
         self.producers.borrow_mut().save(&self.index);
         self.groups.borrow().values().for_each(|group| group.save());
         self.index.freeze();
-        (self.snapshot(place), ticket)
+        let snapshot = self.snapshot(place);
+        self.log.stored.set(snapshot.log_bytes());
+        (snapshot, ticket)
     }
 
     pub(crate) fn snapshot(&self, place: Place) -> Snapshot {
@@ -307,7 +327,10 @@ impl Shard {
             time: self.time.get(),
             last_id: self.catalog().last_id(),
             is_closed: self.stopping.get(),
-            topics: topics.filter(|&(_, next, _)| next > Offset(0)).collect(),
+            topics: topics
+                .filter(|&(_, next, _)| next > Offset(0))
+                .chain(self.upkeep.cleaning.topics())
+                .collect(),
         }
     }
 
@@ -372,8 +395,9 @@ impl Shard {
 
     async fn tidy(&self) -> Result<()> {
         let segment = SegmentId(self.upkeep.tidied.get().0 + 1);
+        let _licence = self.files.reserve.licence();
         // The segment is as good untidied, so no failure here may refuse an append.
-        if let Err(error) = self.log.tidy(segment).await {
+        if let Err(error) = self.log.tidy(segment, self).await {
             tracing::warn!("segment {} keeps its padding: {error}", segment.0);
         }
         self.upkeep.tidied.set(segment);

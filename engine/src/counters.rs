@@ -50,6 +50,8 @@ counters! {
     /// Those that took over a packed segment's old file.
     segments_reused,
     segments_packed,
+    /// Those that were rewritten without the records of deleted topics.
+    segments_cleaned,
     /// The log that was read at the start.
     bytes_replayed,
     /// Every block of the log or a map that was asked for, cached or not.

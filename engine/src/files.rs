@@ -11,9 +11,9 @@ use crate::cache::Cache;
 use crate::counters::Counters;
 use crate::host::{Buffer, Bytes, Disk, File, Mode, PAGE, Runtime};
 use crate::log::SegmentId;
+use crate::reserve::Reserve;
+use crate::signal::Gate;
 
-/// Files that a shard keeps open for reading.
-const OPEN_FILES: usize = 256;
 /// The reads of one place, all different, after which it is given up.
 const READINGS: usize = 32;
 /// The most that a [`Sink`] writes at once, so that a commit never queues behind much.
@@ -28,12 +28,16 @@ pub(crate) enum Name {
     Segment(SegmentId),
     /// A segment that was rewritten without its padding.
     Packed(SegmentId),
+    /// The next contents of a packed segment, until its map is replaced.
+    Repacked(SegmentId),
     Map(SegmentId),
     /// The torn tail of a segment, kept for inspection.
     Torn(SegmentId),
     Table(TableId),
     /// A former segment's file, waiting to be used again.
     Spare,
+    /// Room for upkeep on a full disk.
+    Reserve,
     /// The next contents of a file, until they are whole.
     Next(Kind),
 }
@@ -45,6 +49,7 @@ impl Name {
             None => Self::Checkpoint,
             Some((number, "log")) => Self::Segment(SegmentId(number.parse().ok()?)),
             Some((number, "packed")) => Self::Packed(SegmentId(number.parse().ok()?)),
+            Some((number, "repacked")) => Self::Repacked(SegmentId(number.parse().ok()?)),
             Some((number, "map")) => Self::Map(SegmentId(number.parse().ok()?)),
             Some((number, "table")) => Self::Table(TableId(number.parse().ok()?)),
             Some(_) => return None,
@@ -55,7 +60,7 @@ impl Name {
     /// The segment that it holds or maps.
     pub fn segment(self) -> Option<SegmentId> {
         match self {
-            Self::Segment(id) | Self::Packed(id) | Self::Map(id) => Some(id),
+            Self::Segment(id) | Self::Packed(id) | Self::Repacked(id) | Self::Map(id) => Some(id),
             _ => None,
         }
     }
@@ -67,10 +72,12 @@ impl fmt::Display for Name {
             Self::Checkpoint => f.write_str("checkpoint"),
             Self::Segment(id) => write!(f, "{:010}.log", id.0),
             Self::Packed(id) => write!(f, "{:010}.packed", id.0),
+            Self::Repacked(id) => write!(f, "{:010}.repacked", id.0),
             Self::Map(id) => write!(f, "{:010}.map", id.0),
             Self::Torn(id) => write!(f, "{:010}.torn", id.0),
             Self::Table(id) => write!(f, "{:010}.table", id.0),
             Self::Spare => f.write_str("spare"),
+            Self::Reserve => f.write_str("reserve"),
             Self::Next(kind) => write!(f, "next-{}", *kind as u16),
         }
     }
@@ -81,7 +88,10 @@ pub(crate) struct Files {
     pub disk: Rc<dyn Disk>,
     pub runtime: Rc<dyn Runtime>,
     pub counters: Counters,
+    pub reserve: Reserve,
     open: RefCell<Cache<Name, Handle>>,
+    /// Or each of many reads that want one file at once would take a descriptor.
+    opening: Gate,
     /// Counts the names that were forgotten. A file that was being opened meanwhile may be the old one.
     forgotten: Cell<u64>,
     /// Every read is a [`Files::read_surely`].
@@ -107,12 +117,15 @@ impl Deref for Slice {
 
 impl Files {
     pub fn new(disk: Rc<dyn Disk>, runtime: Rc<dyn Runtime>) -> Self {
-        let open = RefCell::new(Cache::new(OPEN_FILES));
+        let open = RefCell::new(Cache::new(disk.read_files()));
+        let (reserve, opening) = (Reserve::new(), Gate::new(1));
         Self {
             disk,
             runtime,
             counters: Counters::default(),
+            reserve,
             open,
+            opening,
             forgotten: Cell::new(0),
             is_wary: false,
         }
@@ -157,6 +170,10 @@ impl Files {
         if let Some(handle) = self.open.borrow_mut().get(name) {
             return Ok(handle);
         }
+        let _turn = self.opening.enter().await;
+        if let Some(handle) = self.open.borrow_mut().get(name) {
+            return Ok(handle);
+        }
         let forgotten = self.forgotten.get();
         let handle = self.open(name, Mode::Read).await?;
         if self.forgotten.get() == forgotten {
@@ -173,6 +190,14 @@ impl Files {
 
     pub async fn size(&self, handle: &Handle) -> Result<u64> {
         handle.file.size().await.map_err(|error| self.failed("measure", handle.name, &error))
+    }
+
+    /// Grows a file from `had` bytes to `len`, or else leaves the disk as it was.
+    pub async fn allocate(&self, handle: &Handle, had: u64, len: u64) -> Result<()> {
+        let Err(error) = handle.file.allocate(len).await else { return Ok(()) };
+        // An allocation that fails may keep all the room that it found.
+        handle.file.truncate(had).await.ok();
+        Err(self.failed("grow", handle.name, &error))
     }
 
     /// Reads `len` bytes, or as many as lie before the end of the file.
@@ -326,7 +351,9 @@ pub(crate) struct Sink {
 
 impl Sink {
     pub async fn create(files: Rc<Files>, name: Name) -> Result<Self> {
-        let handle = files.open(name, Mode::Create).await?;
+        let handle = files
+            .drawing(files.reserve.need(), 0, async || files.open(name, Mode::Create).await)
+            .await?;
         Ok(Self { files, handle, written: 0, waiting: Vec::new() })
     }
 
@@ -353,7 +380,9 @@ impl Sink {
 
     async fn drain(&mut self) -> Result<()> {
         let len = self.waiting.len().next_multiple_of(PAGE);
-        self.files.write(&self.handle, self.written, self.files.padded(&self.waiting, len)).await?;
+        let (files, buffer) = (&self.files, self.files.padded(&self.waiting, len));
+        let write = async || files.write(&self.handle, self.written, buffer.clone()).await;
+        files.drawing(files.reserve.need(), len as u64, write).await?;
         self.written += len as u64;
         self.waiting.clear();
         Ok(())

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use strandlog_index::Head;
 use strandlog_model::bytes::{Put, Reader};
 use strandlog_model::record::Stored;
-use strandlog_model::{Epoch, Error, KeyHash, Offset, Result};
+use strandlog_model::{Epoch, Error, ErrorKind, KeyHash, Offset, Result};
 
 use crate::catalog::Catalog;
 use crate::checkpoint::{Checkpoint, Upkeep};
@@ -51,8 +51,11 @@ impl Shard {
             if let Some(topic) = shard.topics.borrow().get(&id) {
                 topic.next.set(next);
                 topic.bytes.set(bytes);
+            } else {
+                shard.upkeep.cleaning.note(id, next, bytes);
             }
         }
+        shard.log.stored.set(checkpoint.snapshot.log_bytes());
         for group in &groups {
             group.load(&shard.index).await?;
         }
@@ -64,8 +67,12 @@ impl Shard {
         shard.replay(checkpoint.snapshot.place, segments.max().unwrap_or_default()).await?;
 
         for name in numbered {
-            if matches!(name, Name::Table(table) if !tables.named.borrow().contains(&table)) {
-                shard.files.remove(name).await?;
+            match name {
+                Name::Table(table) if !tables.named.borrow().contains(&table) => {
+                    shard.files.remove(name).await?
+                }
+                Name::Repacked(segment) => shard.log.finish_repacking(segment).await?,
+                _ => {}
             }
         }
         if has(Name::Spare) {
@@ -234,9 +241,12 @@ impl Shard {
 
     pub(crate) fn replay_record(&self, record: &Stored<'_>) -> Result<()> {
         let (stamp, key) = (record.stamp, record.body.key);
+        record.body.check().map_err(|error| error.with_kind(ErrorKind::Damaged))?;
         self.time.set(self.time.get().max(stamp.time));
         let topics = self.topics.borrow();
         let Some(topic) = topics.get(&stamp.topic) else {
+            let bytes = record.body.encoded_len() as u64;
+            self.upkeep.cleaning.note(stamp.topic, stamp.offset.next(), bytes);
             return self.check_catalog(stamp.topic.0);
         };
         if stamp.offset != topic.next.get() {

@@ -160,6 +160,10 @@ impl Shard {
                     if topic.next.get().0 >= SWEEP_RECORDS {
                         self.index.sweep_keys();
                     }
+                    if topic.next.get() > Offset(0) {
+                        self.upkeep.cleaning.note(topic.id, topic.next.get(), topic.bytes.get());
+                        self.upkeep.changed.notify();
+                    }
                     topic.changed.notify();
                     topic.followers.borrow().wake_all();
                 }
@@ -253,6 +257,7 @@ impl Shard {
             ("index_bytes", index.table_bytes),
             ("index_memory_bytes", index.memory),
             ("log_memory_bytes", self.log.tail_bytes() as u64),
+            ("reserve_bytes", self.files.reserve.len()),
             ("consumers", self.shares.consumers.get() as u64),
             ("failed_shards", self.log.has_failed().into()),
         ]);

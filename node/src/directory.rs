@@ -191,10 +191,13 @@ impl Directory {
     }
 }
 
-/// Every shard has a file before the catalog first changes. One without would pass for a new one.
+/// Every shard has a segment before the catalog first changes. One without would pass for a new one.
 pub(crate) fn check_in_use(shards: &[PathBuf]) -> Result<()> {
+    let is_state = |file: fs::DirEntry| {
+        file.file_name() == "checkpoint" || file.path().extension().is_some_and(|it| it == "log")
+    };
     let is_empty =
-        |path: &&PathBuf| fs::read_dir(path).is_ok_and(|mut files| files.next().is_none());
+        |path: &&PathBuf| fs::read_dir(path).is_ok_and(|files| !files.flatten().any(is_state));
     let empty = shards.iter().find(is_empty);
     empty.map_or(Ok(()), |path| {
         Err(Error::damaged(format!("the files of {} are missing", path.display())))

@@ -2,9 +2,12 @@
 
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 use strandlog_client::{Client, ErrorKind, NewRecord, Result};
+use strandlog_model::ShardId;
+use strandlog_wire::Preamble;
+use strandlog_wire::call::Request;
 
 use crate::harness::{PATIENCE, Server, wait_until};
-use crate::peer::connect;
+use crate::peer::{Answer, Peer, connect};
 
 const FLAGS: [&str; 6] = ["--shards", "1", "--memory", "16MiB", "--segment-size", "1MB"];
 const LIMIT: u32 = 96;
@@ -34,6 +37,32 @@ async fn count(client: &Client) -> Result<u64> {
         assert_eq!((record.version().0, record.value().unwrap().len()), (count, VALUE));
     }
     Ok(count)
+}
+
+#[tokio::test]
+async fn connections_leave_a_shard_the_files_that_it_needs() {
+    let server = limited();
+    let client = client(&server).await;
+    let (hello, mut crowd) = (Request::Hello { client: "idle".into() }, Vec::new());
+    loop {
+        let mut peer = Peer::with_preamble(&server, Preamble::new(ShardId(0)));
+        match peer.ask(&hello) {
+            Answer::Reply(_) => crowd.push(peer),
+            refusal => break refusal.fails_with("limit of 96 open files"),
+        }
+    }
+    let _silent: Vec<_> = (0..LIMIT).map(|_| connect(&server)).collect();
+
+    // There come to be more segments than the process may have files.
+    for version in 1..=LIMIT.into() {
+        assert_eq!(append(&client).await, Ok(version));
+    }
+    assert_eq!(count(&client).await, Ok(LIMIT.into()));
+    client.delete_topic("t").await.unwrap();
+    server.wait_for_rest();
+    assert!(!server.log().contains("open files"), "{}", server.log());
+    drop(crowd);
+    wait_until("a new client gets in", || server.run(&["append", "t/k", "v"]).code == Some(0));
 }
 
 #[test]

@@ -55,3 +55,30 @@ fn a_catalog_from_an_older_backup_is_refused() {
 fn the_shard_count_is_fixed() {
     serve(&stopped_with_a_record().data(), &["--shards", "3"]).fails(2, "cannot change to 3");
 }
+
+#[test]
+fn a_shard_with_only_its_reserve_is_not_taken_for_a_new_one() {
+    let mut server = Server::start_with(&["--shards", "1"]);
+    server.run(&["append", "t/k", "v"]).ok();
+    server.kill();
+    fs::remove_file(server.data().join("shard-0000/0000000001.log")).unwrap();
+    serve(&server.data(), &[]).fails(1, "shard-0000 are missing");
+    assert_eq!(server.run(&["verify", "--data", "data"]).code, Some(1));
+}
+
+#[test]
+fn a_bad_key_under_a_valid_checksum_is_damage() {
+    let mut server = Server::start_with(&["--shards", "1"]);
+    server.run(&["append", "t/needle", "v"]).ok();
+    server.kill();
+    let path = server.data().join("shard-0000/0000000001.log");
+    let mut bytes = fs::read(&path).unwrap();
+    let at = bytes.windows(6).position(|window| window == b"needle").unwrap();
+    bytes[at] = 0;
+    let block = &mut bytes[at / 4096 * 4096..];
+    let len = u16::from_le_bytes([block[4], block[5]]).into();
+    let sum = strandlog_model::file::checksum(&block[4..len]);
+    block[..4].copy_from_slice(&sum.to_le_bytes());
+    fs::write(&path, &bytes).unwrap();
+    serve(&server.data(), &[]).fails(1, "holds the control character");
+}

@@ -7,6 +7,7 @@ mod credit;
 mod crowds;
 mod descriptors;
 mod files;
+mod full_disk;
 mod mount;
 mod peer;
 mod protocol;

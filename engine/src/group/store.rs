@@ -5,7 +5,7 @@
 
 use strandlog_index::Index;
 use strandlog_model::bytes::{Put, Reader, VARINT_BYTES};
-use strandlog_model::{Offset, Result, limits};
+use strandlog_model::{ErrorKind, Offset, Result, limits};
 
 use super::Group;
 use super::progress::Progress;
@@ -18,6 +18,8 @@ use crate::trees::{self, TreeKey};
 const MARK_DEBT: u64 = 32;
 /// Changes that nobody waits for are logged once their delta may be this large.
 const LAZY_BYTES: usize = 512 << 10;
+/// How often a commit waits for room to be made, which others may use up first.
+const RELIEFS: usize = 3;
 
 /// The state that a delta goes on from. Only a repair needs it, to tell that one before was lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,11 +108,18 @@ impl Group {
 
     /// Logs what has changed.
     pub async fn commit(&self) -> Result<Ticket> {
+        let mut reliefs = 0..RELIEFS;
         loop {
             if let Some(ticket) = self.try_commit() {
                 return Ok(ticket);
             }
-            self.parts.log.make_room(Claim::upkeep(1, self.delta_bytes().unwrap_or(0))).await?;
+            match self.parts.log.make_room(Claim::upkeep(1, self.delta_bytes().unwrap_or(0))).await
+            {
+                Err(error) if error.kind() == ErrorKind::DiskFull && reliefs.next().is_some() => {
+                    self.parts.relief().await;
+                }
+                outcome => outcome?,
+            }
         }
     }
 

@@ -139,7 +139,7 @@ impl Log {
         Ok(root)
     }
 
-    async fn page(&self, root: &Root, page: PageRef) -> Result<Rc<Strip>> {
+    pub(super) async fn page(&self, root: &Root, page: PageRef) -> Result<Rc<Strip>> {
         let key = (root.header.salt, page.start);
         if let Some(strip) = self.maps.pages.borrow_mut().get(key) {
             return Ok(strip);

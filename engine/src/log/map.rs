@@ -199,7 +199,7 @@ impl SegmentMap {
 /// Where one page of a map lies, counted from the end of the root.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct PageRef {
-    topic: TopicId,
+    pub topic: TopicId,
     first: Offset,
     pub start: u32,
     pub len: u32,

@@ -28,6 +28,7 @@ use strandlog_model::{Epoch, Error, ErrorKind, Offset, Result};
 
 pub(crate) use self::entry::{Entry, EntryKind, Opening};
 pub(crate) use self::map::{Layout, SegmentMap};
+pub(crate) use self::pack::Owners;
 pub(crate) use self::rewrite::Rewriter;
 pub(crate) use self::salvage::{Piece, Salvage};
 pub(crate) use self::scan::{Block, Scanner};
@@ -76,6 +77,9 @@ pub(crate) struct Log {
     work: Signal,
     growing: Gate,
     reading: Gate,
+    rewriting: Gate,
+    /// About what the records took of the log at the last checkpoint.
+    pub stored: Cell<u64>,
     /// The bytes that recovery would have to read, since the last checkpoint.
     pub since_checkpoint: Cell<u64>,
     has_spare: Cell<bool>,
@@ -173,6 +177,8 @@ impl Log {
             work: Signal::default(),
             growing: Gate::new(1),
             reading: Gate::new(COLD_READERS),
+            rewriting: Gate::new(1),
+            stored: Cell::default(),
             since_checkpoint: Cell::default(),
             has_spare: Cell::default(),
         }
@@ -270,6 +276,11 @@ impl Log {
 
     pub async fn durable(&self, ticket: Ticket) -> Result<()> {
         self.progress.wait(|| self.outcome(ticket)).await
+    }
+
+    /// The segment that it ends in.
+    pub fn segment(&self) -> SegmentId {
+        self.state.borrow().end.segment
     }
 
     pub fn has_failed(&self) -> bool {

@@ -1,49 +1,89 @@
-//! Tidying sealed segments.
+//! Rewriting sealed segments, without their padding and without what was deleted.
 //!
 //! Every write is padded to a page, so a segment of lone appends is mostly
 //! padding. It is rewritten without, and its old file becomes the next segment.
 //! Replacing the map is the one step that switches readers to the new file.
+//! A segment that was packed before is written as `.repacked`, and takes the
+//! old one's name after that step.
+
+use std::time::Duration;
 
 use strandlog_model::bytes::Reader;
 use strandlog_model::file::Kind;
-use strandlog_model::{Error, Result};
+use strandlog_model::{Error, GroupId, Result, TopicId};
 
 use super::map::Layout;
-use super::{Entry, Log, Rewriter, Scanner, SegmentId, SegmentMap};
-use crate::files::Name;
-use crate::host::Mode;
+use super::{Entry, EntryKind, Log, Rewriter, Scanner, SegmentId, SegmentMap};
+use crate::files::{Files, Name};
+use crate::host::{Mode, PAGE};
 
-/// Less padding than this is not worth a rewrite, unless it is a quarter of a segment.
+/// Less than this is not worth a rewrite, unless it is a quarter of a segment.
 const LEAST_GAIN: u32 = 256 << 10;
+/// While the disk has room, cleaning writes at most so many bytes for each that it frees.
+const MOST_COST: u32 = 16;
+
+/// Says whose entries are still wanted.
+pub(crate) trait Owners {
+    fn has_topic(&self, topic: TopicId) -> bool;
+    fn has_group(&self, group: GroupId) -> bool;
+}
+
+impl Layout {
+    /// Whether it describes the segment's `.repacked` file, and so no longer its `.packed` one.
+    pub async fn is_repacked(&self, files: &Files) -> Result<bool> {
+        let start = files
+            .read_surely(&files.open(Name::Repacked(self.segment), Mode::Read).await?, 0, PAGE)
+            .await?;
+        // The header and the first block both have the salt, and damage may have taken one.
+        Ok(memchr::memmem::find(&start, &self.salt.to_le_bytes()).is_some())
+    }
+}
 
 impl Log {
+    pub fn least_gain(&self) -> u32 {
+        LEAST_GAIN.min(self.segment_bytes / 4)
+    }
+
+    fn is_mostly_padding(&self, layout: &Layout) -> bool {
+        layout.len.saturating_sub(layout.used) >= layout.used.max(self.least_gain())
+    }
+
+    /// Whether a segment that no checkpoint has passed would be packed if one did.
+    pub fn has_padding_to_gain(&self) -> bool {
+        self.state.borrow().fresh_maps.iter().any(|map| self.is_mostly_padding(&map.layout))
+    }
+
+    /// Ends the open segment if rewriting it would free anything.
+    pub async fn seal_if_wasteful(&self, owners: &impl Owners) -> Result<()> {
+        self.cut();
+        let is_wasteful = self.state.borrow().fresh_maps.back().is_some_and(|map| {
+            self.is_mostly_padding(&map.layout)
+                || !map.topics.keys().all(|&it| owners.has_topic(it))
+        });
+        if is_wasteful { self.seal().await } else { Ok(()) }
+    }
+
     /// Frees the space that a segment wastes. Recovery must no longer need it.
-    pub async fn tidy(&self, segment: SegmentId) -> Result<()> {
+    pub async fn tidy(&self, segment: SegmentId, owners: &impl Owners) -> Result<()> {
+        let _turn = self.rewriting.enter().await;
         let layout = self.root(segment).await?.layout;
         let name = Name::Segment(segment);
         if layout.packed {
             // A crash came between the switch and this.
             return self.files.remove(name).await;
         }
-        let padding = layout.len.saturating_sub(layout.used);
-        if padding < layout.used.max(LEAST_GAIN.min(self.segment_bytes / 4)) {
+        if !self.is_mostly_padding(&layout) {
             self.files.reader(name).await?;
             let handle = self.files.open(name, Mode::Commit).await?;
             let cut = handle.file.truncate(layout.len.into()).await;
             return cut.map_err(|error| self.files.failed("shorten", name, &error));
         }
-        let map = match self.pack(layout).await {
-            Ok(map) => map.encode(self.files.header(Kind::Map)),
-            Err(error) => return self.files.remove(Name::Packed(segment)).await.and(Err(error)),
-        };
-        let turn = self.maps.switching.enter().await;
-        let switched =
-            self.files.replace(Name::Map(segment), Name::Next(Kind::Segment), &map).await;
-        self.maps.rewritten(segment);
-        drop(turn);
-        switched?;
+        self.rewrite(layout, owners).await?;
         self.files.counters.segments_packed.add(1);
-        if self.has_spare.get() || layout.len < self.segment_bytes / 2 {
+        if self.has_spare.get()
+            || layout.len < self.segment_bytes / 2
+            || self.files.reserve.is_tight()
+        {
             return self.files.remove(name).await;
         }
         self.files.rename(name, Name::Spare).await?;
@@ -51,12 +91,60 @@ impl Log {
         Ok(())
     }
 
-    async fn pack(&self, layout: Layout) -> Result<SegmentMap> {
-        let segment = layout.segment;
-        let mut scanner = Scanner::open(self.files.clone(), segment).await?;
-        let (_, epoch, _) = scanner.whole_opening().await?;
-        let mut packed =
-            Rewriter::create(self.files.clone(), Name::Packed(segment), segment, epoch).await?;
+    /// Takes deleted topics out of a tidied segment, if that frees enough; or anything, if room `is_tight`.
+    pub async fn clean(
+        &self,
+        segment: SegmentId,
+        owners: &impl Owners,
+        is_tight: bool,
+    ) -> Result<()> {
+        let _turn = self.rewriting.enter().await;
+        let root = self.root(segment).await?;
+        let (layout, mut most) = (root.layout, 0);
+        if layout.packed {
+            // In case a crash came between an earlier switch and this.
+            self.files.remove(Name::Segment(segment)).await?;
+        }
+        let least = u64::from(if is_tight { 0 } else { layout.len / MOST_COST }).max(PAGE as u64);
+        // The map bounds the gain from above, since a block may hold other topics too.
+        for &page in root.pages.iter().filter(|page| !owners.has_topic(page.topic)) {
+            most +=
+                self.page(&root, page).await?.spots.iter().map(|it| u64::from(it.len)).sum::<u64>();
+            if most >= least {
+                break;
+            }
+        }
+        if most < least {
+            return Ok(());
+        }
+        if layout.packed {
+            // The last rewrite may have given up on this, and its file must not be written over.
+            self.finish_repacking(segment).await?;
+        }
+        let mut gain = 0;
+        let count = async |entry: Entry<'_>, is_wanted: bool| {
+            gain += if is_wanted { 0 } else { entry.sized.len() as u64 };
+            Ok(())
+        };
+        self.sift(layout, owners, count).await?;
+        if gain < least {
+            return Ok(());
+        }
+        self.rewrite(layout, owners).await?;
+        self.files.counters.segments_cleaned.add(1);
+        self.files.remove(Name::Segment(segment)).await
+    }
+
+    /// Hands `take` each entry of a segment, and whether it is still wanted.
+    async fn sift(
+        &self,
+        layout: Layout,
+        owners: &impl Owners,
+        mut take: impl AsyncFnMut(Entry<'_>, bool) -> Result<()>,
+    ) -> Result<()> {
+        let mut scanner =
+            Scanner::open_file(self.files.clone(), layout.name(), layout.segment).await?;
+        let mut follows_deleted = false;
         while scanner.end() < layout.len {
             let Some(blocks) = scanner.next_write().await? else {
                 scanner.judge(layout.len).await?;
@@ -66,14 +154,82 @@ impl Log {
                 let mut entries = Reader::new(block.entries);
                 while !entries.is_empty() {
                     let entry = Entry::decode(&mut entries)?;
-                    packed.put(entry.kind, entry.contents).await?;
+                    let owner = || Reader::new(entry.contents).varint32();
+                    let is_wanted = match entry.kind {
+                        EntryKind::Record => owners.has_topic(TopicId(owner()?)),
+                        EntryKind::Delta => owners.has_group(GroupId(owner()?)),
+                        // A batch's entry follows its records.
+                        EntryKind::Batch => !follows_deleted,
+                        EntryKind::Opening | EntryKind::Repair => true,
+                    };
+                    follows_deleted = entry.kind == EntryKind::Record && !is_wanted;
+                    take(entry, is_wanted).await?;
                 }
             }
             self.files.runtime.pause().await;
         }
+        Ok(())
+    }
+
+    /// Writes what is wanted of a segment as its packed file, and switches readers to that.
+    async fn rewrite(&self, layout: Layout, owners: &impl Owners) -> Result<()> {
+        let segment = layout.segment;
+        let name = if layout.packed { Name::Repacked(segment) } else { Name::Packed(segment) };
+        let map = match self.pack(layout, name, owners).await {
+            Ok(map) => map.encode(self.files.header(Kind::Map)),
+            Err(error) => return self.files.remove(name).await.and(Err(error)),
+        };
+        let _turn = self.maps.switching.enter().await;
+        let mut switched =
+            self.files.replace(Name::Map(segment), Name::Next(Kind::Segment), &map).await;
+        if layout.packed {
+            // Until this is done the map may not fit the file, so its readers wait.
+            let mut waits = (0..8).map(|power| Duration::from_millis(10 << power));
+            while let Err(error) = self.finish_repacking(segment).await {
+                let Some(wait) = waits.next() else {
+                    switched = Err(error);
+                    break;
+                };
+                self.files.runtime.sleep(wait).await;
+            }
+        }
+        self.maps.rewritten(segment);
+        switched
+    }
+
+    async fn pack(&self, layout: Layout, name: Name, owners: &impl Owners) -> Result<SegmentMap> {
+        let (files, segment) = (&self.files, layout.segment);
+        let mut scanner = Scanner::open_file(files.clone(), layout.name(), segment).await?;
+        let (_, epoch, salt) = scanner.whole_opening().await?;
+        if salt != layout.salt {
+            let path = files.describe(layout.name());
+            return Err(Error::damaged(format!("{path} is not the file that its map describes")));
+        }
+        drop(scanner);
+        let mut packed = Rewriter::create(files.clone(), name, segment, epoch).await?;
+        let copy = async |entry: Entry<'_>, is_wanted: bool| match is_wanted {
+            true => packed.put(entry.kind, entry.contents).await,
+            false => Ok(()),
+        };
+        self.sift(layout, owners, copy).await?;
         let mut map = packed.finish().await?;
         map.layout.packed = true;
-        self.files.sync_directory().await?;
+        files.sync_directory().await?;
         Ok(map)
+    }
+
+    /// Puts a `.repacked` file in its place if the map is its own, and otherwise removes it.
+    pub async fn finish_repacking(&self, segment: SegmentId) -> Result<()> {
+        let (files, name) = (&self.files, Name::Repacked(segment));
+        // The map that decides must be the one that a crash would leave.
+        files.sync_directory().await?;
+        if !files.list().await?.contains(&name.to_string()) {
+            return Ok(());
+        }
+        match Layout::read(files, segment).await?.is_repacked(files).await? {
+            true => files.rename(name, Name::Packed(segment)).await?,
+            false => files.remove(name).await?,
+        }
+        files.sync_directory().await
     }
 }

@@ -1,6 +1,8 @@
 //! Room in the log. It is allocated before anything is accepted, so a full
 //! disk refuses an append instead of failing a write.
 
+use std::ops::Range;
+
 use strandlog_model::file::Kind;
 use strandlog_model::{Error, ErrorKind, Result};
 
@@ -8,11 +10,16 @@ use super::block::Origin;
 use super::{Active, EntryKind, Log, Opening, Place, SegmentId, SegmentMap, State, draft};
 use crate::files::{Handle, Name};
 use crate::host::{Mode, PAGE};
+use crate::reserve::Need;
 
 /// The allocated bytes that appends leave for acks and marks: at most a quarter of a segment.
-const RESERVE: usize = 256 << 10;
+const MARGIN: usize = 256 << 10;
 /// A shard's first segment after a start begins this small.
 const FIRST_ALLOCATION: u32 = 1 << 20;
+/// What acks take from the reserve at a time.
+const DRAW: u32 = 64 << 10;
+/// The reserve of an empty shard, unless that is more than two segments.
+const LEAST_RESERVE: u64 = 2 << 20;
 /// A segment also ends when its map has this many entries, to bound that map's memory.
 const MAP_SPOTS: usize = 1 << 17;
 
@@ -20,24 +27,28 @@ const MAP_SPOTS: usize = 1 << 17;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Claim {
     pub(super) bytes: usize,
-    may_use_reserve: bool,
+    need: Need,
 }
 
 impl Claim {
     /// Room for `entries` entries of an append, with `bytes` of contents.
     pub fn append(entries: usize, bytes: usize) -> Self {
-        Self { bytes: draft::worst_case(entries, bytes), may_use_reserve: false }
+        Self { bytes: draft::worst_case(entries, bytes), need: Need::Ordinary }
     }
 
     /// Room for entries that must go on when the disk is full.
     pub fn upkeep(entries: usize, bytes: usize) -> Self {
-        Self { may_use_reserve: true, ..Self::append(entries, bytes) }
+        Self { need: Need::Acks, ..Self::append(entries, bytes) }
+    }
+
+    fn is_upkeep(self) -> bool {
+        self.need != Need::Ordinary
     }
 
     /// The allocated bytes that it needs, with the padding of its write and of the one before.
     fn span(self, segment_bytes: u32) -> u32 {
-        let reserve = RESERVE.min(segment_bytes as usize / 4);
-        (self.bytes + 2 * PAGE + if self.may_use_reserve { 0 } else { reserve }) as u32
+        let margin = MARGIN.min(segment_bytes as usize / 4);
+        (self.bytes + 2 * PAGE + if self.is_upkeep() { 0 } else { margin }) as u32
     }
 }
 
@@ -63,7 +74,7 @@ impl Log {
         let Some(active) = state.active.as_ref().filter(|active| active.allocated > 0) else {
             return Some(Lack::Segment);
         };
-        if state.unwritten_bytes > self.budget.unwritten && !claim.may_use_reserve {
+        if state.unwritten_bytes > self.budget.unwritten && !claim.is_upkeep() {
             return Some(Lack::Backlog);
         }
         let used = state.end.position + state.draft.as_ref().map_or(0, |d| d.bytes().len() as u32);
@@ -72,7 +83,7 @@ impl Log {
         let full = (needed > self.segment_bytes || spots > MAP_SPOTS) && used > 2 * PAGE as u32;
         match (full, needed <= active.allocated) {
             (false, true) => None,
-            (true, true) if claim.may_use_reserve => None,
+            (true, true) if claim.is_upkeep() => None,
             (true, _) => Some(Lack::Segment),
             (false, false) => Some(Lack::Allocation(needed)),
         }
@@ -91,7 +102,7 @@ impl Log {
                     self.progress.until(|| self.durable.get() > before || self.has_failed()).await;
                 }
                 Some(Lack::Segment) => self.roll(claim).await?,
-                Some(Lack::Allocation(needed)) => self.grow(needed).await?,
+                Some(Lack::Allocation(needed)) => self.grow(claim, needed).await?,
             }
         }
     }
@@ -102,23 +113,90 @@ impl Log {
         Error::new(ErrorKind::Failed, message)
     }
 
-    async fn grow(&self, needed: u32) -> Result<()> {
-        let active = self.state.borrow().active.as_ref().map(|a| (a.handle.clone(), a.allocated));
-        let Some((handle, allocated)) = active else { return Ok(()) };
-        let allocated = self.allocate(&handle, needed, allocated.saturating_mul(4)).await?;
+    /// Ends the open segment, so that a checkpoint can pass it.
+    pub async fn seal(&self) -> Result<()> {
+        let _turn = self.growing.enter().await;
+        if self.has_failed() {
+            return Err(self.refusal());
+        }
+        self.roll(Claim { need: Need::Cleaning, ..Claim::upkeep(0, 0) }).await
+    }
+
+    /// The reserve that it takes to make room once `more` bytes have been
+    /// logged: for a checkpoint, and for what is left of a segment that is cleaned.
+    fn reserve_for(&self, more: u32) -> u64 {
+        let segment = u64::from(self.segment_bytes);
+        let unsaved = self.since_checkpoint.get().saturating_add(more.into());
+        LEAST_RESERVE.min(2 * segment)
+            + (unsaved / 2).min(self.budget.memtable as u64)
+            + (self.stored.get().saturating_add(unsaved) / 4).min(segment)
+    }
+
+    /// Puts back into the reserve what was drawn, as far as the disk has room.
+    pub async fn refill(&self) -> Result<()> {
+        if !self.files.reserve.is_short() {
+            return Ok(());
+        }
+        if self.has_spare.replace(false) {
+            self.files.remove(Name::Spare).await?;
+        }
+        let unused = {
+            let state = self.state.borrow();
+            state.active.as_ref().map_or(0, |it| it.allocated.saturating_sub(state.end.position))
+        };
+        self.files.refill_reserve(self.reserve_for(unused)).await
+    }
+
+    async fn grow(&self, claim: Claim, needed: u32) -> Result<()> {
+        let (handle, had, used, has_records) = {
+            let state = self.state.borrow();
+            let Some(Active { handle, allocated, .. }) = &state.active else { return Ok(()) };
+            let has_records = state.fresh_maps.back().is_some_and(|map| !map.topics.is_empty());
+            (handle.clone(), *allocated, state.end.position, has_records)
+        };
+        let allocated = match self.allocate(&handle, used..had, needed, had.saturating_mul(4)).await
+        {
+            // Acks get a segment of their own, whose padding is cheap to win back.
+            Err(_) if claim.is_upkeep() && has_records => return self.roll(claim).await,
+            Err(_) if claim.is_upkeep() => self.draw(claim, &handle, had, needed).await?,
+            allocated => allocated?,
+        };
         self.state.borrow_mut().active.iter_mut().for_each(|active| active.allocated = allocated);
         Ok(())
     }
 
-    /// Allocates up to `wanted` within the segment size, or failing that up to `needed`.
-    async fn allocate(&self, handle: &Handle, needed: u32, wanted: u32) -> Result<u32> {
+    /// Allocates beyond a file's `unused` part, with a whole reserve beside it: up to
+    /// `wanted` within the segment size, or failing that a little more than `needed`, or just that.
+    async fn allocate(
+        &self,
+        handle: &Handle,
+        unused: Range<u32>,
+        needed: u32,
+        wanted: u32,
+    ) -> Result<u32> {
         let needed = needed.next_multiple_of(PAGE as u32);
-        let wanted = wanted.min(self.segment_bytes).max(needed);
-        if handle.file.allocate(wanted.into()).await.is_ok() {
-            return Ok(wanted);
+        let mut len = wanted.min(self.segment_bytes).max(needed);
+        loop {
+            let allocated = async {
+                self.files.set_reserve(self.reserve_for(len.saturating_sub(unused.start))).await?;
+                self.files.allocate(handle, unused.end.into(), len.into()).await
+            };
+            match allocated.await {
+                Err(_) if len > needed + FIRST_ALLOCATION => len = needed + FIRST_ALLOCATION,
+                Err(_) if len > needed => len = needed,
+                outcome => {
+                    self.files.reserve.note_growth(outcome.is_err());
+                    return outcome.map(|()| len);
+                }
+            }
         }
-        let allocated = handle.file.allocate(needed.into()).await;
-        allocated.map(|()| needed).map_err(|error| self.files.failed("grow", handle.name, &error))
+    }
+
+    /// Grows a file from `had` bytes to at least `needed`, at the cost of the reserve.
+    async fn draw(&self, claim: Claim, handle: &Handle, had: u32, needed: u32) -> Result<u32> {
+        let len = needed.max(had + DRAW.min(self.segment_bytes / 8)).next_multiple_of(PAGE as u32);
+        let allocate = async || self.files.allocate(handle, had.into(), len.into()).await;
+        self.files.drawing(claim.need, (len - had).into(), allocate).await.map(|()| len)
     }
 
     /// Starts the next segment.
@@ -132,11 +210,17 @@ impl Log {
         if self.has_spare.replace(false) && self.files.rename(Name::Spare, name).await.is_ok() {
             self.files.counters.segments_reused.add(1);
         }
-        let handle = self.files.open(name, Mode::Commit).await?;
+        let open = async || self.files.open(name, Mode::Commit).await;
+        let handle = self.files.drawing(claim.need, 0, open).await?;
         let warmed = self.files.size(&handle).await?.min(self.segment_bytes.into()) as u32;
         let wanted = if first { FIRST_ALLOCATION.max(warmed) } else { self.segment_bytes };
         let needed = 2 * PAGE as u32 + claim.span(self.segment_bytes);
-        let allocated = self.allocate(&handle, needed, wanted).await?;
+        let allocated = match self.allocate(&handle, 0..0, needed, wanted).await {
+            Err(_) if claim.is_upkeep() => self.draw(claim, &handle, 0, needed).await?,
+            allocated => allocated?,
+        };
+        // An allocation that fails empties the file.
+        let warmed = if allocated < wanted { 0 } else { warmed };
         self.files.sync_directory().await?;
 
         // Recovery takes a segment's opening as proof that the one before is whole,

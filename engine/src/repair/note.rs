@@ -51,7 +51,9 @@ impl<'a> Note<'a> {
             2 => {
                 let (topic, version) = (TopicId(input.varint32()?), Version(input.varint()?));
                 let (offset, time) = (Offset(input.varint()?), Timestamp(input.i64()?));
-                Ok(Self::LostHead(topic, input.sized()?, Head { version, offset, time }))
+                let key = input.sized()?;
+                strandlog_model::check_key(key).map_err(|error| Error::damaged(error.message()))?;
+                Ok(Self::LostHead(topic, key, Head { version, offset, time }))
             }
             3 => {
                 let (topic, next) = (TopicId(input.varint32()?), Offset(input.varint()?));

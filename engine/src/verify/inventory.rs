@@ -126,7 +126,7 @@ impl Inventory {
 
         let numbers: BTreeSet<_> = names.iter().filter_map(|name| name.segment()).collect();
         // The catalog changes only once every shard has started, and so has a file.
-        let has_run = SegmentId((listed.is_empty() && catalog.last_id() > 0).into());
+        let has_run = SegmentId((names.is_empty() && catalog.last_id() > 0).into());
         let last = numbers.last().copied().unwrap_or_default().max(place.segment).max(has_run);
         if last.0 as usize > numbers.len() + MOST_MISSING {
             let (path, count) = (files.disk.describe(""), numbers.len());
@@ -142,7 +142,10 @@ impl Inventory {
             let layout = unless_damaged(Layout::read(files, id).await)?;
             let mut segment = Segment {
                 id,
-                file: choose(id, &names, layout),
+                file: match layout.filter(|_| names.contains(&Name::Repacked(id))) {
+                    Some(layout) if layout.is_repacked(files).await? => Some(Name::Repacked(id)),
+                    _ => choose(id, &names, layout),
+                },
                 size: 0,
                 salt: 0,
                 len: 0,
