@@ -16,7 +16,7 @@ use strandlog_model::{Epoch, Error, ErrorKind, Offset, Result, Timestamp, TopicI
 use crate::cleaning::{self, Cleaning};
 use crate::files::{Files, Name};
 use crate::host::Priority;
-use crate::log::{Place, SegmentId};
+use crate::log::{Claim, Place, SegmentId};
 use crate::shard::stopping;
 use crate::signal::{Gate, Signal};
 use crate::tables::Tables;
@@ -291,6 +291,10 @@ impl Shard {
         if upkeep.frozen.borrow().is_none() {
             upkeep.freezing.set(true);
             upkeep.changed.until(|| upkeep.pins.get() == 0).await;
+            // During a roll the log has no room for the deltas that the freeze is to log.
+            if self.groups.borrow().values().any(|group| group.try_commit().is_none()) {
+                self.log.make_room(Claim::upkeep(0, 0)).await.ok();
+            }
             upkeep.frozen.replace(Some(self.freeze()));
             upkeep.freezing.set(false);
             upkeep.wanted.set(false);

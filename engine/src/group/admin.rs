@@ -13,7 +13,7 @@ use strandlog_model::{Error, ErrorKind, Key, Offset, Pattern, Result, TenantId, 
 use super::Group;
 use super::driver::SCAN_BYTES;
 use super::holders::Role;
-use super::marks::{BLOCKED, FAILED, HELD, UNACKED};
+use super::marks::{BLOCKED, FAILED, HEAD, HELD, UNACKED};
 use super::retry::Fate;
 use crate::log::Found;
 use crate::signal::Turn;
@@ -128,8 +128,14 @@ impl Group {
             if to >= end {
                 return Ok(count);
             }
-            let records;
-            (records, to) = self.peruse(topic, to..end, SCAN_BYTES).await?;
+            let (records, from);
+            (from, (records, to)) = (to, self.peruse(topic, to..end, SCAN_BYTES).await?);
+            // Those that cannot be read may match, and the group is not done while they might.
+            count += if records.is_empty() {
+                self.parts.gaps.of(topic.id).records_in(from..to)
+            } else {
+                0
+            };
             for record in Stored::each(&records) {
                 let Stored { stamp, body, .. } = record?;
                 (to, count) = (stamp.offset.next(), count + u64::from(pattern.matches(body.key)));
@@ -318,6 +324,10 @@ impl Group {
                 self.examine_next(topic).await?;
                 self.commit().await?;
                 self.parts.runtime().pause().await;
+            }
+            if self.ledger.borrow().marks.get(offset) & (UNACKED | HEAD) == UNACKED {
+                let message = format!("the group holds {key} back since it met damage");
+                return Err(Error::damaged(message));
             }
             if self.give_up(topic, offset).await? {
                 self.ledger.borrow_mut().progress.dropped += 1;

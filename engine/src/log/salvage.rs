@@ -26,6 +26,7 @@ pub(crate) enum Piece<'a> {
 
 pub(crate) struct Salvage {
     scanner: Scanner,
+    segment: SegmentId,
     is_packed: bool,
     /// The salt in the file's header, if that is whole.
     header_salt: Option<u64>,
@@ -57,7 +58,7 @@ impl Salvage {
         let start = scanner.view(0, file::HEADER_BYTES, PAGE).await?;
         let header_salt = file::Header::decode(start, Kind::Segment).ok().map(|header| header.salt);
         let is_packed = name != Name::Segment(segment);
-        let mut salvage = Self { scanner, is_packed, header_salt, position: FIRST_BLOCK };
+        let mut salvage = Self { scanner, segment, is_packed, header_salt, position: FIRST_BLOCK };
         if salvage.scanner.block_at(FIRST_BLOCK, PAGE).await?.is_none() {
             salvage.find_salt().await?;
             salvage.rewind();
@@ -124,13 +125,27 @@ impl Salvage {
         self.scanner.judge(0).await
     }
 
-    /// The end of its last valid block, for a segment that was sealed at an unknown length.
+    /// The end of its last block, for a segment that was sealed at an unknown length.
+    /// One that is damaged is known by its salt or by its place.
     pub async fn last_end(&mut self) -> Result<u32> {
         let (mut end, size) = (PAGE as u32, self.size());
         while let Some(piece) = self.step(size).await? {
-            end = piece.map_or(end, |_| self.position.next_multiple_of(PAGE as u32));
+            end = piece.map_or(end, |_| self.position);
         }
-        Ok(end)
+        self.scanner.rewind(end);
+        let (salt, mut next) = (self.salt().map(u64::to_le_bytes), Some(end));
+        while let Some(start) = next {
+            let bytes = self.scanner.view(start, block::HEADER, READ_BYTES).await?;
+            let len = Header::peek(bytes, self.segment, start).map(|header| header.len);
+            let has_salt = salt.is_some_and(|it| {
+                bytes.get(block::SALT_AT..).is_some_and(|rest| rest.starts_with(&it))
+            });
+            if let Some(len) = len.or(has_salt.then_some(PAGE)) {
+                end = end.max(start.saturating_add(len as u32).min(size));
+            }
+            next = self.scanner.find_block(start + 1).await?;
+        }
+        Ok(end.next_multiple_of(PAGE as u32))
     }
 
     pub async fn set_aside_torn(&self, torn: Range<u32>) -> Result<()> {

@@ -57,7 +57,9 @@ impl Parts {
         let mut high = head.version;
         while low < high {
             let middle = Version(low.0.midpoint(high.0));
-            if self.survivor_from(topic, key, middle).await?.is_none_or(|(_, at)| reached(at)) {
+            // A record that was appended since `head` was read says nothing of those before it.
+            let survivor = self.survivor_from(topic, key, middle).await?;
+            if survivor.is_none_or(|(version, at)| version > head.version || reached(at)) {
                 high = middle;
             } else {
                 low = middle.next();

@@ -190,7 +190,7 @@ async fn note_losses(
         }
         for mut hole in trail.holes.iter().cloned() {
             let was_indexed = hole.offsets.end <= trail.checkpointed && !trail.was_noted(&hole);
-            hole.keys_known |= has_all_heads && was_indexed;
+            hole.keys_known |= has_all_heads && was_indexed && census.has_old_gaps;
             rebuild.keep_gap(topic, &hole).await?;
             notes.put(EntryKind::Repair, &Note::Gap(topic, hole).encode()).await?;
         }

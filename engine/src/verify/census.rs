@@ -14,6 +14,7 @@ use strandlog_model::{Epoch, Gap, GroupId, Offset, Order, ShardId, Timestamp, To
 
 use super::inventory::Inventory;
 use super::{Finding, Remedy, Report};
+use crate::cache::Map;
 use crate::catalog::{Catalog, Change};
 use crate::checkpoint::{Checkpoint, Snapshot};
 use crate::files::{Files, Name};
@@ -85,6 +86,8 @@ pub(crate) struct Census {
     holding_back: BTreeSet<GroupId>,
     /// The segment of a repair that no checkpoint has passed.
     unfinished: Option<SegmentId>,
+    /// No gap from before the checkpoint can have been taken for a new one.
+    pub has_old_gaps: bool,
 }
 
 /// Stands for one version of a key, in a sum that does not depend on their order.
@@ -176,7 +179,17 @@ impl Census {
             disordered: BTreeSet::new(),
             holding_back: BTreeSet::new(),
             unfinished: None,
+            has_old_gaps: false,
             checkpoint,
+        }
+    }
+
+    /// Takes in the gaps that the index has, if they can be read.
+    pub(super) fn recall_gaps(&mut self, gaps: Option<Map<TopicId, Vec<Hole>>>) {
+        self.has_old_gaps = gaps.is_some();
+        for (topic, holes) in gaps.into_iter().flatten() {
+            let noted = holes.into_iter().map(|hole| (hole.offsets.start, hole));
+            self.topics.entry(topic).and_modify(|trail| trail.noted.extend(noted));
         }
     }
 

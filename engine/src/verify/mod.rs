@@ -18,9 +18,11 @@ use self::{census::Census, inventory::Inventory};
 use crate::Options;
 use crate::catalog::Catalog;
 use crate::files::Files;
+use crate::gaps::Gaps;
 use crate::host::{Disk, Runtime};
 use crate::log::{Piece, SegmentMap};
 pub use crate::repair::repair;
+use crate::tables::Tables;
 
 /// Checks every file of the shard in `disk`, and changes nothing.
 ///
@@ -46,6 +48,12 @@ impl Survey {
         let mut report = Report::default();
         let mut inventory = Inventory::take(&files, catalog, &mut report).await?;
         let mut census = Census::new(options.id, catalog, inventory.checkpoint.as_ref());
+        // The index has the gaps too, in case their notes are damaged.
+        if let Some(checkpoint) = &inventory.checkpoint {
+            let index = Rc::new(Tables::new(files.clone())).index(options.budget, Some(checkpoint));
+            let gaps = async { Gaps::load(&*index?).await };
+            census.recall_gaps(inventory::unless_damaged(gaps.await)?);
+        }
         let mapped_below = inventory.checkpoint.as_ref().map(|it| it.snapshot.place.segment);
         for segment in &mut inventory.segments {
             let mut walk = segment.walk(&files).await?;

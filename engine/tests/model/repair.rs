@@ -159,6 +159,31 @@ fn records_after_an_old_gap_are_not_lost_in_silence_with_the_checkpoint() {
 }
 
 #[test]
+fn a_segments_last_write_is_not_lost_in_silence_with_the_next_opening() {
+    // The checksum of its block, its salt, its place and its contents.
+    for within in [0, 10, 25, 50] {
+        let mut rig = Rig::new(0, TopicChange::new());
+        rig.append(None, &drafts("a", "the last of its segment")).unwrap();
+        rig.crash();
+        rig.wait(SECOND);
+        rig.kill();
+        rig.disk.flip("0000000001.log", 4096 + within);
+        rig.disk.flip("0000000002.log", 64);
+        assert_eq!(check(&rig).losses.first().map(|gap| gap.offsets.start), Some(Offset(0)));
+    }
+}
+
+#[test]
+fn a_gap_whose_note_is_damaged_is_still_the_same_gap() {
+    let rig = with_three_lost(|_| ());
+    repair(&rig, 0);
+    let gaps = check(&rig).gaps;
+    rig.disk.flip("0000000003.log", 4096 + 33);
+    let report = check(&rig);
+    assert_eq!((report.findings.len(), report.losses, report.gaps), (1, Vec::new(), gaps));
+}
+
+#[test]
 fn a_repair_after_a_kill_makes_the_last_writes_durable() {
     seeds::each(8, |seed| {
         let mut rig = Rig::new(seed, TopicChange::new());
