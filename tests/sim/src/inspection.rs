@@ -55,6 +55,10 @@ pub fn inspect(world: &Rc<World>, at: usize) {
         site.model.borrow_mut().repaired(topic.id, gaps.cloned().collect());
     }
     site.repaired();
+    let mut model = site.model.borrow_mut();
+    model.is_scarred = true;
+    // A checkpoint may then be ahead of a group's deltas, and beside damage that looks like a lost reset.
+    model.at_risk.has_acks |= site.has_lacked_room.get();
 }
 
 /// Runs a command to its end, with no fault but the rot that is there.

@@ -76,7 +76,7 @@ impl Plan {
             _ => (fault, maybe(&[15, 60, 300])),
         });
         let tick = Duration::from_micros(dice.choose(&[5, 20, 100]));
-        let rot_odds = maybe(&[0, 6, 20, 80]);
+        let rot_odds = maybe(&[0, 10, 40, 120]);
         Self {
             shards: dice.choose(&[1, 1, 2, 2, 3]),
             memory: dice.choose(&[64 << 10, 128 << 10, 512 << 10, 4 << 20]),
@@ -84,7 +84,7 @@ impl Plan {
             replay_bytes: dice.choose(&[16 << 10, 48 << 10, 128 << 10, 512 << 10]),
 
             lives: 1 + dice.below(8),
-            polls: dice.choose(&[1_500, 3_000, 8_000]),
+            polls: dice.choose(&[1_500, 3_000, 6_000]),
             tick,
             burst: dice.choose(&[2, 6, 30]),
             beat: dice.choose(&[300 * tick, 2500 * tick, Duration::from_secs(1)]),
@@ -94,7 +94,7 @@ impl Plan {
             clock_jump_odds: maybe(&[8, 40]),
             rot_odds,
             backup_odds: maybe(&[1, 2]),
-            inspection_odds: if rot_odds > 0 { dice.choose(&[1, 2, 4]) } else { maybe(&[0, 4]) },
+            inspection_odds: if rot_odds > 0 { dice.choose(&[2, 4, 8]) } else { maybe(&[0, 8]) },
             kill_odds: maybe(&[2, 3]),
             stop_odds: maybe(&[2, 5]),
             hang_odds: maybe(&[1, 3]),

@@ -96,6 +96,7 @@ fn endanger(entries: &[u8], at_risk: &mut AtRisk) {
             }
             2 => at_risk.has_answers = true,
             3 => at_risk.has_acks = true,
+            5 => at_risk.has_notes = true,
             _ => {}
         }
     }

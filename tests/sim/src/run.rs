@@ -19,8 +19,8 @@ pub const REACHED: &str = "
     failed_reads short_reads flipped_reads failed_writes short_writes failed_syncs failed_calls
     full_disks full_disk_refusals slow_operations rotten_bits clock_jumps_back clock_jumps_ahead
     errors_diskfull errors_damaged errors_failed errors_outcomeunknown failed_shards
-    segments_started segments_packed segments_reused checkpoints index_compactions
-    index_lookups device_reads
+    segments_started segments_packed segments_reused segments_cleaned checkpoints
+    index_compactions index_lookups device_reads
     records_appended records_read records_delivered batches_resent
     reconnections atomic_appends conflicts duplicates lost_records
     lost_buffered_records lost_acked_records resumed_cursors lost_cursors live_pages
@@ -28,6 +28,24 @@ pub const REACHED: &str = "
     dead_letters dead_letters_across topic_deletions group_deletions
     verifications repairs crashes_in_repair records_given_up damage_told_to_readers
     damage_told_to_groups gaps_told_to_readers gaps_told_to_groups";
+
+/// The shards' own counters among those.
+const COUNTERS: [&str; 14] = [
+    "records_appended",
+    "records_read",
+    "records_delivered",
+    "batches_resent",
+    "attempts_failed",
+    "segments_started",
+    "segments_packed",
+    "segments_reused",
+    "segments_cleaned",
+    "checkpoints",
+    "index_compactions",
+    "index_lookups",
+    "device_reads",
+    "failed_shards",
+];
 
 /// More time and more polls than a calm life needs, unless something is withheld for ever.
 const PATIENCE: Duration = Duration::from_secs(48 * 3600);
@@ -150,7 +168,7 @@ impl Run {
     /// Ends every task, and keeps the shards' counters.
     fn kill(&self, server: &Server) {
         for (name, figure) in server.shards().flat_map(|shard| shard.stats().shard) {
-            if REACHED.split_whitespace().any(|reached| reached == name) {
+            if COUNTERS.contains(&name.as_str()) {
                 self.world.trace.add(&name, figure);
             }
         }

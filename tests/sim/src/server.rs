@@ -87,7 +87,9 @@ impl Server {
     }
 
     pub fn model(&self, at: usize) -> RefMut<'_, Model> {
-        self.sites[at].model.borrow_mut()
+        let mut model = self.sites[at].model.borrow_mut();
+        model.is_scarred |= self.sites[at].has_met_damage();
+        model
     }
 
     /// As [`World::excuse`], and a server that stops may say so.

@@ -28,6 +28,8 @@ pub struct Site {
     pub has_had_rot: Cell<bool>,
     /// The shard may have met a flipped bit in a former life, and there was no repair since.
     had_met_damage: Cell<bool>,
+    /// In some former life, the log may have been unable to grow.
+    pub has_lacked_room: Cell<bool>,
 }
 
 impl Site {
@@ -44,6 +46,9 @@ impl Site {
     pub fn begin_life(&self) {
         self.had_met_damage.set(self.has_met_damage());
         self.has_had_rot.set(self.has_rot.get());
+        let lacks_room = [Fault::NoRoom, Fault::FailedCall, Fault::FailedSync];
+        self.has_lacked_room
+            .update(|had| had || lacks_room.iter().any(|&it| self.disk.faults.has_struck(it)));
         self.disk.faults.forget();
     }
 
@@ -89,6 +94,7 @@ impl World {
             has_had_rot: Cell::default(),
             has_rot: Cell::default(),
             had_met_damage: Cell::default(),
+            has_lacked_room: Cell::default(),
         };
         let (sites, (catalog, calm_since)) =
             ((0..plan.shards).map(site).collect(), Default::default());
@@ -156,6 +162,9 @@ impl World {
             struck(&[Fault::FailedRead, Fault::FailedWrite, Fault::FailedSync, Fault::FailedCall]);
         let is_excused = match error.kind() {
             ErrorKind::DiskFull => is_full,
+            ErrorKind::Damaged if error.message().ends_with("since it met damage") => {
+                site.has_met_damage()
+            }
             ErrorKind::Damaged => {
                 is_damaged && error.message().contains(&format!("shard-{shard}/"))
             }

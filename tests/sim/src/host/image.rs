@@ -26,8 +26,8 @@ impl Image {
 
     pub fn read(&self, position: usize, len: usize) -> Vec<u8> {
         let end = (position + len).min(self.len).max(position);
-        let pages: Vec<_> = (position / PAGE..end.div_ceil(PAGE)).map(|at| self.page(at)).collect();
-        let mut bytes = pages.concat();
+        let mut bytes = Vec::with_capacity((end - position).next_multiple_of(PAGE));
+        (position / PAGE..end.div_ceil(PAGE)).for_each(|at| bytes.extend_from_slice(self.page(at)));
         bytes.truncate(end - position);
         bytes
     }

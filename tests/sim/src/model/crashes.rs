@@ -15,6 +15,8 @@ pub struct AtRisk {
     pub records: BTreeSet<(TopicId, Offset)>,
     pub has_answers: bool,
     pub has_acks: bool,
+    /// A repair's notes. If the index goes too, the next repair knows less of the old gaps.
+    pub has_notes: bool,
 }
 
 impl Topic {
@@ -47,7 +49,11 @@ impl Topic {
                     let guess = gap.until.filter(|_| gap.records.is_none());
                     record.stamp.time = guess.into_iter().fold(record.stamp.time, Timestamp::min);
                     let is_within = (gap.since..=gap.until).contains(&Some(record.stamp.time));
-                    assert!(is_within, "{} is lost outside the times of {gap:?}", record.name());
+                    assert!(
+                        is_within || at_risk.has_notes,
+                        "{} is lost outside the times of {gap:?}",
+                        record.name()
+                    );
                     (record.fate, lost) = (Fate::Lost, lost + 1);
                 }
                 (Some(record), gap) => {
@@ -58,7 +64,7 @@ impl Topic {
                     );
                 }
                 (None, gap) => {
-                    let is_open = gap.is_some_and(|gap| gap.records.is_none());
+                    let is_open = gap.is_some_and(|gap| gap.records.is_none() || at_risk.has_notes);
                     assert!(is_open, "topic {topic} has a record at {offset} that nobody stored");
                     let stamp = Stamp { topic, offset: Offset(offset as u64), ..Stamp::default() };
                     let (key, body, marks) = Default::default();
@@ -92,6 +98,9 @@ impl Model {
             while topic.records.len() > kept[id] {
                 let was_answered = topic.records.len() <= topic.answered;
                 let lost = topic.pop().unwrap();
+                if lost.fate != Fate::Kept && self.at_risk.has_notes {
+                    continue;
+                }
                 let name = lost.name();
                 assert!(lost.serial > self.vouched, "{name} was on the disk, and is lost");
                 assert!(lost.serial > survived, "{name} is lost, but not all after it or with it");

@@ -114,7 +114,13 @@ impl Model {
             let (group, topic) = (&self.groups[&id], &self.topics[&stored.stamp.topic]);
             let record = &topic.records[offset];
             say!(self.thread, "group {id} delivers {}, attempt {attempt}", record.name());
-            assert!(group.wants(record), "group {id} delivers {}, not its own", record.name());
+            // Where damage hides a group's start, it starts early.
+            let is_early = self.is_scarred && group.info.pattern.matches(&*record.key);
+            assert!(
+                group.wants(record) || is_early,
+                "group {id} delivers {}, not its own",
+                record.name()
+            );
             let is_in_order =
                 group.info.settings.exclusive && topic.info.settings.order == Order::Total;
             let is_kept = |record: &&Record| record.fate == Fate::Kept;
@@ -259,7 +265,11 @@ impl Model {
         let Group { info, has_refused_letter, .. } = &self.groups[&id];
         let may =
             info.settings.max_attempts > 0 && info.settings.on_exhausted == OnExhausted::Block;
-        assert!(may || *has_refused_letter, "group {id} blocks keys with no cause");
+        // A dead letter that cannot be read blocks its key, too.
+        assert!(
+            may || *has_refused_letter || self.is_scarred,
+            "group {id} blocks keys with no cause"
+        );
     }
 
     /// Checks the group's word that it is owed no record below `end`. Says whether it has

@@ -103,6 +103,8 @@ pub struct Model {
     time: Timestamp,
     durable_time: Timestamp,
     pub at_risk: AtRisk,
+    /// The shard may have met a flipped bit at some time.
+    pub is_scarred: bool,
     /// There has been a repair since the last start.
     is_repaired: bool,
 }
@@ -110,7 +112,7 @@ pub struct Model {
 impl Model {
     pub fn new(thread: Rc<Thread>) -> Self {
         let (topics, groups, answers, last, vouched, time, durable_time) = Default::default();
-        let (at_risk, is_repaired) = Default::default();
+        let (at_risk, is_scarred, is_repaired) = Default::default();
         Self {
             thread,
             topics,
@@ -121,6 +123,7 @@ impl Model {
             time,
             durable_time,
             at_risk,
+            is_scarred,
             is_repaired,
         }
     }
