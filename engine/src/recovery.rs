@@ -21,6 +21,7 @@ use crate::log::{Claim, Entry, EntryKind, Log, Place, Scanner, SegmentId, Segmen
 use crate::producers::{self, Answer};
 use crate::shard::Parts;
 use crate::tables::Tables;
+use crate::topic::Topic;
 use crate::trees::{self, TreeKey};
 use crate::{Options, Shard};
 
@@ -36,8 +37,10 @@ impl Shard {
         let files = Rc::new(Files::new(disk, runtime));
         let names = files.list().await?;
         let has = |name: Name| names.contains(&name.to_string());
-        let checkpoint =
-            if has(Name::Checkpoint) { Some(read_checkpoint(&files).await?) } else { None };
+        let numbered: Vec<_> = names.iter().filter_map(|name| Name::parse(name)).collect();
+        // A shard writes a checkpoint before any file other than a segment.
+        let is_young = numbered.iter().all(|name| matches!(name, Name::Segment(_)));
+        let checkpoint = if is_young { None } else { Some(read_checkpoint(&files).await?) };
 
         let tables = Rc::new(Tables::new(files.clone()));
         let shard =
@@ -59,7 +62,7 @@ impl Shard {
         for group in &groups {
             group.load(&shard.index).await?;
         }
-        let numbered: Vec<_> = names.iter().filter_map(|name| Name::parse(name)).collect();
+        shard.check_indexed_key(&checkpoint).await?;
         let segments = numbered.iter().filter_map(|name| match name {
             Name::Segment(segment) => Some(*segment),
             _ => None,
@@ -117,6 +120,30 @@ impl Shard {
             time: Cell::new(checkpoint.snapshot.time),
             stopping: Cell::new(false),
         })))
+    }
+
+    /// One key shows whether the directory is another shard's, whose keys would start again here.
+    fn check_own(&self, topic: &Topic, key: &[u8]) -> Result<()> {
+        let owner = topic.info().shard_of(KeyHash::of(key), self.options.shards);
+        if owner == self.options.id {
+            return Ok(());
+        }
+        let path = self.files.disk.describe("");
+        Err(Error::damaged(format!(
+            "{path} holds the keys of shard {owner}; give each shard's directory its own name back"
+        )))
+    }
+
+    async fn check_indexed_key(&self, checkpoint: &Checkpoint) -> Result<()> {
+        let mut topics = checkpoint.snapshot.topics.iter();
+        let Some(topic) = topics.find_map(|(id, ..)| self.topics.borrow().get(id).cloned()) else {
+            return Ok(());
+        };
+        match self.index.heads(topic.id, &[], None).next().await {
+            Ok(Some((key, _))) => self.check_own(&topic, key),
+            // A table that cannot be read is reported by whoever needs it.
+            _ => Ok(()),
+        }
     }
 
     /// An id that the catalog lacks would be given out again, to a stranger to these records.
@@ -254,6 +281,9 @@ impl Shard {
             return Err(Error::damaged(format!(
                 "a record has offset {found} where {wanted} is due"
             )));
+        }
+        if stamp.offset == Offset(0) {
+            self.check_own(topic, key)?;
         }
         topic.next.set(stamp.offset.next());
         topic.bytes.set(topic.bytes.get() + record.body.encoded_len() as u64);

@@ -82,3 +82,25 @@ fn a_bad_key_under_a_valid_checksum_is_damage() {
     fs::write(&path, &bytes).unwrap();
     serve(&server.data(), &[]).fails(1, "holds the control character");
 }
+
+#[test]
+fn a_missing_checkpoint_is_refused() {
+    let server = stopped_with_a_record();
+    fs::remove_file(server.data().join("shard-0000/checkpoint")).unwrap();
+    serve(&server.data(), &[]).fails(1, "checkpoint is missing");
+}
+
+#[test]
+fn shards_that_have_changed_places_are_refused() {
+    for end in [|server: &mut Server| _ = server.stop(), Server::kill] {
+        let mut server = Server::start();
+        server.run(&["append", "t/k", "v"]).ok();
+        end(&mut server);
+        for (from, to) in
+            [("shard-0000", "aside"), ("shard-0001", "shard-0000"), ("aside", "shard-0001")]
+        {
+            fs::rename(server.data().join(from), server.data().join(to)).unwrap();
+        }
+        serve(&server.data(), &[]).fails(1, "holds the keys of shard");
+    }
+}
