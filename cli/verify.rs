@@ -54,8 +54,14 @@ pub fn run(args: Args, json: bool) -> Done {
             () if is_hopeless => {
                 format!("{damaged} damaged or missing, and only a backup can mend that")
             }
+            // A backup would lack the newest records, and this repair keeps them all.
+            () if report.losses.is_empty() => format!(
+                "{damaged} damaged or missing; run `strandlog verify --data {data} --repair`, \
+                 which would {}",
+                cost(&report)
+            ),
             () => format!(
-                "{damaged} damaged or missing; restore {data} from a backup, or run \
+                "{damaged} damaged or missing; put back what a backup has of that, or run \
                  `strandlog verify --data {data} --repair`, which would {}",
                 cost(&report)
             ),
