@@ -6,14 +6,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
 use std::ops::Range;
+use std::sync::Arc;
 
 use foldhash::quality::FixedState;
 use strandlog_model::bytes::Reader;
 use strandlog_model::record::Stored;
-use strandlog_model::{Epoch, Gap, GroupId, Offset, Order, ShardId, Timestamp, TopicId, Version};
+use strandlog_model::{
+    Epoch, Gap, GroupId, KeyHash, Offset, Order, ShardId, Timestamp, TopicId, TopicInfo, Version,
+};
 
 use super::inventory::Inventory;
 use super::{Finding, Remedy, Report};
+use crate::Options;
 use crate::cache::Map;
 use crate::catalog::{Catalog, Change};
 use crate::checkpoint::{Checkpoint, Snapshot};
@@ -47,7 +51,7 @@ struct Absence {
 
 /// What has been seen of one topic.
 pub(crate) struct Trail {
-    pub name: String,
+    pub info: Arc<TopicInfo>,
     /// Whether this shard takes any of its keys.
     is_here: bool,
     pub next: Offset,
@@ -67,6 +71,7 @@ pub(crate) struct Trail {
 
 pub(crate) struct Census {
     shard: ShardId,
+    shards: u16,
     checkpoint: Snapshot,
     pub topics: BTreeMap<TopicId, Trail>,
     groups: BTreeMap<GroupId, String>,
@@ -82,6 +87,8 @@ pub(crate) struct Census {
     losses: Vec<(Gap, BTreeSet<SegmentId>)>,
     /// The segments in which a topic's offsets go back.
     disordered: BTreeSet<SegmentId>,
+    /// Those with keys of another shard. Every shard has files of the same names.
+    foreign: BTreeSet<SegmentId>,
     /// The groups that wait for records that they could not read.
     holding_back: BTreeSet<GroupId>,
     /// The segment of a repair that no checkpoint has passed.
@@ -137,14 +144,19 @@ impl Trail {
 }
 
 impl Census {
-    pub(super) fn new(shard: ShardId, catalog: &Catalog, checkpoint: Option<&Checkpoint>) -> Self {
+    pub(super) fn new(
+        options: Options,
+        catalog: &Catalog,
+        checkpoint: Option<&Checkpoint>,
+    ) -> Self {
+        let Options { id: shard, shards, .. } = options;
         let checkpoint = checkpoint.map(|it| it.snapshot.clone()).unwrap_or_default();
         let (mut topics, mut groups) = (BTreeMap::new(), BTreeMap::new());
         for change in catalog.changes() {
             match change {
                 Change::PutTopic { topic, .. } => {
                     let trail = Trail {
-                        name: topic.name.clone(),
+                        info: topic.clone(),
                         is_here: topic.settings.order != Order::Total || topic.home == shard,
                         next: Offset(0),
                         time: DAWN,
@@ -166,6 +178,7 @@ impl Census {
         }
         Self {
             shard,
+            shards,
             topics,
             groups,
             flaws: Vec::new(),
@@ -177,6 +190,7 @@ impl Census {
             segment: SegmentId(1),
             losses: Vec::new(),
             disordered: BTreeSet::new(),
+            foreign: BTreeSet::new(),
             holding_back: BTreeSet::new(),
             unfinished: None,
             has_old_gaps: false,
@@ -232,6 +246,10 @@ impl Census {
         let open = std::mem::replace(&mut self.flaws_closed, self.flaws.len());
         self.flaws[open..].iter_mut().for_each(|flaw| flaw.until = Some(stamp.time));
         let Some(trail) = self.topics.get_mut(&stamp.topic) else { return };
+        if trail.info.shard_of(KeyHash::of(body.key), self.shards) != self.shard {
+            self.foreign.insert(self.segment);
+            return;
+        }
         if stamp.offset < trail.next {
             self.disordered.insert(self.segment);
             return;
@@ -297,7 +315,7 @@ impl Census {
                         let mut segments: BTreeSet<_> =
                             suspects.iter().map(|it| it.segment).collect();
                         segments.extend(suspects.is_empty().then_some(absence.segment));
-                        self.losses.push((hole.notice(&trail.name, self.shard), segments));
+                        self.losses.push((hole.notice(&trail.info.name, self.shard), segments));
                     }
                     trail.holes.push(hole);
                 }
@@ -316,12 +334,16 @@ impl Census {
         }
         for trail in self.topics.values() {
             let old = trail.holes.iter().filter(|hole| trail.was_noted(hole));
-            report.gaps.extend(old.map(|hole| hole.notice(&trail.name, self.shard)));
+            report.gaps.extend(old.map(|hole| hole.notice(&trail.info.name, self.shard)));
         }
         for segment in &inventory.segments {
             let losses = losses.remove(&segment.id).unwrap_or_default();
             let mut remedy = if losses.is_empty() { Remedy::Derive } else { Remedy::LeaveGap };
             let fault = match segment.file {
+                _ if self.foreign.contains(&segment.id) => {
+                    remedy = Remedy::Restore;
+                    "holds another shard's keys, so it is in the wrong directory"
+                }
                 _ if self.disordered.contains(&segment.id) => {
                     remedy = Remedy::Restore;
                     "repeats offsets of an earlier segment, so it is not of this shard's history"

@@ -123,7 +123,10 @@ async fn compare(index: &Index, census: &Census) -> Result<()> {
         }
         if !agrees || head_now.is_some() || heads.next().await?.is_some() || digest != trail.digest
         {
-            return Err(Error::damaged(format!("the keys of the topic {:?} differ", trail.name)));
+            return Err(Error::damaged(format!(
+                "the keys of the topic {:?} differ",
+                trail.info.name
+            )));
         }
     }
     for tree in trees::ALL {

@@ -47,7 +47,7 @@ impl Survey {
     pub async fn take(options: Options, files: Rc<Files>, catalog: &Catalog) -> Result<Self> {
         let mut report = Report::default();
         let mut inventory = Inventory::take(&files, catalog, &mut report).await?;
-        let mut census = Census::new(options.id, catalog, inventory.checkpoint.as_ref());
+        let mut census = Census::new(options, catalog, inventory.checkpoint.as_ref());
         // The index has the gaps too, in case their notes are damaged.
         if let Some(checkpoint) = &inventory.checkpoint {
             let index = Rc::new(Tables::new(files.clone())).index(options.budget, Some(checkpoint));

@@ -50,6 +50,7 @@ fn whatever_is_derived_comes_back_with_its_ids_and_acks() {
             }
             let checked = verify(&server, &["--json"]);
             checked.fails(1, "no record");
+            assert!(!checked.stderr.contains("backup"), "{}", checked.stderr);
             let found = lines(&checked);
             assert!(
                 found.len() == 2 && found[0]["file"] == path.to_str().unwrap(),
@@ -173,6 +174,33 @@ fn a_missing_shard_leaves_a_gap_and_the_other_is_untouched() {
     server.restart();
     let read = server.run(&["--json", "read", "orders/**"]);
     assert!((1..40).contains(&read.json().len()) && gaps(&read) == 1, "{}", read.stderr);
+}
+
+#[test]
+fn files_of_another_shard_are_named_and_never_taken_in() {
+    let mut server = Server::start();
+    crate::fill(&server, (0..40).map(|key| format!("orders/{key}")));
+    server.stop();
+    let [first, second, aside] = ["shard-0000", "shard-0001", "x"].map(|it| server.data().join(it));
+    let swap = || {
+        for (from, to) in [(&first, &aside), (&second, &first), (&aside, &second)] {
+            fs::rename(from, to).unwrap();
+        }
+    };
+    let is_refused = |misplaced: usize| {
+        let before = contents(&server.data());
+        let checked = verify(&server, &["--repair", "--yes"]);
+        checked.fails(1, "only a backup");
+        let findings = String::from_utf8(checked.stdout).unwrap();
+        assert_eq!(findings.matches("holds another shard's keys").count(), misplaced, "{findings}");
+        assert!(contents(&server.data()) == before);
+    };
+    swap();
+    is_refused(2);
+    swap();
+    verify(&server, &[]).ok();
+    fs::copy(second.join("0000000001.log"), first.join("0000000001.log")).unwrap();
+    is_refused(1);
 }
 
 #[test]
