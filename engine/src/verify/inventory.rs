@@ -45,25 +45,45 @@ pub(crate) struct Segment {
     pub epoch: Option<Epoch>,
     /// The damaged bytes, in order.
     pub flaws: Vec<Range<u32>>,
+    /// Those of them that are blocks, once it has been walked.
+    pub(super) walked: Option<Vec<Range<u32>>>,
     /// Its map is there and right.
     pub is_mapped: bool,
 }
 
 /// The pieces of a segment. One that is missing is a single flaw.
 pub(crate) struct Walk {
+    path: String,
     salvage: Option<Salvage>,
     len: u32,
+    /// The flaws that it has met.
+    pub(super) flaws: Vec<Range<u32>>,
+    expected: Option<Vec<Range<u32>>>,
 }
 
 impl Walk {
+    /// It fails at the end if it has met other flaws than the survey did: a repair
+    /// would then drop bytes that it has neither set aside nor left a gap for.
     pub async fn next(&mut self) -> Result<Option<Piece<'_>>> {
-        match &mut self.salvage {
-            Some(salvage) => salvage.next(self.len).await,
-            None => Ok(match std::mem::take(&mut self.len) {
+        let piece = match &mut self.salvage {
+            Some(salvage) => salvage.next(self.len).await?,
+            None => match std::mem::take(&mut self.len) {
                 0 => None,
                 len => Some(Piece::Flaw(0..len, len.saturating_sub(PAGE as u32))),
-            }),
+            },
+        };
+        match &piece {
+            Some(Piece::Flaw(bytes, _)) => self.flaws.push(bytes.clone()),
+            None if self.expected.as_ref().is_some_and(|flaws| *flaws != self.flaws) => {
+                let message = format!(
+                    "{} reads differently each time; copy the data to a sound disk, and repair it there",
+                    self.path
+                );
+                return Err(Error::new(ErrorKind::Failed, message));
+            }
+            _ => {}
         }
+        Ok(piece)
     }
 }
 
@@ -74,7 +94,8 @@ impl Segment {
     }
 
     pub async fn walk(&self, files: &Rc<Files>) -> Result<Walk> {
-        Ok(Walk { salvage: self.open(files).await?, len: self.len })
+        let (path, salvage) = (files.describe(self.name()), self.open(files).await?);
+        Ok(Walk { path, salvage, len: self.len, flaws: Vec::new(), expected: self.walked.clone() })
     }
 
     pub fn name(&self) -> Name {
@@ -153,6 +174,7 @@ impl Inventory {
                 torn: 0..0,
                 epoch: None,
                 flaws: Vec::new(),
+                walked: None,
                 is_mapped: false,
             };
             let mut salvage = segment.open(files).await?;

@@ -71,6 +71,7 @@ impl Survey {
                     }
                 }
             }
+            segment.walked = Some(walk.flaws);
             if segment.is_open_ended {
                 census.note_flaw(segment.id, segment.len..segment.len + 1, inventory::LONGEST);
             }

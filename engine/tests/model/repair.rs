@@ -305,6 +305,27 @@ fn an_exclusive_group_in_total_order_stops_at_damage_until_the_repair() {
     assert_eq!((names(&acked).as_str(), gaps.len()), ("c1", 1));
 }
 
+#[test]
+fn a_block_that_rots_during_a_repair_is_not_deleted() {
+    seeds::each(24, |seed| {
+        let mut rig = Rig::new(seed, TopicChange::new());
+        for value in ["first", "second, and the rest of it"] {
+            rig.append(None, &drafts("a", value)).unwrap();
+        }
+        rig.stop();
+        rot(&rig, b"first");
+        let (disk, thread) = (rig.disk.clone(), rig.thread.clone());
+        let (options, catalog) = (rig.options, rig.catalog.clone());
+        rig.spawn(async move { drop(verify::repair(options, disk, thread, &catalog).await) });
+        rig.thread.run(rig.thread.below(1000));
+        rot(&rig, b"second");
+        rig.thread.settle();
+        repair(&rig, 0);
+        let has_it = |bytes: &Vec<u8>| bytes.windows(8).any(|window| window == b"the rest");
+        assert!(rig.disk.contents().values().any(has_it));
+    });
+}
+
 /// A shard with its history.
 struct World {
     rig: Rig,
