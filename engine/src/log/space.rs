@@ -74,10 +74,11 @@ impl Log {
         let Some(active) = state.active.as_ref().filter(|active| active.allocated > 0) else {
             return Some(Lack::Segment);
         };
-        if state.unwritten_bytes > self.budget.unwritten && !claim.is_upkeep() {
+        let drafted = state.draft.as_ref().map_or(0, |draft| draft.bytes().len());
+        if state.unwritten_bytes + drafted > self.budget.unwritten && !claim.is_upkeep() {
             return Some(Lack::Backlog);
         }
-        let used = state.end.position + state.draft.as_ref().map_or(0, |d| d.bytes().len() as u32);
+        let used = state.end.position + drafted as u32;
         let needed = used + claim.span(self.segment_bytes);
         let spots = state.fresh_maps.back().map_or(0, SegmentMap::spots);
         let full = (needed > self.segment_bytes || spots > MAP_SPOTS) && used > 2 * PAGE as u32;

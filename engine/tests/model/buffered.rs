@@ -93,3 +93,16 @@ fn a_group_keeps_nothing_of_a_lost_tail_and_all_from_before_it() {
         assert!(handouts.iter().all(|handout| handout.attempt == 1));
     });
 }
+
+#[test]
+fn no_more_is_acknowledged_ahead_of_the_disk_than_its_share_of_memory_and_one_batch() {
+    const MEMORY: usize = 4 << 20;
+    const VALUE: usize = 10_000;
+    let rig = Rig::with_memory(0, TopicChange::new().durability(Durability::Buffered), MEMORY);
+    let batch = drafts("a", &"v".repeat(VALUE));
+    rig.append(None, &batch).unwrap();
+    rig.thread.settle();
+    rig.disk.faults.stalled.set(true);
+    let taken = VALUE * (0..1000).take_while(|_| rig.try_send(&batch)).count();
+    assert!((VALUE..=MEMORY / 25 + VALUE).contains(&taken), "{taken} bytes were at risk");
+}

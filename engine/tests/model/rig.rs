@@ -39,6 +39,15 @@ impl std::fmt::Debug for Record {
     }
 }
 
+fn encode(drafts: &[Draft]) -> Vec<u8> {
+    let mut records = Vec::new();
+    for (key, value) in drafts {
+        let body = Body { key: key.as_bytes(), value: Some(value), ..Body::default() };
+        Item::encode(Terms::default(), &body, &mut records);
+    }
+    records
+}
+
 pub fn decode(bytes: &[u8]) -> Vec<Record> {
     let own = |Stored { stamp, body, .. }| Record {
         offset: stamp.offset.0 as usize,
@@ -201,12 +210,14 @@ impl Rig {
 
     /// Has the shard accept a batch, which is not yet durable.
     pub fn send(&self, sender: Option<Sender>, drafts: &[Draft]) -> Result<Receipt> {
-        let mut records = Vec::new();
-        for (key, value) in drafts {
-            let body = Body { key: key.as_bytes(), value: Some(value), ..Body::default() };
-            Item::encode(Terms::default(), &body, &mut records);
-        }
-        self.send_encoded(sender, &records)
+        self.send_encoded(sender, &encode(drafts))
+    }
+
+    /// Has the shard accept a batch if it can without waiting, and says whether it did.
+    pub fn try_send(&self, drafts: &[Draft]) -> bool {
+        let topic = self.catalog.topics.get(TENANT, "t").unwrap().id;
+        let batch = Batch { tenant: TENANT, topic, sender: None, records: &encode(drafts) };
+        self.shard().try_append(&batch).transpose().unwrap().is_some()
     }
 
     pub fn send_encoded(&self, sender: Option<Sender>, records: &[u8]) -> Result<Receipt> {
