@@ -117,7 +117,7 @@ fn put_finding(out: &mut Out, finding: &Finding, json: bool) {
     let Finding { file, fault, bytes, remedy, losses } = finding;
     let (name, outlook) = match remedy {
         Remedy::Derive => ("derive", "a repair derives it again, and loses no record"),
-        Remedy::LeaveGap => ("leave_gap", "records are lost; a repair leaves a gap in their place"),
+        Remedy::LeaveGap => ("leave_gap", "a repair gives those records up, and leaves a gap"),
         Remedy::Restore => ("restore", "a repair cannot mend it; restore it from a backup"),
     };
     if json {

@@ -84,6 +84,8 @@ async fn round(mut random: Rng, kills: u64, tally: Tally) -> Tally {
             ended
         } => ended,
     };
+    let confirmed = model.keys.borrow().values().any(|versions| versions.confirmed > 0);
+    assert!(confirmed, "no ack was confirmed, so none was checked");
     killer.tally.records += model.records();
     // Whatever a kill leaves, none of it is damage.
     killer.server.kill();
