@@ -167,8 +167,16 @@ impl Group {
                         .each(UNACKED, Offset(0))
                         .take(limits::DELIVERY_RECORDS)
                         .enumerate();
-                    let fits =
-                        |at, offset| !ledger.marks.has(offset, if at == 0 { HELD } else { FAILED });
+                    // What could not be read has no links, so it waits for a repair even if it now can.
+                    let unreadable = ledger.progress.losses.unreadable.clone().unwrap_or_default();
+                    let first = ledger.marks.each(UNACKED, Offset(0)).next();
+                    if first.is_some_and(|first| unreadable.contains(&first)) {
+                        return Err(Error::damaged("the group has stopped since it met damage"));
+                    }
+                    let fits = |at, offset| {
+                        !unreadable.contains(&offset)
+                            && !ledger.marks.has(offset, if at == 0 { HELD } else { FAILED })
+                    };
                     owed.take_while(|&(at, offset)| fits(at, offset))
                         .map(|(_, offset)| offset)
                         .collect()

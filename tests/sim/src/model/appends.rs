@@ -187,8 +187,12 @@ impl Model {
 
     /// Checks that a batch is not stored, as its producer has been told, and that it never will be.
     pub fn refused(&mut self, producer: ProducerId, number: u64) {
-        let is_stored =
-            self.answers.stored.get(&(producer, number)).is_some_and(|a| !a.is_doubtful);
+        // A deleted topic's answers may go with its records.
+        let is_stored = self
+            .answers
+            .stored
+            .get(&(producer, number))
+            .is_some_and(|a| !a.is_doubtful && self.topics.contains_key(&a.topic));
         assert!(!is_stored, "producer {producer} is told that its stored batch {number} is not");
         self.answers.refused.insert((producer, number));
     }
