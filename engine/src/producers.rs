@@ -166,25 +166,27 @@ impl Producers {
                 ErrorKind::EarlierBatchFailed,
                 "not stored, because an earlier append of this producer failed",
             )),
-            _ => {
-                producer.failed = None;
-                Ok(None)
-            }
+            _ => Ok(None),
         }
     }
 
     /// Refuses the producer's later batches until it has seen this one's failure.
     pub fn failed(&mut self, tenant: TenantId, sender: &Sender) {
-        let failed = &mut self.entry(tenant, sender.producer).failed;
-        // A batch can fail before it is admitted, while a failure that it has seen is still noted.
-        *failed = failed.filter(|&earlier| earlier > sender.seen).or(Some(sender.number));
+        let Producer { failed, incarnation, .. } = self.entry(tenant, sender.producer);
+        // A batch can fail before it is admitted, so this too must fence older connections.
+        // What fails on one of those, nobody will hear of.
+        if sender.incarnation >= *incarnation {
+            *incarnation = sender.incarnation;
+            *failed = failed.filter(|&earlier| earlier > sender.seen).or(Some(sender.number));
+        }
     }
 
     pub fn stored(&mut self, tenant: TenantId, sender: &Sender, answer: Answer) {
         let producer = self.entry(tenant, sender.producer);
         let before = producer.answer_bytes;
         producer.answer_bytes += answer.outcomes.len();
-        (producer.unsaved, producer.used) = (true, answer.time);
+        // Not sooner: a batch that was admitted may yet be given up, and leave a hole.
+        (producer.unsaved, producer.used, producer.failed) = (true, answer.time, None);
         producer.answers.push_back((sender.number, answer));
         while let Some((oldest, answer)) = producer.answers.front()
             && producer.answers.len() > 1

@@ -222,6 +222,20 @@ fn a_resend_that_cannot_be_looked_up_is_not_called_unstored() {
 }
 
 #[test]
+fn a_dead_connection_cannot_undo_a_failure_that_came_before_its_successor_was_admitted() {
+    let mut rig = Rig::new(0, TopicChange::new());
+    let on = |incarnation, number| sender(number, 1).map(|it| Sender { incarnation, ..it });
+    rig.append(sender(1, 0), &drafts("a", &"v".repeat(100_000))).unwrap();
+    rig.restart();
+    rig.disk.faults.set(Fault::FailedRead, 1);
+    assert_eq!(kind(rig.append(on(2, 2), &drafts("b", ""))), Some(ErrorKind::OutcomeUnknown));
+    rig.disk.faults.set(Fault::FailedRead, 0);
+    assert_eq!(kind(rig.append(on(1, 2), &drafts("b", ""))), Some(ErrorKind::OutcomeUnknown));
+    assert_eq!(kind(rig.append(on(2, 3), &drafts("b", ""))), Some(ErrorKind::EarlierBatchFailed));
+    assert_eq!(names(&rig.records()), "a1");
+}
+
+#[test]
 fn a_dead_connections_backlog_cannot_overtake_the_resend() {
     let rig = Rig::new(0, TopicChange::new());
     let reborn = |number| sender(number, 0).map(|sender| Sender { incarnation: 1, ..sender });
