@@ -142,6 +142,10 @@ impl Producer {
                     ErrorKind::Moved => {
                         assert_eq!(server.durability(self.shard, topic), None, "{error}")
                     }
+                    // A deleted topic's answers leave the log, so a repair cannot derive them.
+                    ErrorKind::OutcomeUnknown
+                        if server.durability(self.shard, topic).is_none()
+                            && server.model(self.shard).is_scarred => {}
                     _ => server.excuse(self.shard, error),
                 }
                 if error.kind() != ErrorKind::OutcomeUnknown {
