@@ -312,7 +312,8 @@ impl Read {
         while taken < found.len() {
             let record = Stored::decode(&mut Reader::new(&found[taken..]))?;
             if deadline.is_some_and(|until| record.stamp.time >= until) {
-                self.expired = true;
+                // Where damage hid the deadline's place, the history seemed to go on beyond it.
+                (self.expired, self.history_end) = (true, self.history_end.min(self.next));
                 break;
             }
             self.next = record.stamp.offset.next();

@@ -144,3 +144,21 @@ fn a_read_that_a_deletion_overtakes_says_so() {
     rig.wait(10 * SECOND);
     assert_eq!(rig.thread.finish(step).unwrap_err().kind(), ErrorKind::NotFound);
 }
+
+#[test]
+fn a_read_ends_at_its_deadline_although_damage_hid_that_place_when_it_began() {
+    let (mut rig, log) = filled(0);
+    rig.restart();
+    let maps = rig.disk.names().into_iter().filter(|name| name.ends_with(".map"));
+    maps.for_each(|map| rig.disk.flip_bit(&map, 80, 0));
+    let until = log.iter().map(|record| record.time).find(|&time| time > log[0].time).unwrap();
+    let mut early = Selection::new(pattern("t/**"));
+    early.until = Some(until);
+    let mut read = rig.thread.finish(rig.shard().read(TENANT, early, None)).unwrap();
+    rig.disk.mend();
+    let pages = (0..100).filter_map(|_| rig.thread.finish(read.next(1 << 20)).unwrap());
+    let mut records = Vec::new();
+    let has_ended = pages.inspect(|page| records.extend(rig::decode(&page.records))).any(|p| p.end);
+    assert!(has_ended);
+    assert_eq!(records, log[..log.partition_point(|record| record.time < until)]);
+}
