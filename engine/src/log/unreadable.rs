@@ -106,6 +106,7 @@ impl Log {
     }
 
     /// The offsets in the block that holds `offset`, or in its segment if the map is damaged.
+    /// They always include `offset`, so whoever steps over them gets on.
     async fn extent(&self, topic: TopicId, offset: Offset) -> Result<Range<Offset>> {
         let mut extent = offset..offset.next();
         let first = |block: super::locate::Located| {
@@ -113,7 +114,11 @@ impl Log {
             false
         };
         match self.locate(topic, offset, first).await {
-            Err(error) if is_damage(&error) => Ok(self.span_of(topic, offset).await?.0),
+            Err(error) if is_damage(&error) => {
+                // The index may have dropped a deleted topic's older segments, and name a later one.
+                let (span, _) = self.span_of(topic, offset).await?;
+                Ok(if span.contains(&offset) { span } else { offset..span.start })
+            }
             located => located.map(|()| extent),
         }
     }

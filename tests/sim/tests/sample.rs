@@ -45,3 +45,12 @@ fn a_seed_fixes_every_event_and_every_byte_written() {
     // Watching a run does not change it, so the replay of a failure fails too.
     assert!(first.ends_with(&trace(&["0..4"])));
 }
+
+/// Each takes a path so rare that only a long range finds it. In the first, a read seeks
+/// by time in a topic that is deleted and half gone from the index; a fault there is a hang.
+#[test]
+fn the_seeds_of_rare_races_keep_every_promise() {
+    for seed in [20_803, 36_159, 44_742, 74_194] {
+        assert!(strandlog_sim::run(seed, false)["records_appended"] > 0);
+    }
+}
