@@ -161,7 +161,8 @@ impl Scanner {
         let (mut mark, mut resumes) = (vouched, None);
         let mut torn_end =
             if self.bad > self.end.max(file::HEADER_BYTES as u32) { self.bad } else { self.end };
-        let mut position = self.bad;
+        // A segment that runs past its stated length has met no bad block, and `bad` lies behind.
+        let mut position = self.bad.max(self.end);
         while let Some(found) = self.find_block(position).await? {
             position = found + 1;
             match self.block_at(found, READ_BYTES).await? {
