@@ -257,8 +257,7 @@ impl Shard {
             }
         }
         let torn = match len {
-            Some(len) if scanner.end() == len => len..len,
-            Some(len) => scanner.judge(len).await?,
+            Some(len) => scanner.check_sealed_at(len).await.map(|()| len..len)?,
             None => scanner.judge(if segment == from.segment { from.position } else { 0 }).await?,
         };
         map.layout.len = scanner.end();

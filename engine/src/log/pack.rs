@@ -145,11 +145,9 @@ impl Log {
         let mut scanner =
             Scanner::open_file(self.files.clone(), layout.name(), layout.segment).await?;
         let mut follows_deleted = false;
-        while scanner.end() < layout.len {
-            let Some(blocks) = scanner.next_write().await? else {
-                scanner.judge(layout.len).await?;
-                return Err(Error::damaged("a sealed segment ends early"));
-            };
+        while scanner.end() < layout.len
+            && let Some(blocks) = scanner.next_write().await?
+        {
             for block in blocks {
                 let mut entries = Reader::new(block.entries);
                 while !entries.is_empty() {
@@ -168,7 +166,7 @@ impl Log {
             }
             self.files.runtime.pause().await;
         }
-        Ok(())
+        scanner.check_sealed_at(layout.len).await
     }
 
     /// Writes what is wanted of a segment as its packed file, and switches readers to that.

@@ -1,5 +1,6 @@
 //! Reading a segment from its start, trusting nothing, and judging where it ends.
 
+use std::cmp::Ordering;
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -29,7 +30,7 @@ pub(crate) struct Scanner {
     base: u32,
     /// The end of the last whole write.
     end: u32,
-    /// Where the first block that failed should have started.
+    /// Where the first block that failed should have started; never before `end`.
     bad: u32,
     /// It takes a second look at bytes that have failed.
     is_wary: bool,
@@ -146,6 +147,7 @@ impl Scanner {
             position += header.len as u32;
             if header.last {
                 self.end = position.next_multiple_of(PAGE as u32);
+                self.bad = self.end;
                 return Ok(Some(blocks));
             }
         }
@@ -161,8 +163,7 @@ impl Scanner {
         let (mut mark, mut resumes) = (vouched, None);
         let mut torn_end =
             if self.bad > self.end.max(file::HEADER_BYTES as u32) { self.bad } else { self.end };
-        // A segment that runs past its stated length has met no bad block, and `bad` lies behind.
-        let mut position = self.bad.max(self.end);
+        let mut position = self.bad;
         while let Some(found) = self.find_block(position).await? {
             position = found + 1;
             match self.block_at(found, READ_BYTES).await? {
@@ -180,6 +181,15 @@ impl Scanner {
             return Ok(self.end..torn_end);
         }
         Err(self.damage(self.bad, resumes.unwrap_or(mark).max(self.bad)))
+    }
+
+    /// Checks that the last whole write ends at `len`, where the segment was sealed.
+    pub async fn check_sealed_at(&mut self, len: u32) -> Result<()> {
+        match self.end.cmp(&len) {
+            Ordering::Equal => Ok(()),
+            Ordering::Less => self.judge(len).await.map(drop),
+            Ordering::Greater => Err(self.damage(len, self.end)),
+        }
     }
 
     /// Copies `torn` to a file of its own.

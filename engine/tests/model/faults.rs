@@ -2,6 +2,8 @@
 
 use std::iter::once;
 
+use strandlog_model::bytes::Put;
+use strandlog_model::file::{HEADER_BYTES, checksum};
 use strandlog_model::{ErrorKind, GroupChange, Selection, TopicChange};
 use strandlog_sim::host::Fault;
 
@@ -150,4 +152,31 @@ fn a_full_disk_is_an_ordinary_error_and_writing_resumes() {
         assert_eq!(rig.records(), log);
         assert_eq!(rig.pull(&rig.group().join(None).unwrap(), 1).1, "");
     });
+}
+
+#[test]
+fn a_segment_that_runs_past_the_length_that_the_next_one_states_is_damage() {
+    const SECOND_SEGMENT: &str = "0000000002.log";
+    const STATED: usize = 4 * 4096;
+    let mut rig = Rig::new(0, TopicChange::new());
+    rig.append(None, &drafts("a b c d", &"v".repeat(10_000))).unwrap();
+    rig.kill();
+    rig.start().unwrap();
+    rig.kill();
+
+    // The opening is the file's first block: a header of 32 bytes, a kind, a length and a varint.
+    let block = rig.disk.contents()[SECOND_SEGMENT][HEADER_BYTES..][..37].to_vec();
+    let mut forged = block[..34].to_vec();
+    forged.put_varint(STATED as u64);
+    let sum = checksum(&forged[4..]);
+    forged[..4].copy_from_slice(&sum.to_le_bytes());
+    for bit in (0..8 * block.len()).filter(|bit| (block[bit / 8] ^ forged[bit / 8]) >> (bit % 8) & 1 == 1) {
+        rig.disk.flip_bit(SECOND_SEGMENT, HEADER_BYTES + bit / 8, bit % 8);
+    }
+
+    let before = rig.disk.contents();
+    let error = rig.start().unwrap_err();
+    assert!(error.kind() == ErrorKind::Damaged && error.message().contains(FIRST), "{error}");
+    assert_eq!(bytes_named(error.message())[0], STATED);
+    assert!(rig.disk.contents() == before);
 }
