@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use strandlog_model::bytes::Reader;
 use strandlog_model::file::Kind;
-use strandlog_model::{Error, GroupId, Result, TopicId};
+use strandlog_model::{Error, ErrorKind, GroupId, Result, TopicId};
 
 use super::map::Layout;
 use super::{Entry, EntryKind, Log, Rewriter, Scanner, SegmentId, SegmentMap};
@@ -69,8 +69,7 @@ impl Log {
         let layout = self.root(segment).await?.layout;
         let name = Name::Segment(segment);
         if layout.packed {
-            // A crash came between the switch and this.
-            return self.files.remove(name).await;
+            return self.remove_leftover(layout, owners).await;
         }
         if !self.is_mostly_padding(&layout) {
             self.files.reader(name).await?;
@@ -102,8 +101,7 @@ impl Log {
         let root = self.root(segment).await?;
         let (layout, mut most) = (root.layout, 0);
         if layout.packed {
-            // In case a crash came between an earlier switch and this.
-            self.files.remove(Name::Segment(segment)).await?;
+            self.remove_leftover(layout, owners).await?;
         }
         let least = u64::from(if is_tight { 0 } else { layout.len / MOST_COST }).max(PAGE as u64);
         // The map bounds the gain from above, since a block may hold other topics too.
@@ -133,6 +131,22 @@ impl Log {
         self.rewrite(layout, owners).await?;
         self.files.counters.segments_cleaned.add(1);
         self.files.remove(Name::Segment(segment)).await
+    }
+
+    /// Removes the former file of a packed segment, if a crash after the switch has left it.
+    /// It stays if the packed file has been damaged since, as the only whole copy.
+    async fn remove_leftover(&self, layout: Layout, owners: &impl Owners) -> Result<()> {
+        let name = Name::Segment(layout.segment);
+        let checked = async {
+            self.files.open(name, Mode::Read).await?;
+            self.sift(layout, owners, async |_, _| Ok(())).await
+        };
+        match checked.await {
+            Ok(()) => self.files.remove(name).await,
+            // A missing file counts as damage too.
+            Err(error) if error.kind() == ErrorKind::Damaged => Ok(()),
+            Err(error) => Err(error),
+        }
     }
 
     /// Hands `take` each entry of a segment, and whether it is still wanted.

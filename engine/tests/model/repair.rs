@@ -1,6 +1,7 @@
 //! Damage to a stopped shard: what is found, what a repair keeps, and what readers and groups are told.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use strandlog_engine::host::{Disk, Mode};
 use strandlog_engine::verify::{self, Remedy, Report};
@@ -140,6 +141,39 @@ fn a_lost_version_is_not_given_out_again_even_after_the_index_is_lost_too() {
     assert_eq!(gaps.iter().map(|gap| gap.records).collect::<Vec<_>>(), [Some(3)]);
     for (key, told) in [("t/a", 1), ("t/b", 1), ("t/c", 1), ("t/d", 0), ("t/e", 0)] {
         assert_eq!(read(&rig, &Selection::new(pattern(key))).1.len(), told, "{key}");
+    }
+}
+
+#[test]
+fn a_segment_that_a_crash_left_beside_its_packed_file_goes_only_if_that_is_whole() {
+    const FORMER: &str = "0000000001.log";
+    for is_lost in [false, true] {
+        let (mut rig, mut log) = (Rig::new(0, TopicChange::new()), Vec::new());
+        (0..100).for_each(|_| rig.store(&mut log, drafts("a", "padded")));
+        rig.restart();
+        rig.store(&mut log, drafts("a", "in the next segment"));
+        rig.stop();
+        let former = rig.disk.contents()[FORMER].clone();
+        rig.start().unwrap();
+        rig.thread.settle();
+        rig.kill();
+        assert!(!rig.disk.has(FORMER));
+        rig.thread.finish(async {
+            let mut buffer = rig.disk.buffer(former.len());
+            (*Rc::get_mut(&mut buffer).unwrap()).as_mut().copy_from_slice(&former);
+            rig.disk.open(FORMER, Mode::Commit).await.unwrap().write(0, buffer).await.unwrap();
+        });
+        if is_lost {
+            remove(&rig, "0000000001.packed");
+        }
+
+        rig.start().unwrap();
+        rig.thread.settle();
+        rig.stop();
+        assert_eq!(rig.disk.has(FORMER), is_lost);
+        repair(&rig, 0);
+        rig.start().unwrap();
+        assert_eq!(rig.records(), log);
     }
 }
 
