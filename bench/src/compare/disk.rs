@@ -19,16 +19,21 @@ pub const CHUNKS: u64 = 512;
 const CHUNK_BYTES: usize = 1 << 20;
 /// The requests in flight. Each depth has a file of its own, and the best counts.
 const DEPTHS: [usize; 3] = [1, 4, 16];
-/// In this order, each leaves the file as the next needs it.
-const ACCESSES: [Access; 3] = [Access::WriteAllocated, Access::Overwrite, Access::Read];
+/// In this order, each leaves the file as the next needs it, or needs a new one.
+const ACCESSES: [Access; 4] =
+    [Access::WriteAllocated, Access::Overwrite, Access::Read, Access::WriteDurably];
 
 /// Measures each access on files of `chunks` in `dir`.
-pub fn measure(dir: &Path, chunks: u64) -> Result<[(Access, Sample); 3]> {
+pub fn measure(dir: &Path, chunks: u64) -> Result<[(Access, Sample); 4]> {
     let mut best = ACCESSES.map(|access| (access, Sample::default()));
     for depth in DEPTHS {
         let mut try_depth = || {
-            let file = allocate(&dir.join(format!("depth-{depth}")), chunks)?;
+            let mut file = allocate(&dir.join(format!("depth-{depth}")), chunks, OFlags::DIRECT)?;
             best.iter_mut().try_for_each(|(access, best)| {
+                if *access == Access::WriteDurably {
+                    let path = dir.join(format!("durable-{depth}"));
+                    file = allocate(&path, chunks, OFlags::DIRECT | OFlags::DSYNC)?;
+                }
                 let speed = bytes_per_second(&file, chunks, *access, depth)?;
                 best.bytes_per_second = best.bytes_per_second.max(speed);
                 io::Result::Ok(())
@@ -39,13 +44,12 @@ pub fn measure(dir: &Path, chunks: u64) -> Result<[(Access, Sample); 3]> {
     Ok(best)
 }
 
-fn allocate(path: &Path, chunks: u64) -> io::Result<File> {
-    let direct = OFlags::DIRECT.bits().cast_signed();
+fn allocate(path: &Path, chunks: u64, flags: OFlags) -> io::Result<File> {
     let file = OpenOptions::new()
         .read(true)
         .write(true)
         .create_new(true)
-        .custom_flags(direct)
+        .custom_flags(flags.bits().cast_signed())
         .open(path)?;
     fallocate(&file, FallocateFlags::empty(), 0, chunks * CHUNK_BYTES as u64)?;
     file.sync_all().map(|()| file)

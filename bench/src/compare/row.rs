@@ -86,7 +86,9 @@ impl Row {
             Self::AppendNewKeys => vec![APPEND, ours(Work::AppendNewKeys)],
             Self::AppendLarge => {
                 let work = Work::AppendLarge;
-                [Run::peers(work), vec![ours(work)], DISK_WRITES.into()].concat()
+                let [allocated, written] = DISK_WRITES;
+                let disk = vec![allocated, Run::Disk(Access::WriteDurably), written];
+                [Run::peers(work), vec![ours(work)], disk].concat()
             }
             Self::Replay => vec![Run::Disk(Access::Read), ours(Work::Replay)],
             Self::LatencyAtRate => [vec![APPEND], beside_floor(Work::Paced).concat()].concat(),

@@ -81,6 +81,8 @@ pub enum Mode {
 #[serde(rename_all = "snake_case")]
 pub enum Access {
     WriteAllocated,
+    /// The same, with each write durable before it returns, as a log's must be.
+    WriteDurably,
     Overwrite,
     Read,
 }
@@ -115,6 +117,9 @@ impl fmt::Display for Run {
             Self::Floor(waiting) => write!(f, "the floor{waiting}"),
             Self::RoundTrip(waiting) => write!(f, "loopback round trip{waiting}"),
             Self::Disk(Access::WriteAllocated) => f.write_str("the disk, writing allocated space"),
+            Self::Disk(Access::WriteDurably) => {
+                f.write_str("the disk, the same with each write durable")
+            }
             Self::Disk(Access::Overwrite) => f.write_str("the disk, writing over written space"),
             Self::Disk(Access::Read) => f.write_str("the disk, reading"),
         }

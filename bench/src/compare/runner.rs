@@ -1,6 +1,7 @@
 //! Makes a row's runs, each at its size.
 
 use std::ffi::OsString;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use strandlog_loadgen::Timed;
@@ -75,6 +76,17 @@ impl<'a> Runner<'a> {
         if let Some(sample) = self.shared(run) {
             return Ok(sample.clone());
         }
+        let (start, stolen_before) = (Instant::now(), stolen_time()?);
+        let sample = self.make(run)?;
+        let stolen = (stolen_time()? - stolen_before).div_duration_f64(start.elapsed());
+        let sample = Sample { stolen, ..sample };
+        if matches!(run, Run::Strandlog(Work::Append, _)) {
+            self.shared.1.push((run, sample.clone()));
+        }
+        Ok(sample)
+    }
+
+    fn make(&mut self, run: Run) -> Result<Sample> {
         let scratch = Scratch::inside(&self.args.strandlog.dir)?;
         let job = |work, records| {
             let size = if work == Work::AppendLarge { LARGE } else { SMALL };
@@ -87,13 +99,7 @@ impl<'a> Runner<'a> {
             }
         };
         match run {
-            Run::Strandlog(work, waiting) => {
-                let sample = self.strandlog(work, waiting)?;
-                if work == Work::Append {
-                    self.shared.1.push((run, sample.clone()));
-                }
-                Ok(sample)
-            }
+            Run::Strandlog(work, waiting) => self.strandlog(work, waiting),
             Run::Peer(work, peer, mode) => {
                 self.peer(peer, mode, &job(work, peer_records(work, peer, mode)))
             }
@@ -175,6 +181,14 @@ impl<'a> Runner<'a> {
         let dir = if work == Work::Cores { memory_dir } else { &strandlog.dir };
         Ok(Sample::of(self.cores.on_both(|| Ok(strandlog.bench(timed.name(), dir, &flags)))??))
     }
+}
+
+/// How long this machine's cores have been ready to run, and kept waiting by its host.
+fn stolen_time() -> Result<Duration> {
+    let stat = std::fs::read_to_string("/proc/stat").context("cannot read /proc/stat")?;
+    let ticks = stat.split_whitespace().nth(8).and_then(|field| field.parse().ok());
+    let ticks: u64 = ticks.context("/proc/stat does not give the stolen time")?;
+    Ok(Duration::from_secs(ticks) / rustix::param::clock_ticks_per_second() as u32)
 }
 
 fn system(run: Run) -> System {

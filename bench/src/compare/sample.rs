@@ -27,6 +27,9 @@ pub struct Sample {
     pub server_busy: f64,
     /// The share of its core that the load used.
     pub load_busy: f64,
+    /// The cores' worth of time that a virtual machine's host withheld, from start to end.
+    #[serde(default)]
+    pub stolen: f64,
     /// The targets that the run judged by itself.
     pub also: Vec<Verdict>,
     /// A peer's own account of its version.
@@ -40,6 +43,7 @@ pub enum Metric {
     Bytes,
     ServerBusy,
     LoadBusy,
+    Stolen,
     P50,
     P90,
     P99,
@@ -54,6 +58,7 @@ impl Metric {
             Self::Bytes => sample.bytes_per_second / 1e6,
             Self::ServerBusy => sample.server_busy,
             Self::LoadBusy => sample.load_busy,
+            Self::Stolen => sample.stolen,
             Self::P50 => sample.latency?.p50_micros,
             Self::P90 => sample.latency?.p90_micros,
             Self::P99 => sample.latency?.p99_micros,
@@ -66,7 +71,7 @@ impl Metric {
         match self {
             Self::Speed => "records/s",
             Self::Bytes => "MB/s",
-            Self::ServerBusy | Self::LoadBusy => "cores",
+            Self::ServerBusy | Self::LoadBusy | Self::Stolen => "cores",
             Self::P50 | Self::P90 | Self::P99 | Self::P999 => "µs",
         }
     }
@@ -95,7 +100,7 @@ impl Sample {
             server_busy: speed.server.cpu_nanos as f64 / 1e9 / speed.seconds,
             load_busy: speed.load_cpu_nanos as f64 / 1e9 / speed.seconds,
             also: speed.also,
-            version: None,
+            ..Self::default()
         }
     }
 

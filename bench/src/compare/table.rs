@@ -31,11 +31,30 @@ pub fn render(findings: &Findings<Round>, summaries: &[Summary<'_>]) -> String {
         summaries.iter().flat_map(targets).collect(),
     );
     add(
-        &["Workload", "System", "Records", "Records/s", "MB/s", "Server CPU", "Load CPU", "Limit"],
+        &[
+            "Workload",
+            "System",
+            "Records",
+            "Records/s",
+            "MB/s",
+            "Server CPU",
+            "Load CPU",
+            "Stolen",
+            "Limit",
+        ],
         all.iter().filter(|(row, _)| is_about_speed(*row)).map(throughput).collect(),
     );
     add(
-        &["Workload", "System", "Records/s", "p50, µs", "p90, µs", "p99, µs", "p99.9, µs"],
+        &[
+            "Workload",
+            "System",
+            "Records/s",
+            "p50, µs",
+            "p90, µs",
+            "p99, µs",
+            "p99.9, µs",
+            "Stolen",
+        ],
         all.iter()
             .filter(|(row, series)| is_about_latency(*row, series.run))
             .map(latency)
@@ -73,11 +92,11 @@ fn throughput((row, series): &(Row, Series<'_>)) -> Vec<String> {
     let mut cells = vec![format!("`{}`", row.name()), series.run.to_string()];
     if let Run::Disk(_) = series.run {
         cells.extend([String::new(), String::new(), spread(series, Metric::Bytes)]);
-        cells.resize(8, String::new());
+        cells.resize(9, String::new());
         return cells;
     }
     let median = |metric| series.figure(metric).map_or(0.0, |spread| spread.median);
-    let (server, load) = (median(Metric::ServerBusy), median(Metric::LoadBusy));
+    let load = median(Metric::LoadBusy);
     let limit = match row {
         Row::Cores => "no client".to_owned(),
         _ if load >= SATURATED => "**perhaps the client**".to_owned(),
@@ -87,8 +106,9 @@ fn throughput((row, series): &(Row, Series<'_>)) -> Vec<String> {
         count(series.samples[0].records),
         spread(series, Metric::Speed),
         figure(median(Metric::Bytes)),
-        format!("{:.0}%", 100.0 * server),
-        format!("{:.0}%", 100.0 * load),
+        share(series, Metric::ServerBusy),
+        share(series, Metric::LoadBusy),
+        share(series, Metric::Stolen),
         limit,
     ]);
     cells
@@ -100,7 +120,13 @@ fn latency((row, series): &(Row, Series<'_>)) -> Vec<String> {
         vec![format!("`{}`", row.name()), series.run.to_string(), speed.unwrap_or_default()];
     let percentiles = [Metric::P50, Metric::P90, Metric::P99, Metric::P999];
     cells.extend(percentiles.map(|metric| spread(series, metric)));
+    cells.push(share(series, Metric::Stolen));
     cells
+}
+
+/// The median share of a core.
+fn share(series: &Series<'_>, metric: Metric) -> String {
+    series.figure(metric).map(|spread| format!("{:.0}%", 100.0 * spread.median)).unwrap_or_default()
 }
 
 fn spread(series: &Series<'_>, metric: Metric) -> String {
