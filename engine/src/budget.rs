@@ -16,6 +16,8 @@ pub struct Budget {
     pub(crate) tail: usize,
     /// Writes that are not yet durable; they are part of the tail.
     pub(crate) unwritten: usize,
+    /// What is read ahead of scans.
+    pub(crate) ahead: usize,
     /// Segment maps.
     pub(crate) maps: usize,
     /// The records that groups scanned last.
@@ -42,7 +44,8 @@ impl Budget {
             blocks: percent(17),
             tail: percent(7),
             unwritten: percent(4).min(8 << 20),
-            maps: percent(5),
+            ahead: percent(1).min(8 << 20),
+            maps: percent(4),
             windows: percent(6),
             deliveries: percent(7),
             connections: percent(10),

@@ -21,6 +21,10 @@ impl<K: Hash + Eq, V: Clone> Cache<K, V> {
         Self { young: Map::default(), old: Map::default(), young_cost: 0, capacity }
     }
 
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
     pub fn get(&mut self, key: K) -> Option<V> {
         if let Some((value, _)) = self.young.get(&key) {
             return Some(value.clone());
@@ -37,6 +41,11 @@ impl<K: Hash + Eq, V: Clone> Cache<K, V> {
         }
         self.young_cost += cost;
         self.young.insert(key, (value, cost));
+    }
+
+    /// Whether it has never had to forget, and would not have to for `cost` more.
+    pub fn has_room(&self, cost: usize) -> bool {
+        self.old.is_empty() && self.young_cost + cost <= self.capacity / 2
     }
 
     pub fn remove(&mut self, key: &K) {

@@ -109,6 +109,8 @@ pub(crate) struct Upkeep {
     pub saved: Cell<SegmentId>,
     pub tidied: Cell<SegmentId>,
     pub cleaning: Cleaning,
+    /// A merge that was not due has failed, so no other is tried.
+    pub merges_when_due: Cell<bool>,
     wanted: Cell<bool>,
     /// Appends that need the memtables to stay as they are.
     pins: Cell<usize>,
@@ -141,6 +143,7 @@ impl Upkeep {
             saved: Cell::new(checkpoint.snapshot.place.segment),
             tidied: Cell::new(checkpoint.tidied),
             cleaning: Cleaning::default(),
+            merges_when_due: Cell::default(),
             wanted: Cell::default(),
             pins: Cell::default(),
             freezing: Cell::default(),
@@ -223,7 +226,7 @@ impl Shard {
             |shard| shard.upkeep.wanted.get() && !shard.index.is_behind(),
             Self::checkpoint,
         );
-        self.repeat("compact the index", |shard| shard.index.wants_compaction(), Self::compact);
+        self.repeat("compact the index", Self::has_merges, Self::merge);
         self.repeat(
             "tidy a segment",
             |shard| shard.upkeep.tidied.get().0 + 1 < shard.upkeep.saved.get().0,
@@ -266,7 +269,7 @@ impl Shard {
         self.runtime().spawn(Priority::Background, Box::pin(task));
     }
 
-    async fn until_stopping(&self) {
+    pub(crate) async fn until_stopping(&self) {
         self.upkeep.changed.until(|| self.stopping.get()).await;
     }
 
@@ -359,20 +362,9 @@ impl Shard {
         self.remove_released(true).await
     }
 
-    async fn compact(&self) -> Result<()> {
-        let stopped = async {
-            self.until_stopping().await;
-            Ok(false)
-        };
-        match or(async { self.index.compact(self).await.map(|()| true) }, stopped).await {
-            Ok(done) => self.remove_released(done).await,
-            Err(error) => self.remove_released(false).await.and(Err(error)),
-        }
-    }
-
     /// Removes the tables that the index is done with, after saving the checkpoint if `save`.
     /// Without that it removes only those that no checkpoint ever named.
-    async fn remove_released(&self, save: bool) -> Result<()> {
+    pub(crate) async fn remove_released(&self, save: bool) -> Result<()> {
         let _turn = self.upkeep.saving.enter().await;
         let tables = &self.upkeep.tables;
         if save {

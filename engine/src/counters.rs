@@ -56,6 +56,8 @@ counters! {
     bytes_replayed,
     /// Every block of the log or a map that was asked for, cached or not.
     bytes_read,
+    /// What the device was asked for before a scan came to it.
+    bytes_read_ahead,
     /// Every byte written to any file.
     bytes_written,
     /// What went to the log, without the padding that depends on how commits happen to fall.

@@ -15,6 +15,7 @@ mod gaps;
 mod group;
 pub mod host;
 mod log;
+mod merging;
 mod producers;
 mod read;
 mod recovery;

@@ -199,6 +199,17 @@ pub(crate) fn shared_len(a: &[u8], b: &[u8]) -> usize {
     len + a[len..].iter().zip(&b[len..]).take_while(|(a, b)| a == b).count()
 }
 
+/// Sixteen bytes of `key` from `start` on, padded with 0.
+#[inline]
+pub(crate) fn lead(key: &[u8], start: usize) -> u128 {
+    let rest = key.get(start..).unwrap_or_default();
+    match (rest.first_chunk(), key.last_chunk()) {
+        (Some(bytes), _) => u128::from_be_bytes(*bytes),
+        (_, Some(bytes)) => u128::from_be_bytes(*bytes).unbounded_shl(128 - 8 * rest.len() as u32),
+        _ => (0..16).rev().zip(rest).map(|(place, &byte)| u128::from(byte) << (8 * place)).sum(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

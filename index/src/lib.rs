@@ -14,7 +14,6 @@ mod manifest;
 mod memtable;
 mod merge;
 mod policy;
-mod prefetch;
 mod run;
 mod scan;
 mod storage;

@@ -2,6 +2,7 @@
 
 use strandlog_model::{Error, Result};
 
+use crate::entry::lead;
 use crate::memtable::MemtableCursor;
 use crate::run::RunCursor;
 
@@ -111,16 +112,5 @@ impl Merge {
     #[inline]
     fn key(&self, age: usize) -> &[u8] {
         self.sources[age].key()
-    }
-}
-
-/// Sixteen bytes of `key` from `start` on, padded with 0.
-#[inline]
-fn lead(key: &[u8], start: usize) -> u128 {
-    let rest = key.get(start..).unwrap_or_default();
-    match (rest.first_chunk(), key.last_chunk()) {
-        (Some(bytes), _) => u128::from_be_bytes(*bytes),
-        (_, Some(bytes)) => u128::from_be_bytes(*bytes).unbounded_shl(128 - 8 * rest.len() as u32),
-        _ => (0..16).rev().zip(rest).map(|(place, &byte)| u128::from(byte) << (8 * place)).sum(),
     }
 }

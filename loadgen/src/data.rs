@@ -9,38 +9,55 @@ const DIGITS: usize = 8;
 
 /// Spells keys such as `bench/00004711`, without allocating.
 #[derive(Clone, Debug)]
-pub struct Keys(Vec<u8>);
+pub struct Keys(String);
+
+/// Each number below 100, in two digits.
+const PAIRS: &str = match str::from_utf8(&PAIR_BYTES) {
+    Ok(pairs) => pairs,
+    Err(_) => unreachable!(),
+};
+const PAIR_BYTES: [u8; 200] = {
+    let (mut bytes, mut at) = ([0; 200], 0);
+    while at < 100 {
+        (bytes[2 * at], bytes[2 * at + 1]) = (b'0' + at as u8 / 10, b'0' + at as u8 % 10);
+        at += 1;
+    }
+    bytes
+};
 
 impl Keys {
     /// The keys of `topic`.
     pub fn of(topic: &str) -> Self {
-        Self(format!("{topic}/{:0DIGITS$}", 0).into_bytes())
+        Self(format!("{topic}/{:0DIGITS$}", 0))
     }
 
     /// The key with `number`.
     #[inline]
     pub fn name(&mut self, number: u32) -> &str {
         debug_assert!(number < MAX_KEYS);
-        let mut rest = number;
-        for digit in self.0.iter_mut().rev().take(DIGITS) {
-            *digit = b'0' + (rest % 10) as u8;
-            rest /= 10;
+        self.0.truncate(self.0.len() - DIGITS);
+        for unit in [1_000_000, 10_000, 100, 1] {
+            let at = 2 * (number / unit % 100) as usize;
+            self.0.push_str(&PAIRS[at..at + 2]);
         }
-        str::from_utf8(&self.0).expect("a topic and digits are UTF-8")
+        &self.0
     }
 
     /// The number of `key`, if it is one of these.
     #[inline]
     pub fn number(&self, key: &[u8]) -> Option<u32> {
-        let digits = key.strip_prefix(&self.0[..self.0.len() - DIGITS])?;
-        (digits.len() == DIGITS && digits.iter().all(u8::is_ascii_digit))
+        let (topic, digits) = key.split_last_chunk::<DIGITS>()?;
+        let is_ours = *topic == self.0.as_bytes()[..self.0.len() - DIGITS];
+        (is_ours && digits.iter().all(u8::is_ascii_digit))
             .then(|| digits.iter().fold(0, |number, digit| number * 10 + u32::from(digit - b'0')))
     }
 }
 
-/// Makes values that do not compress, without allocating.
+/// Makes values that do not compress, without allocating. Each is the same random words
+/// plus one of its own, which takes a fraction of the time of drawing every word.
 #[derive(Clone, Debug)]
 pub struct Values {
+    base: Vec<u64>,
     words: Vec<[u8; 8]>,
     size: usize,
 }
@@ -48,14 +65,17 @@ pub struct Values {
 impl Values {
     /// Values of `size` bytes.
     pub fn of(size: usize) -> Self {
-        Self { words: vec![[0; 8]; size.div_ceil(8)], size }
+        let (mut random, len) = (fastrand::Rng::with_seed(0), size.div_ceil(8));
+        Self { base: (0..len).map(|_| random.u64(..)).collect(), words: vec![[0; 8]; len], size }
     }
 
     /// The value of `key` at `version`.
     #[inline]
     pub fn value(&mut self, key: u32, version: u32) -> &[u8] {
-        let mut random = fastrand::Rng::with_seed(u64::from(key) << 32 | u64::from(version));
-        self.words.fill_with(|| random.u64(..).to_le_bytes());
+        let own = fastrand::Rng::with_seed(u64::from(key) << 32 | u64::from(version)).u64(..);
+        for (word, base) in self.words.iter_mut().zip(&self.base) {
+            *word = base.wrapping_add(own).to_le_bytes();
+        }
         &self.words.as_flattened()[..self.size]
     }
 }
@@ -76,6 +96,9 @@ pub fn shuffled_keys(keys: u32) -> Vec<u32> {
 #[cfg(test)]
 mod tests {
     use std::collections::HashSet;
+    use std::io::Write;
+
+    use flate2::{Compression, write::GzEncoder};
 
     use super::*;
 
@@ -87,6 +110,18 @@ mod tests {
         assert_eq!(keys.number(b"t/00004711"), Some(4711));
         for stranger in ["u/00004711", "t/4711", "t/0000471x", "t/00004711/a"] {
             assert_eq!(keys.number(stranger.as_bytes()), None, "{stranger}");
+        }
+    }
+
+    #[test]
+    fn values_do_not_compress() {
+        for size in [100, 1024] {
+            let (mut values, mut gzip) =
+                (Values::of(size), GzEncoder::new(Vec::new(), Compression::best()));
+            for number in 0..400 {
+                gzip.write_all(values.value(number % 20, number / 20)).unwrap();
+            }
+            assert!(gzip.finish().unwrap().len() >= 400 * size);
         }
     }
 

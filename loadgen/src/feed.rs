@@ -80,12 +80,17 @@ impl Feed {
     }
 
     /// Appends a record to each of `keys`, as fast as the server takes them.
-    pub async fn flood(&mut self, keys: impl Iterator<Item = u32>) -> Result<()> {
-        for (place, key) in keys.enumerate() {
-            let due = (place % SAMPLE_EVERY == 0).then(Instant::now);
-            self.push(key, due).await?;
-            if due.is_some() {
-                self.collect()?;
+    pub async fn flood(&mut self, mut keys: impl Iterator<Item = u32>) -> Result<()> {
+        let mut drawn = Vec::with_capacity(SAMPLE_EVERY);
+        loop {
+            drawn.extend(keys.by_ref().take(SAMPLE_EVERY).inspect(|&key| self.sent.prefetch(key)));
+            if drawn.is_empty() {
+                break;
+            }
+            self.collect()?;
+            let mut due = Some(Instant::now());
+            for key in drawn.drain(..) {
+                self.push(key, due.take()).await?;
             }
         }
         self.finish().await

@@ -63,6 +63,13 @@ impl Group {
         self.acked.ack(delivery)
     }
 
+    /// Checks and acknowledges each of `deliveries`.
+    #[inline]
+    pub fn ack_all(&mut self, deliveries: &mut Vec<Delivery>) -> Result<()> {
+        deliveries.iter().for_each(|delivery| self.acked.prefetch_for(&delivery.records()[0]));
+        deliveries.drain(..).try_for_each(|delivery| self.ack(delivery))
+    }
+
     /// Checks that `delivery` starts with its key's next record. Gives the key's number.
     #[inline]
     pub fn expect(&mut self, delivery: &Delivery) -> Result<u32> {

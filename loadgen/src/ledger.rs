@@ -1,6 +1,7 @@
 //! The check behind every workload: no record is lost, doubled, reordered or changed.
 
 use strandlog_client::{Delivery, Record};
+use strandlog_model::prefetch::prefetch;
 use strandlog_model::{Error, ErrorKind, Result, Version};
 
 use crate::data::{Keys, Values};
@@ -60,13 +61,26 @@ impl Ledger {
         (self.keys.name(key), self.values.value(key, version), version)
     }
 
+    /// Starts to bring what it knows of `key` into the processor's cache.
+    #[inline]
+    pub fn prefetch(&self, key: u32) {
+        prefetch(self.last.as_ptr().wrapping_add(key as usize));
+    }
+
+    /// The same for the key of `record`.
+    #[inline]
+    pub fn prefetch_for(&self, record: &Record) {
+        self.keys.number(record.key_bytes()).inspect(|&key| self.prefetch(key));
+    }
+
     /// The number of `key`, which must be one of the workload's.
     #[inline]
-    pub fn number(&self, key: &str) -> Result<u32> {
+    pub fn number(&self, key: impl AsRef<[u8]>) -> Result<u32> {
+        let key = key.as_ref();
         self.keys
-            .number(key.as_bytes())
+            .number(key)
             .filter(|&number| (number as usize) < self.last.len())
-            .ok_or_else(|| broken(format!("{key} came, which was never sent")))
+            .ok_or_else(|| broken(format!("{} came, which was never sent", key.escape_ascii())))
     }
 
     /// Checks that `record` is the next of its key, and counts it. Gives the key's number.
@@ -88,7 +102,7 @@ impl Ledger {
     /// Like [`Ledger::receive`], for a record that is not acknowledged and so may come again.
     #[inline]
     pub fn expect(&mut self, record: &Record) -> Result<u32> {
-        self.check_next(record.key(), record.version(), record.value())
+        self.check_next(record.key_bytes(), record.version(), record.value())
     }
 
     #[inline]
@@ -99,11 +113,17 @@ impl Ledger {
     }
 
     #[inline]
-    fn check_next(&mut self, key: &str, version: Version, value: Option<&[u8]>) -> Result<u32> {
+    fn check_next(
+        &mut self,
+        key: impl AsRef<[u8]>,
+        version: Version,
+        value: Option<&[u8]>,
+    ) -> Result<u32> {
         let number = self.number(key)?;
         let due = self.last(number) + 1;
         self.check_version(number, due, version)?;
         if value != Some(self.values.value(number, due)) {
+            let key = self.keys.name(number);
             return Err(broken(format!("{key} version {version} came with another value")));
         }
         Ok(number)

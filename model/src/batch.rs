@@ -41,7 +41,7 @@ impl<'a> Item<'a> {
     }
 
     /// Takes one record off a batch. It checks the shape only.
-    #[inline]
+    #[inline(always)]
     pub fn decode(batch: &mut Reader<'a>) -> Result<Self> {
         let flags = batch.u8()?;
         if flags & !(JOINED | EXPECTS) != 0 {
@@ -69,11 +69,16 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    /// Appends it to a batch's answer.
+    /// Appends [`Outcome::Stored`] to a batch's answer.
     #[inline]
+    pub fn put_stored(version: Version, answer: &mut Vec<u8>) {
+        answer.put_varint(version.0 << 2);
+    }
+
+    /// Appends it to a batch's answer.
     pub fn encode(&self, answer: &mut Vec<u8>) {
         match self {
-            Self::Stored(version) => answer.put_varint(version.0 << 2),
+            Self::Stored(version) => Self::put_stored(*version, answer),
             Self::Duplicate(version) => answer.put_varint(version.0 << 2 | 1),
             Self::Conflict(version) => answer.put_varint(version.0 << 2 | 2),
             Self::Refused(error) => {

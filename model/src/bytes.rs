@@ -60,6 +60,49 @@ pub fn varint_len(number: u64) -> usize {
     (64 - (number | 1).leading_zeros() as usize).div_ceil(7)
 }
 
+/// A varint that is measured first, and then written a word at a time.
+#[derive(Clone, Copy)]
+pub(crate) struct Varint {
+    number: u64,
+    pub len: usize,
+}
+
+impl Varint {
+    #[inline(always)]
+    pub fn of(number: u64) -> Self {
+        // Distances take two to four bytes at random, which a branch would mispredict.
+        let len = match number {
+            ..0x80 => 1,
+            0x80..0x1000_0000 => 2 + usize::from(number >> 14 > 0) + usize::from(number >> 21 > 0),
+            _ => varint_len(number),
+        };
+        Self { number, len }
+    }
+
+    /// Writes it from `at` on, and gives its end. It may change the next three bytes too.
+    #[inline(always)]
+    pub fn write(self, out: &mut [u8], at: usize) -> usize {
+        let Self { number, len } = self;
+        match len {
+            1 => out[at] = number as u8,
+            2..=4 => {
+                let n = number as u32;
+                let halves = n & 0x3fff | n << 2 & 0x3fff_0000;
+                let groups = halves & 0x7f_007f | halves << 1 & 0x7f00_7f00;
+                let word = groups | 0x80_8080 >> (32 - 8 * len);
+                out[at..at + 4].copy_from_slice(&word.to_le_bytes());
+            }
+            _ => {
+                for (group, byte) in out[at..at + len].iter_mut().enumerate() {
+                    *byte = (number >> (7 * group)) as u8 | 0x80;
+                }
+                out[at + len - 1] &= 0x7f;
+            }
+        }
+        at + len
+    }
+}
+
 /// Takes values off the front of a slice. Running out is [`crate::ErrorKind::Damaged`].
 #[derive(Clone, Copy, Debug)]
 pub struct Reader<'a>(&'a [u8]);
@@ -131,12 +174,29 @@ impl<'a> Reader<'a> {
                 self.0 = rest;
                 Ok(low.into())
             }
+            [low, high @ 1..0x80, ref rest @ ..] => {
+                self.0 = rest;
+                Ok(u64::from(low & 0x7f) | u64::from(high) << 7)
+            }
             _ => self.long_varint(),
         }
     }
 
     #[inline]
     fn long_varint(&mut self) -> Result<u64> {
+        if let Some(word) = self.0.first_chunk().map(|word| u32::from_le_bytes(*word))
+            && let len @ ..=4 = (!word & 0x8080_8080).trailing_zeros() / 8 + 1
+            && let word = word & u32::MAX >> (32 - 8 * len)
+            && word >> (8 * len - 8) != 0
+        {
+            self.0 = &self.0[len as usize..];
+            let halves = word & 0x7f_007f | word >> 1 & 0x3f80_3f80;
+            return Ok((halves & 0x3fff | halves >> 2 & 0xfff_c000).into());
+        }
+        self.any_varint()
+    }
+
+    fn any_varint(&mut self) -> Result<u64> {
         let mut number = 0;
         for shift in (0..64).step_by(7) {
             let byte = self.u8()?;
@@ -159,7 +219,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Bytes behind their length.
-    #[inline]
+    #[inline(always)]
     pub fn sized(&mut self) -> Result<&'a [u8]> {
         let len = self.varint32()?;
         self.take(len as usize)
@@ -191,9 +251,18 @@ mod tests {
             let mut bytes = Vec::new();
             bytes.put_varint(number);
             assert_eq!(bytes.len(), varint_len(number));
+            let mut room = [0xff; 16];
+            let end = Varint::of(number).write(&mut room, 1);
+            assert_eq!(room[1..end], bytes);
             assert_eq!(Reader::new(&bytes).varint(), Ok(number));
+            let mut followed = Reader::new(&room[1..]);
+            assert_eq!((followed.varint(), followed.rest()), (Ok(number), &room[end..]));
             assert!(Reader::new(&bytes[..bytes.len() - 1]).varint().is_err());
         }
         assert!(Reader::new(&[0xff; 11]).varint().is_err());
+        for len in 1..9 {
+            let padded = [&[0x81; 8][..len], &[0; 8]].concat();
+            assert!(Reader::new(&padded).varint().is_err());
+        }
     }
 }

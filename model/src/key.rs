@@ -31,8 +31,10 @@ impl Key {
 }
 
 /// The first level of a key or a pattern.
+#[inline]
 pub fn topic_of(path: &str) -> &str {
-    path.split_once('/').map_or(path, |(topic, _)| topic)
+    // A topic's name is too short for a search by `memchr` to pay.
+    &path[..path.bytes().position(|byte| byte == b'/').unwrap_or(path.len())]
 }
 
 /// Checks that `key` is a valid key, without copying it.
@@ -55,16 +57,36 @@ pub fn check_name(what: &str, name: &str) -> Result<()> {
     fault.map_err(|why| Error::bad_input(format!("the {what} name {} {why}", quote(name))))
 }
 
-/// The common case, with no branch per byte. A key this short cannot break a length limit.
+/// The common case, eight bytes at a time. A key this short cannot break a length limit.
 #[inline]
 fn is_short_plain_ascii(key: &[u8]) -> bool {
-    let (mut odd, mut after_slash) = (key.len() > 2 * limits::KEY_LEVELS, true);
-    for &byte in key {
-        let slash = byte == b'/';
-        odd |= !(b' '..=b'~').contains(&byte) | (byte == b'*') | (slash & after_slash);
-        after_slash = slash;
+    if key.len() > 2 * limits::KEY_LEVELS || matches!(key, [] | [b'/', ..] | [.., b'/']) {
+        return false;
     }
-    !(odd | after_slash)
+    let Some(&last) = key.last_chunk() else {
+        let word = key.iter().fold(each(b'a'), |word, &byte| word << 8 | u64::from(byte));
+        return flaws(word) == 0;
+    };
+    // The words overlap, so that every two neighbours share one.
+    let (mut found, mut rest) = (flaws(u64::from_le_bytes(last)), key);
+    while let Some(&word) = rest.first_chunk().filter(|_| rest.len() > 8) {
+        (found, rest) = (found | flaws(u64::from_le_bytes(word)), &rest[7..]);
+    }
+    found == 0
+}
+
+/// A word with `byte` in each place.
+const fn each(byte: u8) -> u64 {
+    u64::from_le_bytes([byte; 8])
+}
+
+/// Not 0 if `word` has a byte that is not printable ASCII, a star, or two slashes side by side.
+#[inline]
+fn flaws(word: u64) -> u64 {
+    // Each of these answers in a byte's top bit. Only a byte beyond ASCII can carry into another.
+    let at_least = |byte: u8| word.wrapping_add(each(0x80 - byte));
+    let is = |byte: u8| !(word ^ each(byte)).wrapping_add(each(0x7f));
+    (word | !at_least(b' ') | at_least(0x7f) | is(b'*') | is(b'/') & is(b'/') >> 8) & each(0x80)
 }
 
 /// The rules that keys and patterns share. `check_level` is told whether its level is the last.
@@ -195,6 +217,21 @@ mod tests {
         for key in [format!("t/{}", "x".repeat(1022)), ["a"; 32].join("/"), "büro/注文 1".into()]
         {
             assert_eq!(Key::new(key.clone()).unwrap().as_str(), key);
+        }
+    }
+
+    #[test]
+    fn the_quick_check_finds_any_flaw_in_any_place() {
+        let flaws = (0..=u8::MAX).map(|byte| vec![byte]).chain([b"//".to_vec()]);
+        for (flaw, len) in
+            flaws.flat_map(|flaw| [1, 7, 8, 9, 15, 16, 23].map(|len| (flaw.clone(), len)))
+        {
+            for at in 0..(len + 1_usize).saturating_sub(flaw.len()) {
+                let mut key = vec![b'k'; len];
+                key[at..][..flaw.len()].copy_from_slice(&flaw);
+                let full = check_path("key", &key, check_literal);
+                assert_eq!(is_short_plain_ascii(&key), full.is_ok(), "{}", key.escape_ascii());
+            }
         }
     }
 

@@ -13,6 +13,7 @@ pub mod limits;
 mod numbers;
 mod pattern;
 mod placement;
+pub mod prefetch;
 pub mod record;
 pub mod report;
 mod selection;

@@ -3,7 +3,7 @@
 //! A producer writes the [`Body`]. The shard puts a [`Stamp`] in front of it,
 //! and readers get those bytes as they were stored.
 
-use crate::bytes::{Put, Reader, VARINT_BYTES, varint_len};
+use crate::bytes::{Put, Reader, VARINT_BYTES, Varint};
 use crate::{Error, Offset, Result, Timestamp, TopicId, Version, check_key, limits};
 
 const HAS_VALUE: u8 = 1;
@@ -66,7 +66,7 @@ impl<'a> Body<'a> {
     }
 
     /// Takes one body off `input`. It checks the shape only; see [`Body::check`].
-    #[inline]
+    #[inline(always)]
     pub fn decode(input: &mut Reader<'a>) -> Result<Self> {
         let flags = input.u8()?;
         if flags & !(HAS_VALUE | HAS_EVENT_TIME | HAS_HEADERS | HAS_ID) != 0 {
@@ -91,6 +91,14 @@ impl<'a> Body<'a> {
     #[inline]
     pub fn check(&self) -> Result<()> {
         check_key(self.key)?;
+        let is_bare = self.headers.is_empty() && self.id.is_none();
+        if is_bare && self.value.is_none_or(|value| value.len() <= limits::VALUE_BYTES) {
+            return Ok(());
+        }
+        self.check_parts()
+    }
+
+    fn check_parts(self) -> Result<()> {
         self.check_size("value", self.value.map_or(0, <[u8]>::len), limits::VALUE_BYTES)?;
         self.check_size("header list", self.headers.len(), limits::HEADER_BYTES)?;
         self.check_size("id", self.id.map_or(0, <[u8]>::len), limits::ID_BYTES)?;
@@ -158,22 +166,53 @@ impl Stamp {
     pub const MAX_BYTES: usize = 5 + 5 + 3 * VARINT_BYTES + 8 + 5;
 
     /// Appends a stored record: its length, this stamp and the encoded `body`.
-    #[inline]
     pub fn put_record(&self, body: &[u8], out: &mut impl Put) {
-        let back = self.previous.map_or(0, |previous| self.offset.0 - previous.0);
-        let numbers =
-            [self.topic.0.into(), self.offset.0, self.version.0, back, self.schema.into()];
-        let len = numbers.map(varint_len).iter().sum::<usize>() + 8 + body.len();
-        out.put_varint(len as u64);
-        for number in numbers {
-            out.put_varint(number);
-        }
-        out.put_i64(self.time.0);
+        let mut start = [0; Self::MAX_BYTES];
+        let len = self.write_before(body.len(), &mut start);
+        out.put(&start[..len]);
         out.put(body);
     }
 
-    /// Takes a stamp off the bytes that follow a stored record's length.
+    /// Writes what a stored record has in front of a body of `body_len` bytes, and gives the
+    /// length of that. It may change the rest of `out` too.
+    #[inline(always)]
+    pub fn write_before(&self, body_len: usize, out: &mut [u8; Self::MAX_BYTES]) -> usize {
+        let back = self.previous.map_or(0, |previous| self.offset.0 - previous.0);
+        let (topic, schema) = (Varint::of(self.topic.0.into()), Varint::of(self.schema.into()));
+        let (offset, version, back) =
+            (Varint::of(self.offset.0), Varint::of(self.version.0), Varint::of(back));
+        let len = topic.len + offset.len + version.len + back.len + schema.len + 8 + body_len;
+        let mut at = Varint::of(len as u64).write(out, 0);
+        at = topic.write(out, at);
+        at = offset.write(out, at);
+        at = version.write(out, at);
+        at = back.write(out, at);
+        at = schema.write(out, at);
+        out[at..at + 8].copy_from_slice(&self.time.0.to_le_bytes());
+        at + 8
+    }
+
+    /// The stored records that lie end to end in `bytes`, each as its stamp, its encoded body
+    /// and all its bytes. It stops after an error.
     #[inline]
+    pub fn each(bytes: &[u8]) -> impl Iterator<Item = Result<(Self, Reader<'_>, &[u8])>> {
+        let mut input = Reader::new(bytes);
+        std::iter::from_fn(move || {
+            (!input.is_empty())
+                .then(|| Self::take(&mut input).inspect_err(|_| input = Reader::new(&[])))
+        })
+    }
+
+    #[inline(always)]
+    fn take<'a>(input: &mut Reader<'a>) -> Result<(Self, Reader<'a>, &'a [u8])> {
+        let start = input.rest();
+        let mut fields = Reader::new(input.sized()?);
+        let bytes = &start[..start.len() - input.rest().len()];
+        Ok((Self::decode(&mut fields)?, fields, bytes))
+    }
+
+    /// Takes a stamp off the bytes that follow a stored record's length.
+    #[inline(always)]
     pub fn decode(input: &mut Reader<'_>) -> Result<Self> {
         let topic = TopicId(input.varint32()?);
         let offset = Offset(input.varint()?);
@@ -204,10 +243,8 @@ impl<'a> Stored<'a> {
     /// Takes one stored record off `input`.
     #[inline]
     pub fn decode(input: &mut Reader<'a>) -> Result<Self> {
-        let start = input.rest();
-        let mut fields = Reader::new(input.sized()?);
-        let bytes = &start[..start.len() - input.rest().len()];
-        Ok(Self { stamp: Stamp::decode(&mut fields)?, body: Body::decode(&mut fields)?, bytes })
+        let (stamp, mut body, bytes) = Stamp::take(input)?;
+        Ok(Self { stamp, body: Body::decode(&mut body)?, bytes })
     }
 
     /// The stored records that lie end to end in `bytes`. It stops after an error.

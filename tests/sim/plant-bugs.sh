@@ -34,7 +34,7 @@ plant() {
   bugs+=("$1")
 }
 
-plant append-answered-before-its-write append.rs \
+plant append-answered-before-its-write append/mod.rs \
   'receipt(answer, ticket)' 'receipt(answer, if BUG { Ticket::default() } else { ticket })'
 plant log-written-without-sync log/space.rs \
   'Mode::Commit' 'if BUG { Mode::Create } else { OLD }'

@@ -248,9 +248,7 @@ impl Group {
         status.state = match ledger.marks.get(stamp.offset) {
             flags if flags & BLOCKED != 0 => KeyState::Blocked,
             flags if flags & HELD != 0 => KeyState::Waiting,
-            _ if stamp.offset >= ledger.progress.cursor
-                || ledger.ready.contains(stamp.offset.0) =>
-            {
+            _ if stamp.offset >= ledger.progress.cursor || ledger.ready.contains(stamp.offset) => {
                 KeyState::Ready
             }
             0 => KeyState::Idle,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_lite::future::or;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use strandlog_model::record::Stored;
+use strandlog_model::record::{Body, Stamp, Stored};
 use strandlog_model::{Error, ErrorKind, Offset, Result, limits};
 
 use super::Group;
@@ -48,7 +48,7 @@ impl Group {
             if self.handles.get() == 0 && !std::mem::replace(&mut resting, true) {
                 self.window.replace(Window::default());
                 self.ahead.take();
-                self.ledger.borrow_mut().marks.rest();
+                self.ledger.borrow_mut().rest();
             }
             resting &= self.handles.get() == 0;
             drop(turn);
@@ -124,6 +124,11 @@ impl Group {
             return self.continue_reset(&topic).await.map(|()| true);
         }
         worked |= self.fire_timers(&topic).await?;
+        if self.ledger.borrow().marks.count(FAILED) > 0 {
+            // Answers put retries in the memtables, and must not outrun their flush. If that
+            // fails the deliveries go on, since their acks may be what makes room.
+            self.parts.memtable_room().await.ok();
+        }
         let room = self.ledger.borrow().room(self.allowance());
         if room > 0 {
             worked |= self.deliver(&topic, room).await? || self.scan(&topic).await?;
@@ -159,7 +164,7 @@ impl Group {
         let (mut offsets, failed) = {
             let ledger = self.ledger.borrow();
             let offsets: Vec<_> = match in_order {
-                false => ledger.ready.iter().take(room.min(HEADS)).map(Offset).collect(),
+                false => ledger.ready.oldest(room.min(HEADS)),
                 true if ledger.has_deliveries_out() => Vec::new(),
                 true => {
                     let owed = ledger
@@ -189,8 +194,7 @@ impl Group {
         if !self.window.borrow().covers(first) {
             if !in_order {
                 // More than there is room for, so that a consumer of one key at a time shares reads too.
-                let ready = &self.ledger.borrow().ready;
-                offsets = ready.iter().take(room.clamp(RECALL_HEADS, HEADS)).map(Offset).collect();
+                offsets = self.ledger.borrow().ready.oldest(room.clamp(RECALL_HEADS, HEADS));
             }
             offsets.retain(|&offset| !self.window.borrow().covers(offset));
             let is_recalled =
@@ -341,16 +345,16 @@ impl Group {
         let Some(bytes) = self.scan_from(topic, cursor).await? else { return Ok(true) };
         let links = self.relink(topic, &bytes).await?;
         let (info, mut window, mut sheet) =
-            (self.info(), self.window.borrow_mut(), Sheet::default());
+            (self.info(), self.window.borrow_mut(), Sheet::for_bytes(bytes.len()));
         let (is_whole, (counted_to, mut counted)) =
             (info.pattern.is_whole_topic(), self.counted.get());
         // What was read back does not know the records that are about to be parked behind it.
         window.recalled = Sheet::default();
         let scanned = self.change(|ledger| {
             let mut start = 0;
-            Stored::each(&bytes).try_for_each(|record| {
-                let Stored { stamp, body, bytes } = record?;
-                if is_whole || info.pattern.matches(body.key) {
+            Stamp::each(&bytes).try_for_each(|record| {
+                let (stamp, mut body, bytes) = record?;
+                if is_whole || info.pattern.matches(Body::decode(&mut body)?.key) {
                     if let Some(previous) = ledger.examine(stamp.offset, links.previous(&stamp))
                         && !sheet.link(previous, stamp.offset)
                     {

@@ -97,7 +97,7 @@ impl Group {
         let Range { start, end } = unreadable.offsets.clone();
         self.counted.take();
         self.change(|ledger| {
-            ledger.ready.remove_range(start.0..end.0);
+            ledger.ready.remove_range(start..end);
             for offset in ledger.progress.cursor.max(start).0..end.0 {
                 ledger.marks.update(Offset(offset), |_| UNACKED);
             }

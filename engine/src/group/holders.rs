@@ -8,11 +8,13 @@ use std::time::Duration;
 
 use slab::Slab;
 use smallvec::SmallVec;
+use strandlog_model::prefetch::prefetch_after;
 use strandlog_model::{Error, Gap, Offset, Timestamp, limits};
 
 use super::ledger::{Failure, Ledger};
 use super::marks::{FAILED, HELD, UNACKED};
 use super::sheet::Line;
+use super::tails::OutRef;
 use crate::signal::Signal;
 
 /// A run ends at about this size.
@@ -82,12 +84,6 @@ impl Out {
     fn touches(&self, picks: impl Fn(Offset) -> bool) -> bool {
         self.items.iter().any(|item| picks(item.offset) || item.next().is_some_and(&picks))
     }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct OutRef {
-    holder: u32,
-    slot: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -212,11 +208,21 @@ impl Ledger {
     ) {
         let takers = self.holders.iter().filter(|(_, holder)| holder.room(deal.allowance) > 0);
         let mut takers: SmallVec<[usize; 8]> = takers.map(|(holder, _)| holder).collect();
-        takers.iter().for_each(|&holder| self.holders[holder].changed.notify());
+        let (each, first) = (heads.len() / takers.len().max(1), heads.first());
+        let typical = first.and_then(|&head| (deal.line)(head)).map_or(0, |line| line.bytes.len());
+        for &holder in &takers {
+            let Holder { parcel, changed, deliveries, .. } = &mut self.holders[holder];
+            // Growing by steps would copy the records over and over.
+            let wanted = each.min(*deliveries) * (typical + typical / 8);
+            let most = deal.allowance.parcel_bytes.saturating_sub(parcel.records.len());
+            parcel.records.reserve(wanted.min(most + typical));
+            parcel.handouts.reserve(each.min(*deliveries));
+            changed.notify();
+        }
         let (mut turn, mut dealt) = (self.serial as usize % takers.len().max(1), 0);
         while let (Some(&head), Some(&holder)) = (heads.get(dealt), takers.get(turn)) {
             // A record that has failed goes alone: it is likely to fail again.
-            let alone = self.marks.has(head, FAILED);
+            let alone = self.has_failed(head);
             if !self.deliver(holder, head, deal, |_, line| line.next.filter(|_| !alone)) {
                 break;
             }
@@ -230,12 +236,7 @@ impl Ledger {
                 turn = 0;
             }
         }
-        match &heads[..dealt] {
-            [first, .., last] if self.ready.range_cardinality(first.0..=last.0) == dealt as u64 => {
-                self.ready.remove_range(first.0..=last.0);
-            }
-            heads => heads.iter().for_each(|head| _ = self.ready.remove(head.0)),
-        }
+        self.ready.remove_all(&heads[..dealt]);
     }
 
     /// Delivers the start of `run`, the oldest records that are owed, as one delivery of any keys.
@@ -249,13 +250,18 @@ impl Ledger {
         if self.deliver(holder, first, deal, |count, _| run.get(count).copied()) {
             let holder = &self.holders[holder];
             let count = holder.parcel.handouts.last().map_or(1, |handout| handout.records as usize);
-            self.ready.remove_range(first.0..=run[count - 1].0);
+            self.ready.remove_range(first..run[count - 1].next());
             holder.changed.notify();
         }
     }
 
-    /// Makes a delivery that starts at `head`, if that record is at hand.
     #[inline]
+    fn has_failed(&self, head: Offset) -> bool {
+        self.marks.count(FAILED) > 0 && self.marks.has(head, FAILED)
+    }
+
+    /// Makes a delivery that starts at `head`, if that record is at hand.
+    #[inline(always)]
     fn deliver<'a>(
         &mut self,
         index: usize,
@@ -263,6 +269,7 @@ impl Ledger {
         deal: &Deal<'_, impl Fn(Offset) -> Option<Line<'a>>>,
         follow: impl Fn(usize, &Line<'a>) -> Option<Offset>,
     ) -> bool {
+        let has_failed = self.has_failed(head);
         let holder = &mut self.holders[index];
         let (slot, start) = (holder.out.vacant_key(), holder.parcel.records.len());
         let room = RUN_BYTES.min(holder.bytes as usize).min(deal.allowance.parcel_bytes);
@@ -272,6 +279,9 @@ impl Ledger {
             && (items.is_empty() || holder.parcel.records.len() - start + line.bytes.len() <= room)
         {
             holder.parcel.records.extend_from_slice(line.bytes);
+            prefetch_after(
+                &holder.parcel.records[holder.parcel.records.len() - line.bytes.len()..],
+            );
             items.push(Item { offset, next: line.next.map_or(0, |next| next.0) });
             if line.next.is_none() {
                 self.tails.insert(offset, OutRef { holder: index as u32, slot: slot as u32 });
@@ -284,7 +294,7 @@ impl Ledger {
         self.serial += 1;
         self.tally.delivered += items.len();
         let (id, now) = (self.serial << SLOT_BITS | slot as u64, nanos(deal.now));
-        let attempts = if self.marks.has(head, FAILED) { (deal.attempts)(head) } else { 0 };
+        let attempts = if has_failed { (deal.attempts)(head) } else { 0 };
         holder.parcel.handouts.push(Handout {
             id,
             attempt: attempts.saturating_add(1),
@@ -311,7 +321,7 @@ impl Ledger {
 
     /// Tells the delivery that ends its key with `previous`, if one does, that `next` follows.
     pub fn link_out(&mut self, previous: Offset, next: Offset) -> bool {
-        let Some(OutRef { holder, slot }) = self.tails.remove(&previous) else { return false };
+        let Some(OutRef { holder, slot }) = self.tails.remove(previous) else { return false };
         let items = &mut self.holders[holder as usize].out[slot as usize].items;
         if let Ok(at) = items.binary_search_by_key(&previous, |item| item.offset) {
             items[at].next = next.0;
@@ -329,12 +339,14 @@ impl Ledger {
             return false;
         }
         let (before, records) = (out.cleared, records as u16);
-        (out.acked, out.renewed) = (out.acked.max(records), nanos(now));
-        let is_done = usize::from(records) == out.items.len();
-        self.clear_items(holder, slot, records);
         self.tally.acked += usize::from(records.saturating_sub(before));
-        if is_done {
-            self.take_back(holder, slot);
+        if usize::from(records) < out.items.len() {
+            (out.acked, out.renewed) = (out.acked.max(records), nanos(now));
+            self.clear_items(holder, slot, records);
+        } else {
+            let out = self.end_delivery(holder, slot);
+            out.items[before.into()..].iter().for_each(|item| self.clear(item.offset, item.next()));
+            self.free_heads(&out, records.into());
         }
         true
     }
@@ -366,17 +378,27 @@ impl Ledger {
     }
 
     /// Ends a delivery, and makes ready the heads that it kept back.
-    #[inline]
     fn take_back(&mut self, holder: usize, slot: usize) {
+        let out = self.end_delivery(holder, slot);
+        self.free_heads(&out, out.cleared.into());
+    }
+
+    #[inline(always)]
+    fn end_delivery(&mut self, holder: usize, slot: usize) -> Out {
         let holder = &mut self.holders[holder];
         let out = holder.out.remove(slot);
-        let cleared = usize::from(out.cleared);
-        holder.records_out -= out.items.len() - cleared;
+        holder.records_out -= out.items.len() - usize::from(out.cleared);
         self.undercut -= usize::from(out.undercut);
+        out
+    }
+
+    /// Makes ready the heads that `out` kept back, of whose records the first `cleared` are not owed.
+    #[inline(always)]
+    fn free_heads(&mut self, out: &Out, cleared: usize) {
         let last = out.items[out.items.len() - 1].offset;
         for (at, item) in out.items.iter().enumerate() {
             match item.next() {
-                None => _ = self.tails.remove(&item.offset),
+                None => _ = self.tails.remove(item.offset),
                 Some(next) if (at < cleared || out.undercut) && next > last => self.offer(next),
                 Some(_) => {}
             }

@@ -5,15 +5,15 @@
 
 use std::time::Duration;
 
-use roaring::RoaringTreemap;
 use slab::Slab;
 use strandlog_model::{GroupSettings, Offset, OnExhausted, Timestamp, limits};
 
-use super::holders::{Holder, OutRef};
+use super::holders::Holder;
 use super::marks::{BLOCKED, FAILED, HEAD, HELD, LAST, Marks, UNACKED};
 use super::progress::Progress;
+use super::ready::Ready;
 use super::retry::{Fate, Retry};
-use crate::cache::Map;
+use super::tails::Tails;
 
 /// Work done since it was last counted.
 #[derive(Debug, Default)]
@@ -41,14 +41,12 @@ pub(super) struct Ledger {
     /// The progress that the index has.
     pub saved: Progress,
     pub marks: Marks,
-    /// The heads that may be delivered.
-    pub ready: RoaringTreemap,
+    pub ready: Ready,
     /// Retries that were changed or ended, for the caller to store.
     pub retries: Vec<(Offset, Option<Retry>)>,
     pub tally: Tally,
     pub holders: Slab<Holder>,
-    /// The records that are out and whose key's next one has not been scanned.
-    pub tails: Map<Offset, OutRef>,
+    pub tails: Tails,
     /// Deliveries that are still out although a record was taken out from under them.
     pub undercut: usize,
     /// Numbers deliveries and joins.
@@ -63,11 +61,11 @@ impl Ledger {
             saved: progress.clone(),
             progress,
             marks: Marks::default(),
-            ready: RoaringTreemap::new(),
+            ready: Ready::default(),
             retries: Vec::new(),
             tally: Tally::default(),
             holders: Slab::new(),
-            tails: Map::default(),
+            tails: Tails::default(),
             undercut: 0,
             serial: 0,
         }
@@ -76,9 +74,15 @@ impl Ledger {
     /// Derives what is not stored, once the marks have been recovered.
     pub fn recovered(&mut self) {
         let heads = self.marks.each(HEAD, Offset(0)).filter(|&head| !self.marks.has(head, HELD));
-        self.ready = heads.map(|head| head.0).collect();
+        self.ready = heads.collect();
         self.logged = self.progress.clone();
         self.marks.rest();
+    }
+
+    /// Gives back the memory that only a group with consumers needs.
+    pub fn rest(&mut self) {
+        self.marks.rest();
+        self.ready.rest();
     }
 
     /// Takes in a matching record. Gives the record that it is parked behind, if it is.
@@ -90,11 +94,11 @@ impl Ledger {
             .is_some_and(|previous| self.link_out(previous, offset));
         if let Some(previous) = parked {
             self.marks.update(previous, |flags| flags & !LAST);
-            self.marks.update(offset, |_| UNACKED | LAST);
+            self.marks.add(offset, UNACKED | LAST);
         } else {
-            self.marks.update(offset, |_| UNACKED | HEAD | LAST);
-            if !key_is_out && self.ready.try_push(offset.0).is_err() {
-                self.ready.insert(offset.0);
+            self.marks.add(offset, UNACKED | HEAD | LAST);
+            if !key_is_out {
+                self.ready.push(offset);
             }
         }
         parked
@@ -116,13 +120,13 @@ impl Ledger {
     #[inline]
     pub fn offer(&mut self, offset: Offset) {
         if self.marks.get(offset) & (HEAD | HELD) == HEAD {
-            self.ready.insert(offset.0);
+            self.ready.insert(offset);
         }
     }
 
     /// Stops owing a head without a consumer's ack.
     pub fn give_up(&mut self, offset: Offset, next: Option<Offset>) {
-        let is_out = !self.ready.remove(offset.0) && !self.marks.has(offset, HELD);
+        let is_out = !self.ready.remove(offset) && !self.marks.has(offset, HELD);
         if !(is_out && self.undercut_delivery(offset, next)) {
             self.clear(offset, next);
             next.into_iter().for_each(|next| self.offer(next));

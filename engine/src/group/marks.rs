@@ -81,6 +81,20 @@ impl Marks {
         }
     }
 
+    /// Sets the flags of a record that the scan has come to, which has not failed.
+    #[inline]
+    pub fn add(&mut self, offset: Offset, flags: Flags) {
+        debug_assert!(flags & !(HEAD | LAST) == UNACKED);
+        let len = self.window.len();
+        if !(1..WINDOW).contains(&len) || offset.0 != self.base + len as u64 {
+            self.update(offset, |_| flags);
+            return;
+        }
+        self.window.push_back(flags | UNLOGGED);
+        self.counts[plane(UNACKED)] += 1;
+        self.unlogged.push(offset.0);
+    }
+
     /// Changes a record's flags, and gives those that it had.
     #[inline]
     pub fn update(&mut self, offset: Offset, change: impl FnOnce(Flags) -> Flags) -> Flags {
@@ -92,32 +106,41 @@ impl Marks {
     }
 
     /// Says whether the offset may be missing from `unlogged`.
-    #[inline]
+    #[inline(always)]
     fn put(&mut self, offset: u64, before: Flags, after: Flags, note: Flags) -> bool {
         debug_assert!(after == 0 || after & UNACKED != 0);
         if before == after {
             return false;
         }
-        for flag in [UNACKED, FAILED, HELD, BLOCKED] {
+        let mut count = |flag| {
             let count = &mut self.counts[plane(flag)];
             *count = *count + u64::from(after & flag != 0) - u64::from(before & flag != 0);
+        };
+        count(UNACKED);
+        if (before | after) & (FAILED | HELD | BLOCKED) != 0 {
+            [FAILED, HELD, BLOCKED].into_iter().for_each(count);
         }
-        let Some(mut at) = offset.checked_sub(self.base) else {
-            planes(after & !before).for_each(|plane| _ = self.older[plane].insert(offset));
-            planes(before & !after).for_each(|plane| _ = self.older[plane].remove(offset));
+        let Some(flags) = self.window.get_mut(offset.wrapping_sub(self.base) as usize) else {
+            self.put_outside(offset, before, after | note);
             return true;
         };
-        if at >= WINDOW as u64 || self.window.is_empty() {
-            self.slide(offset);
-            at = offset - self.base;
-        }
-        if at as usize >= self.window.len() {
-            self.window.resize(at as usize + 1, 0);
-        }
-        let flags = &mut self.window[at as usize];
         let was_noted = *flags & UNLOGGED;
         *flags = after | was_noted | note;
         was_noted == 0
+    }
+
+    /// Changes the flags of a record that is not in the window.
+    fn put_outside(&mut self, offset: u64, before: Flags, after: Flags) {
+        let Some(at) = offset.checked_sub(self.base) else {
+            planes(after & !before).for_each(|plane| _ = self.older[plane].insert(offset));
+            planes(before & !after).for_each(|plane| _ = self.older[plane].remove(offset));
+            return;
+        };
+        if at >= WINDOW as u64 || self.window.is_empty() {
+            self.slide(offset);
+        }
+        self.window.resize((offset - self.base) as usize, 0);
+        self.window.push_back(after);
     }
 
     /// Moves the window on, so that it has room for `offset` and some after it.
@@ -180,17 +203,19 @@ impl Marks {
             let offset = self.unlogged[at];
             let step = offset.wrapping_sub(last) as i64;
             delta.put_varint((step << 1 ^ step >> 63) as u64);
-            delta.put_u8(self.get(Offset(offset)));
-            if let Some(flags) =
-                offset.checked_sub(self.base).and_then(|at| self.window.get_mut(at as usize))
-            {
-                *flags &= ALL;
-            }
+            delta.put_u8(match self.window.get_mut(offset.wrapping_sub(self.base) as usize) {
+                Some(flags) => {
+                    *flags &= ALL;
+                    *flags
+                }
+                None => self.get(Offset(offset)),
+            });
             last = offset;
         }
         self.unlogged.clear();
         let settled = self.window.iter().take_while(|&&flags| flags == 0).count();
-        self.spill(settled);
+        self.window.drain(..settled);
+        self.base += settled as u64;
     }
 
     /// Applies what [`Marks::put_delta`] wrote, and says how many records it named.

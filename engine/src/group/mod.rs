@@ -14,10 +14,12 @@ mod ledger;
 mod marks;
 mod mend;
 mod progress;
+mod ready;
 mod reset;
 mod retry;
 mod sheet;
 mod store;
+mod tails;
 mod timers;
 
 use std::cell::{Cell, RefCell};

@@ -12,6 +12,7 @@ use super::gaps::Relinked;
 use super::ledger::Ledger;
 use super::marks::UNACKED;
 use super::progress::Reset;
+use super::ready::Ready;
 use super::sheet::Window;
 use crate::gaps::Edge;
 use crate::topic::Topic;
@@ -125,12 +126,12 @@ impl Group {
 
 impl Ledger {
     fn forget(&mut self, offset: Offset) {
-        self.ready.remove(offset.0);
+        self.ready.remove(offset);
         self.clear(offset, None);
     }
 
     fn forget_some(&mut self, reset: &Reset) {
-        self.ready.clear();
+        self.ready = Ready::default();
         let owed: Vec<_> = self.marks.each(UNACKED, reset.done).take(STEP).collect();
         owed.iter().for_each(|&offset| self.forget(offset));
         self.progress.reset = owed.last().map(|last| Reset { done: last.next(), ..reset.clone() });

@@ -28,6 +28,11 @@ pub(super) struct Sheet {
 }
 
 impl Sheet {
+    /// One with room for the notes on `len` bytes of small records.
+    pub fn for_bytes(len: usize) -> Self {
+        Self { entries: Vec::with_capacity(len / 128), ..Self::default() }
+    }
+
     /// Notes that the record at `offset` lies at `start` of the bytes that [`Sheet::fill`] will bring.
     #[inline]
     pub fn note(&mut self, offset: Offset, start: usize, len: usize, next: Option<Offset>) {
@@ -46,6 +51,7 @@ impl Sheet {
             }
         }
         self.bytes = bytes;
+        self.entries.shrink_to(2 * self.entries.len());
         if !self.entries.is_sorted_by_key(|entry| entry.offset) {
             self.entries.sort_unstable_by_key(|entry| entry.offset);
         }

@@ -20,21 +20,27 @@ use super::{Claim, Log, State, Ticket};
 use crate::host::{PAGE, Priority};
 
 /// A write ends at about this size, unless it is one larger batch.
-pub(super) const WRITE_BYTES: usize = 1 << 20;
+pub(super) const WRITE_BYTES: usize = 2 << 20;
 /// Full writes that the device may have at once.
 const WRITES_IN_FLIGHT: usize = 4;
 /// The quiet after which one more mark vouches for the last write.
 const IDLE: Duration = Duration::from_millis(100);
 /// Writes up to this size gain from going to space that was written before.
-const SMALL_WRITE: usize = 16 << 10;
+pub(super) const SMALL_WRITE: usize = 16 << 10;
+/// So many of them in a row are taken to mean that more will follow. One among large ones does not.
+const SMALL_WRITES: usize = 8;
 /// The zeros that are written at a time, ahead of small writes.
 const WARM_BYTES: u32 = 1 << 20;
+/// The most writes in the tail. Without it, small ones would take fresh memory for a long time,
+/// and a page fault for each.
+const TAIL_WRITES: usize = 512;
 
 impl Log {
     pub fn start(self: &Rc<Self>) {
         let runtime = &self.files.runtime;
         runtime.spawn(Priority::Foreground, Box::pin(self.clone().commit()));
         runtime.spawn(Priority::Foreground, Box::pin(self.clone().mark_when_idle()));
+        runtime.spawn(Priority::Foreground, Box::pin(self.clone().read_ahead()));
     }
 
     async fn commit(self: Rc<Self>) {
@@ -118,7 +124,7 @@ impl Log {
             topic.reveal(end);
         }
         for _ in 0..written {
-            if state.tail_bytes <= self.budget.tail {
+            if state.tail_bytes <= self.budget.tail && state.tail.len() <= TAIL_WRITES {
                 break;
             }
             state.tail_bytes -= state.tail.pop_front().map_or(0, |write| write.capacity);
@@ -132,7 +138,7 @@ impl Log {
         let active = state.active.as_mut()?;
         let near = active.warmed < state.end.position + WARM_BYTES / 4;
         let end = (active.warmed + WARM_BYTES).min(active.allocated) / PAGE as u32 * PAGE as u32;
-        let quiet = state.finished == self.durable.get() && state.last_len <= SMALL_WRITE;
+        let quiet = state.finished == self.durable.get() && state.small_writes >= SMALL_WRITES;
         if !(near && quiet && active.warmed < end) {
             return None;
         }

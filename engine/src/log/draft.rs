@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use strandlog_model::bytes::{Put, VARINT_BYTES};
 use strandlog_model::file::{self, Kind};
+use strandlog_model::prefetch::prefetch_after;
 use strandlog_model::record::Stamp;
 use strandlog_model::{Offset, Timestamp, TopicId};
 
@@ -79,7 +80,11 @@ impl Draft {
     #[inline]
     pub fn put_record(&mut self, stamp: &Stamp, body: &[u8], map: &mut SegmentMap) {
         // A typical stamp; the limit of a block is not exact.
-        self.put(EntryKind::Record, body.len() + 24, map, |out| stamp.put_record(body, out));
+        self.put(EntryKind::Record, body.len() + 24, map, |out| {
+            let room = out.0[out.1..].first_chunk_mut().expect("a claim has room for any stamp");
+            out.1 += stamp.write_before(body.len(), room);
+            out.put(body);
+        });
         self.note(stamp);
     }
 
@@ -111,6 +116,7 @@ impl Draft {
         let mut cursor = Cursor(unshared(&mut self.buffer).as_mut(), self.len);
         cursor.put_u8(kind as u8);
         encode(&mut cursor);
+        prefetch_after(&cursor.0[self.len..cursor.1]);
         (self.len, self.blank) = (cursor.1, false);
     }
 

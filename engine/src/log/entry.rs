@@ -26,7 +26,7 @@ pub(crate) struct Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn decode(input: &mut Reader<'a>) -> Result<Self> {
         let kind = match input.u8()? {
             1 => EntryKind::Record,

@@ -18,6 +18,8 @@ use crate::trees::{self, TreeKey};
 
 /// Locators kept in memory.
 const SPANS: usize = 8192;
+/// A larger map is only ever read by the page.
+const WHOLE_BYTES: usize = 256 << 10;
 
 /// A block that holds `spot.first..end` of some topic.
 #[derive(Clone, Copy, Debug)]
@@ -34,6 +36,8 @@ pub(super) struct Maps {
     roots: RefCell<Cache<SegmentId, Rc<Root>>>,
     /// By the salt of the map's file, so that a rewritten map finds none of the old pages.
     pages: RefCell<Cache<(u64, u32), Rc<Strip>>>,
+    /// Whole files, by the same salt. They take a fifth of the memory of their decoded pages.
+    files: RefCell<Cache<u64, Rc<[u8]>>>,
     /// Counts the segments that were rewritten. A read that saw it change may have met either file.
     pub rewrites: Cell<u64>,
     /// Held from before a map is replaced until that is counted.
@@ -45,10 +49,19 @@ impl Maps {
         Self {
             spans: RefCell::default(),
             roots: RefCell::new(Cache::new(bytes / 8)),
-            pages: RefCell::new(Cache::new(bytes - bytes / 8)),
+            pages: RefCell::new(Cache::new(bytes / 8 * 3)),
+            files: RefCell::new(Cache::new(bytes / 2)),
             rewrites: Cell::new(0),
             switching: Gate::new(1),
         }
+    }
+
+    fn keep_file(&self, salt: u64, file: &[u8]) -> Rc<[u8]> {
+        let (file, mut files) = (Rc::<[u8]>::from(file), self.files.borrow_mut());
+        if file.len() <= WHOLE_BYTES.min(files.capacity() / 2) {
+            files.insert(salt, file.clone(), 64 + file.len());
+        }
+        file
     }
 
     pub fn rewritten(&self, segment: SegmentId) {
@@ -146,11 +159,9 @@ impl Log {
         }
         let name = Name::Map(root.layout.segment);
         let position = root.pages_at + u64::from(page.start);
-        let strip = async {
-            let handle = self.files.reader(name).await?;
-            let bytes = self.files.read(&handle, position, page.len as usize).await?;
+        let decode = |bytes: &[u8]| {
             let block =
-                root.header.take_block(Root::page_place(page.start), &mut Reader::new(&bytes));
+                root.header.take_block(Root::page_place(page.start), &mut Reader::new(bytes));
             let path = || self.files.describe(name);
             Strip::decode(&block.map_err(|_| {
                 Error::damaged(format!(
@@ -159,10 +170,35 @@ impl Log {
                 ))
             })?)
         };
+        let strip = async {
+            // Only a read of the page itself can tell that it is damaged.
+            let file = self.whole_map(root).await;
+            if let Some(Ok(strip)) = file.and_then(|file| file.get(position as usize..).map(decode))
+            {
+                return Ok(strip);
+            }
+            let handle = self.files.reader(name).await?;
+            decode(&self.files.read(&handle, position, page.len as usize).await?)
+        };
         let strip = Rc::new(strip.await.inspect_err(|_| self.files.forget(name))?);
         self.files.counters.bytes_read.add(page.len as usize);
         self.maps.pages.borrow_mut().insert(key, strip.clone(), 128 + size_of_val(&*strip.spots));
         Ok(strip)
+    }
+
+    /// A map's file, unchecked. It is read only while there is room to spare for it: a key's
+    /// records lie far apart, and each would otherwise cost a second read for its page.
+    async fn whole_map(&self, root: &Root) -> Option<Rc<[u8]>> {
+        if let Some(file) = self.maps.files.borrow_mut().get(root.header.salt) {
+            return Some(file);
+        }
+        let last = root.pages.last()?;
+        let len = root.pages_at as usize + last.start as usize + last.len as usize;
+        if len > WHOLE_BYTES || !self.maps.files.borrow().has_room(len) {
+            return None;
+        }
+        let handle = self.files.reader(Name::Map(root.layout.segment)).await.ok()?;
+        Some(self.maps.keep_file(root.header.salt, &self.files.read(&handle, 0, len).await.ok()?))
     }
 
     /// Whether so many maps are in memory that a checkpoint should move them to disk.
@@ -185,9 +221,11 @@ impl Log {
         loop {
             let oldest = (self.state.borrow().fresh_maps.front())
                 .filter(|map| map.layout.segment < segment)
-                .map(|map| (map.layout.segment, map.encode(self.files.header(Kind::Map))));
-            let Some((sealed, file)) = oldest else { return Ok(()) };
+                .map(|map| (map, self.files.header(Kind::Map)))
+                .map(|(map, header)| (map.layout.segment, header.salt, map.encode(header)));
+            let Some((sealed, salt, file)) = oldest else { return Ok(()) };
             self.files.replace(Name::Map(sealed), Name::Next(Kind::Map), &file).await?;
+            self.maps.keep_file(salt, &file);
             self.state.borrow_mut().fresh_maps.pop_front();
         }
     }

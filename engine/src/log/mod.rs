@@ -4,6 +4,7 @@
 //! whole batches, and counts only if every block of it is there. A *block* is
 //! the unit of checksums and of reading.
 
+mod ahead;
 mod block;
 mod commit;
 mod draft;
@@ -17,6 +18,7 @@ mod salvage;
 mod scan;
 mod space;
 mod unreadable;
+mod wave;
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -34,7 +36,7 @@ pub(crate) use self::salvage::{Piece, Salvage};
 pub(crate) use self::scan::{Block, Scanner};
 pub(crate) use self::space::Claim;
 pub(crate) use self::unreadable::{Found, Unreadable};
-use self::{block::Origin, draft::Draft, locate::Maps};
+use self::{ahead::Ahead, block::Origin, draft::Draft, locate::Maps};
 use crate::Budget;
 use crate::files::{Files, Handle};
 use crate::host::Buffer;
@@ -67,6 +69,7 @@ pub(crate) struct Log {
     pub epoch: Cell<Epoch>,
     state: RefCell<State>,
     maps: Maps,
+    ahead: Ahead,
     /// The newest write that is durable along with all before it.
     durable: Cell<Ticket>,
     /// Why nothing more can be written. It lasts until a restart.
@@ -102,6 +105,8 @@ struct State {
     unwritten_bytes: usize,
     /// The size of the last write that held anything, as a guess at the next.
     last_len: usize,
+    /// How many such writes in a row were small.
+    small_writes: usize,
     /// The last write that held anything and that no later one calls durable.
     unmarked: Option<Ticket>,
     /// The maps of the segments that no checkpoint has passed, oldest first.
@@ -171,6 +176,7 @@ impl Log {
             epoch: Cell::default(),
             state: RefCell::default(),
             maps: Maps::new(budget.maps),
+            ahead: Ahead::default(),
             durable: Cell::default(),
             failure: RefCell::default(),
             progress: Signal::default(),
@@ -212,8 +218,11 @@ impl Log {
         }
         let origin = state.active.as_ref().expect("room means an active segment").origin;
         let draft = state.draft.get_or_insert_with(|| {
-            let guess = if state.unwritten_bytes > 0 { 2 * state.last_len } else { state.last_len };
-            let capacity = claim.bytes.max(guess.min(commit::WRITE_BYTES));
+            // While the device is busy, more will come before this write can start.
+            let is_busy = state.unwritten_bytes > 0;
+            let guess = if is_busy { 2 * state.last_len + claim.bytes } else { state.last_len };
+            let most = commit::WRITE_BYTES.min(self.budget.unwritten / 3);
+            let capacity = claim.bytes.max(guess.min(most));
             Draft::new(&*self.files.disk, origin, state.end.position, capacity)
         });
         draft.durable = origin.durable;
@@ -235,6 +244,8 @@ impl Log {
         let len = write.bytes().len();
         if !blank {
             (state.last_len, state.unmarked) = (len, Some(state.finished));
+            state.small_writes =
+                if len <= commit::SMALL_WRITE { state.small_writes + 1 } else { 0 };
         }
         state.end.position = write.end();
         state.tail_bytes += capacity;

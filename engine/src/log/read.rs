@@ -4,58 +4,35 @@ use std::ops::Range;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use strandlog_model::bytes::Reader;
+use strandlog_model::prefetch::{prefetch_after, prefetch_span};
 use strandlog_model::record::Stored;
 use strandlog_model::{Error, Offset, Result, Timestamp, TopicId};
 
 use super::block::{self, Header};
 use super::locate::Located;
+use super::wave::Wave;
 use super::{Entry, EntryKind, Log, Place, State};
 
-/// The bytes that one reader asks the device for at once, unless one block is larger.
-const WAVE_BYTES: usize = 1088 << 10;
-/// The separate reads among those.
-const WAVE_READS: usize = 256;
-/// Those that the device has at once. The rest start as these end, so that it works while we do.
+/// The reads of a wave that the device has at once. The rest start as these end, so that it works while we do.
 const DEPTH: usize = 96;
-/// One read is cheaper than two for blocks this close.
-const GAP: u32 = 8 << 10;
-/// A longer read is split, so that the device works on the parts at once.
-const READ_BYTES: u32 = 256 << 10;
+/// A scan that asks for this much at a time is read ahead.
+const BULK_BYTES: usize = 128 << 10;
 
-/// The blocks to be read next, in the order of their offsets.
-#[derive(Default)]
-struct Wave {
-    blocks: Vec<Located>,
-    /// The blocks that each read covers.
-    reads: Vec<Range<usize>>,
-    bytes: usize,
-}
-
-impl Wave {
-    fn add(&mut self, block: Located) {
-        let end = block.spot.position + block.spot.len;
-        let joins = self.reads.last().and_then(|read| {
-            let (first, last) = (self.blocks[read.start], self.blocks[read.end - 1]);
-            let gap = block.spot.position.checked_sub(last.spot.position + last.spot.len)?;
-            let near = gap <= GAP && end - first.spot.position <= READ_BYTES;
-            (near && first.layout.salt == block.layout.salt).then_some(gap)
-        });
-        self.blocks.push(block);
-        self.bytes += (joins.unwrap_or(0) + block.spot.len) as usize;
-        match (joins, self.reads.last_mut()) {
-            (Some(_), Some(read)) => read.end += 1,
-            _ => self.reads.push(self.blocks.len() - 1..self.blocks.len()),
-        }
-    }
-
-    fn has_room(&self, bytes: usize) -> bool {
-        self.bytes < bytes.min(WAVE_BYTES) && self.reads.len() < WAVE_READS
+impl Located {
+    /// Its entries, if it lies whole and sound in `bytes`, which start at `position` of its file.
+    fn entries<'a>(&self, bytes: &'a [u8], position: u32) -> Option<&'a [u8]> {
+        let bytes = bytes.get(self.spot.position.checked_sub(position)? as usize..)?;
+        // The device has left it outside the processor's cache.
+        prefetch_span(bytes.as_ptr(), bytes.len());
+        prefetch_span(bytes.as_ptr().wrapping_add(2048), bytes.len());
+        let header = Header::peek(bytes, self.layout.segment, self.spot.position)?;
+        (header.origin.salt == self.layout.salt).then(|| header.entries(bytes))?
     }
 }
 
 impl State {
     /// The entries of `block`, if it is in memory.
-    fn recent(&self, block: &Located) -> Option<&[u8]> {
+    pub(super) fn recent(&self, block: &Located) -> Option<&[u8]> {
         let place = Place { segment: block.layout.segment, position: block.spot.position };
         let (start, bytes) = if place >= self.end {
             (self.end, self.draft.as_ref()?.bytes())
@@ -91,6 +68,10 @@ impl Log {
             let end = wave.blocks.last().map_or(offsets.start, |block| block.end.min(offsets.end));
             let mut records = Vec::with_capacity(wave.bytes);
             self.gather(topic, &wave, (offsets.start.0..end.0).map(Offset), &mut records).await?;
+            let is_cold = |block| self.state.borrow().recent(block).is_none();
+            if bytes >= BULK_BYTES && end < offsets.end && wave.blocks.last().is_some_and(is_cold) {
+                self.ahead.wish(topic, end..offsets.end);
+            }
             Ok(records)
         })
         .await
@@ -187,6 +168,7 @@ impl Log {
                     && stamp.varint()? == offset.0
                 {
                     records.extend_from_slice(entry.sized);
+                    prefetch_after(&records[records.len() - entry.sized.len()..]);
                     (next, examined) = (wanted.next(), examined + 1);
                 }
             }
@@ -202,9 +184,15 @@ impl Log {
                 done += 1;
                 continue;
             }
+            if self.ahead.holds(block) {
+                let taken = self.take_ahead(&wave.blocks[done..], &mut take).await?;
+                done += taken;
+                continue;
+            }
             // What is not in the tail is durable.
             let _turn = self.reading.enter().await;
-            let cold = done + wave.blocks[done..].iter().take_while(|b| !is_recent(b)).count();
+            let is_cold = |block: &&Located| !is_recent(block) && !self.ahead.holds(block);
+            let cold = done + wave.blocks[done..].iter().take_while(is_cold).count();
             let parts = wave.reads.iter().map(move |read| read.start.max(done)..read.end.min(cold));
             let parts = parts.filter(|part| !part.is_empty()).map(|part| &wave.blocks[part]);
             let reads = parts.map(async |blocks| {
@@ -217,16 +205,35 @@ impl Log {
             let mut reads = stream::iter(reads).buffered(DEPTH);
             while let Some((blocks, bytes)) = reads.try_next().await? {
                 for block in blocks {
-                    let bytes = &bytes[(block.spot.position - blocks[0].spot.position) as usize..];
-                    let entries = Header::peek(bytes, block.layout.segment, block.spot.position)
-                        .filter(|header| header.origin.salt == block.layout.salt)
-                        .and_then(|header| header.entries(bytes));
+                    let entries = block.entries(&bytes, blocks[0].spot.position);
                     take(block, entries.ok_or_else(|| self.damage(topic, block))?)?;
                 }
             }
             done = cold;
         }
         Ok(())
+    }
+
+    /// Hands `take` the first of `blocks`, as far as one piece that was read ahead has them
+    /// whole, and counts them. A piece that is used up or fails is dropped.
+    async fn take_ahead(
+        &self,
+        blocks: &[Located],
+        take: &mut impl FnMut(&Located, &[u8]) -> Result<()>,
+    ) -> Result<usize> {
+        let (mut taken, mut is_spent) = (0, true);
+        if let Some((bytes, start)) = self.ahead.bytes_of(&blocks[0]).await {
+            for block in blocks {
+                let Some(entries) = block.entries(&bytes, start) else { break };
+                take(block, entries)?;
+                taken += 1;
+                is_spent = (block.spot.position + block.spot.len - start) as usize == bytes.len();
+            }
+        }
+        if is_spent {
+            self.ahead.forget(&blocks[0]);
+        }
+        Ok(taken)
     }
 
     #[cold]

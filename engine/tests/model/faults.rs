@@ -170,7 +170,9 @@ fn a_segment_that_runs_past_the_length_that_the_next_one_states_is_damage() {
     forged.put_varint(STATED as u64);
     let sum = checksum(&forged[4..]);
     forged[..4].copy_from_slice(&sum.to_le_bytes());
-    for bit in (0..8 * block.len()).filter(|bit| (block[bit / 8] ^ forged[bit / 8]) >> (bit % 8) & 1 == 1) {
+    for bit in
+        (0..8 * block.len()).filter(|bit| (block[bit / 8] ^ forged[bit / 8]) >> (bit % 8) & 1 == 1)
+    {
         rig.disk.flip_bit(SECOND_SEGMENT, HEADER_BYTES + bit / 8, bit % 8);
     }
 

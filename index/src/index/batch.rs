@@ -11,6 +11,9 @@ use crate::{Head, Index, Slot, Tree};
 /// The keys that are looked for together, and the fewest that are worth a walk.
 const TOGETHER: usize = 32;
 
+/// How many keys ahead the active memtable is asked for a slot, and twice as far for a bucket.
+const AHEAD: usize = 12;
+
 /// The slots of a batch's keys, as far as they have been found.
 #[derive(Debug, Default)]
 pub struct BatchSlots {
@@ -37,13 +40,12 @@ struct Sought<'a> {
 type Several<'a> = SmallVec<[Sought<'a>; 2 * TOGETHER]>;
 
 impl State {
-    /// Gives slots to those of `sought` that a memtable or the head cache knows, and leaves the rest.
+    /// Gives slots to those of `sought` that a frozen memtable or the head cache knows, and leaves the rest.
     ///
     /// A slot's place is known only once its bucket has arrived, so each table is gone
     /// through three times: for the buckets, for the slots, and for the answers.
-    fn find_known(&self, topic: TopicId, sought: &mut Several<'_>, found: &mut [Option<Slot>]) {
-        let active = &self.active.keys.slots;
-        for (age, table) in std::iter::once(active).chain(self.older_slots()).enumerate() {
+    fn find_older(&self, topic: TopicId, sought: &mut Several<'_>, found: &mut [Option<Slot>]) {
+        for table in self.older_slots() {
             if sought.is_empty() {
                 return;
             }
@@ -59,12 +61,8 @@ impl State {
                     let is_it = table.holds(candidate, topic, key);
                     if is_it { Some(candidate) } else { table.find(topic, key, digest) }
                 });
-                found[place] = match slot {
-                    Some(older) if age > 0 => {
-                        Some(self.slot_with(topic, key, digest, table.get(older).head()))
-                    }
-                    slot => slot,
-                };
+                found[place] =
+                    slot.map(|older| self.slot_with(topic, key, digest, table.get(older).head()));
                 slot.is_none()
             });
         }
@@ -78,23 +76,35 @@ impl Index {
     pub fn slots<'a>(
         &self,
         topic: TopicId,
-        keys: impl ExactSizeIterator<Item = (&'a [u8], KeyHash)>,
+        keys: impl ExactSizeIterator<Item = (&'a [u8], KeyHash)> + Clone,
         found: &mut BatchSlots,
     ) {
         let state = &*self.state.borrow();
         if std::mem::replace(&mut found.freezes, state.freezes) != state.freezes {
             found.slots.clear();
         }
+        let digests = keys.clone().map(|(_, hash)| Digest::new(topic, hash));
+        let (mut near, mut far) = (digests.clone(), digests);
+        near.nth(AHEAD);
+        far.nth(2 * AHEAD);
         let (slots, mut keys) = (&mut found.slots, keys.enumerate());
         slots.resize(keys.len(), None);
         let (mut sought, mut strangers, mut is_walking) = (Several::new(), Several::new(), false);
         while keys.len() > 0 {
-            for (place, (key, hash)) in keys.by_ref().take(TOGETHER) {
+            let active = state.active.keys.slots.borrow();
+            while sought.len() < TOGETHER
+                && let Some((place, (key, hash))) = keys.next()
+            {
+                far.next().inspect(|&digest| active.prefetch_bucket(digest));
+                near.next().and_then(|digest| active.prefetch_slot(digest));
+                let digest = Digest::new(topic, hash);
+                slots[place] = slots[place].or_else(|| active.find(topic, key, digest));
                 if slots[place].is_none() {
-                    sought.push(Sought { place, key, digest: Digest::new(topic, hash) });
+                    sought.push(Sought { place, key, digest });
                 }
             }
-            state.find_known(topic, &mut sought, slots);
+            drop(active);
+            state.find_older(topic, &mut sought, slots);
             strangers.extend(sought.drain(..));
             if strangers.len() >= TOGETHER {
                 is_walking = strangers.is_sorted_by_key(|stranger| stranger.key)
@@ -107,6 +117,15 @@ impl Index {
         }
         if !is_walking && !strangers.is_empty() {
             self.admit_all(state, topic, &strangers, slots);
+        }
+    }
+
+    /// For one who goes through `found`, and is at the key with `number`: starts to bring a later
+    /// slot into the processor's cache, from which finding the others has pushed it.
+    #[inline]
+    pub fn prefetch_after(&self, found: &BatchSlots, number: usize) {
+        if let Some(&Some(slot)) = found.slots.get(number + AHEAD) {
+            self.state.borrow().active.keys.slots.borrow().prefetch(slot);
         }
     }
 
@@ -146,11 +165,15 @@ impl Index {
         passed.fold(new, |new, (bit, _)| new & !(1 << bit))
     }
 
-    /// Gives slots to those of the ascending `keys` that lie close together in the
-    /// tables, far more cheaply than [`Index::load`], which is for the rest.
-    pub async fn load_neighbours(&self, topic: TopicId, keys: &[&[u8]]) -> Result<()> {
+    /// Gives slots to those of the ascending `keys` that lie close together in the tables,
+    /// far more cheaply than [`Index::load`]. That is for the rest, which this returns.
+    pub async fn load_neighbours<'a>(
+        &self,
+        topic: TopicId,
+        keys: Vec<&'a [u8]>,
+    ) -> Result<Vec<&'a [u8]>> {
         if keys.len() < TOGETHER {
-            return Ok(());
+            return Ok(keys);
         }
         let (keys, freezes) = {
             let state = self.state.borrow();
@@ -162,7 +185,7 @@ impl Index {
                     digest: Digest::new(topic, KeyHash::of(key)),
                 });
                 let mut sought = sought.collect();
-                state.find_known(topic, &mut sought, &mut [None; TOGETHER]);
+                state.find_older(topic, &mut sought, &mut [None; TOGETHER]);
                 unknown.extend(sought);
             }
             (unknown, state.freezes)
@@ -170,15 +193,15 @@ impl Index {
         let stored: Vec<_> = keys.iter().map(|sought| state_key(topic, sought.key)).collect();
         let heads = self.runs(Tree::KEY_STATE).walk(&stored, Head::decode).await?;
         let state = self.state.borrow();
-        // With no freeze meanwhile, any later version of a key is in the active memtable.
-        if state.freezes == freezes {
-            for (sought, head) in keys.iter().zip(heads) {
-                if let Some(head) = head {
-                    self.count_lookup();
-                    state.slot_with(topic, sought.key, sought.digest, head);
-                }
-            }
-        }
-        Ok(())
+        let left = keys.iter().zip(heads).filter_map(|(sought, head)| {
+            // With no freeze meanwhile, any later version of a key is in the active memtable.
+            let Some(head) = head.filter(|_| state.freezes == freezes) else {
+                return Some(sought.key);
+            };
+            self.count_lookup();
+            state.slot_with(topic, sought.key, sought.digest, head);
+            None
+        });
+        Ok(left.collect())
     }
 }

@@ -6,16 +6,28 @@ use std::ops::Bound;
 use smallvec::SmallVec;
 
 use crate::Tree;
+use crate::entry::lead;
 
 /// Short keys and values lie in the tree's nodes, which saves a cache miss per comparison.
 type Bytes = SmallVec<[u8; 32]>;
 
+/// A key behind its first sixteen bytes as numbers, which settle most comparisons.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Key(u64, u64, Bytes);
+
+impl Key {
+    fn new(key: &[u8]) -> Self {
+        let lead = lead(key, 0);
+        Self((lead >> 64) as u64, lead as u64, Bytes::from_slice(key))
+    }
+}
+
 /// What an entry takes in a tree whose nodes are half full, as ascending keys leave them.
-const ENTRY_BYTES: usize = 2 * size_of::<(Bytes, Option<Bytes>)>();
+const ENTRY_BYTES: usize = 2 * size_of::<(Key, Option<Bytes>)>();
 
 /// An entry without a value is a tombstone.
 pub(crate) struct PlainMemtable {
-    trees: [BTreeMap<Bytes, Option<Bytes>>; Tree::COUNT],
+    trees: [BTreeMap<Key, Option<Bytes>>; Tree::COUNT],
     memory: usize,
 }
 
@@ -29,8 +41,8 @@ impl PlainMemtable {
     }
 
     pub fn insert(&mut self, tree: Tree, key: &[u8], value: Option<&[u8]>) {
-        let (key, value) = (Bytes::from_slice(key), value.map(Bytes::from_slice));
-        let key_bytes = ENTRY_BYTES + spilled(Some(&key));
+        let (key, value) = (Key::new(key), value.map(Bytes::from_slice));
+        let key_bytes = ENTRY_BYTES + spilled(Some(&key.2));
         self.memory += spilled(value.as_ref());
         match self.trees[tree.number()].insert(key, value) {
             Some(old) => self.memory -= spilled(old.as_ref()),
@@ -39,13 +51,13 @@ impl PlainMemtable {
     }
 
     pub fn remove(&mut self, tree: Tree, key: &[u8]) {
-        if let Some((key, value)) = self.trees[tree.number()].remove_entry(key) {
-            self.memory -= ENTRY_BYTES + spilled(Some(&key)) + spilled(value.as_ref());
+        if let Some((key, value)) = self.trees[tree.number()].remove_entry(&Key::new(key)) {
+            self.memory -= ENTRY_BYTES + spilled(Some(&key.2)) + spilled(value.as_ref());
         }
     }
 
     pub fn get(&self, tree: Tree, key: &[u8]) -> Option<Option<&[u8]>> {
-        self.trees[tree.number()].get(key).map(Option::as_deref)
+        self.trees[tree.number()].get(&Key::new(key)).map(Option::as_deref)
     }
 
     /// The entries from `from` on, in order.
@@ -54,8 +66,8 @@ impl PlainMemtable {
         tree: Tree,
         from: Bound<&[u8]>,
     ) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + use<'a> {
-        let entries = self.trees[tree.number()].range::<[u8], _>((from, Bound::Unbounded));
-        entries.map(|(key, value)| (&key[..], value.as_deref()))
+        let entries = self.trees[tree.number()].range((from.map(Key::new), Bound::Unbounded));
+        entries.map(|(key, value)| (&key.2[..], value.as_deref()))
     }
 }
 

@@ -7,7 +7,7 @@ use strandlog_model::{Offset, Timestamp, TopicId, Version, limits};
 
 use crate::Head;
 use crate::entry::{Digest, TOPIC_BYTES};
-use crate::prefetch::prefetch;
+use strandlog_model::prefetch::prefetch;
 
 /// Slots start at multiples of this, so that 32 bits reach 32 GiB of them.
 const ALIGN: usize = 8;
@@ -88,7 +88,7 @@ impl Slots {
     }
 
     /// Whether `slot` is that of the key.
-    #[inline]
+    #[inline(always)]
     pub fn holds(&self, slot: Slot, topic: TopicId, key: &[u8]) -> bool {
         self.bytes(slot).split_first_chunk::<{ KEY + TOPIC_BYTES }>().is_some_and(
             |(fixed, rest)| {
@@ -213,9 +213,9 @@ impl Slots {
     #[inline]
     pub fn prefetch(&self, slot: Slot) {
         // A slot with a key of a usual length lies across two cache lines.
-        let bytes = self.bytes(slot);
-        bytes.first().inspect(|&byte| prefetch(byte));
-        bytes.get(63).inspect(|&byte| prefetch(byte));
+        let start = self.bytes(slot).as_ptr();
+        prefetch(start);
+        prefetch(start.wrapping_add(55));
     }
 
     /// The next slot from bucket `place` on that has the same half of a digest.

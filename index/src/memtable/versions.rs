@@ -13,7 +13,7 @@ use strandlog_model::{Offset, Version};
 use super::slots::{KeyState, Slot};
 use crate::Head;
 use crate::entry::VersionRun;
-use crate::prefetch::prefetch;
+use strandlog_model::prefetch::prefetch;
 
 const CHAIN_VERSIONS: usize = 64;
 /// What a closed run takes in a tree whose nodes are half full.

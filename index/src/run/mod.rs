@@ -149,7 +149,7 @@ impl Runs {
         }
         for &(table, probe) in &probes {
             if probe?.passes() {
-                match table.try_get(key, decode)? {
+                match table.try_get(cache, key, decode)? {
                     Found::Nothing => {}
                     Found::Tombstone => break,
                     Found::Value(value) => return Some(Some(value)),

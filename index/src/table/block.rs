@@ -6,6 +6,7 @@ use std::cmp::Ordering;
 use std::ops::Range;
 
 use strandlog_model::bytes::{Put, Reader};
+use strandlog_model::prefetch::{prefetch, prefetch_span};
 use strandlog_model::{Error, Result};
 
 use crate::cache::Block;
@@ -119,6 +120,9 @@ pub(super) fn find<'a>(block: &'a [u8], target: &[u8]) -> Result<Option<Entry<'a
     let (entries, restarts) = split(block)?;
     let restart = |number: usize| u32::from_le_bytes(restarts[number]) as usize;
     let (mut low, mut high) = (0, restarts.len());
+    // A block is rarely in the processor's cache, and each step would wait for its own line.
+    let at = |start: usize| entries.as_ptr().wrapping_add(start);
+    (0..high.min(32)).for_each(|number| prefetch(at(restart(number))));
     while high - low > 1 {
         let middle = low.midpoint(high);
         match Entry::at(entries, restart(middle))?.suffix.cmp(target) {
@@ -129,6 +133,7 @@ pub(super) fn find<'a>(block: &'a [u8], target: &[u8]) -> Result<Option<Entry<'a
     // `matched` is what the key before shares with `target`. A key that shares
     // more than that with the key before is below `target` for the same reason.
     let (mut next, mut matched) = (restart(low), 0);
+    prefetch_span(at(next), entries.len() / restarts.len());
     while next != entries.len() {
         let entry = Entry::at(entries, next)?;
         if entry.shared <= matched {

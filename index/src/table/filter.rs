@@ -4,7 +4,7 @@
 //! probe needs one page and touches one place in memory.
 
 use crate::entry::Digest;
-use crate::prefetch::prefetch;
+use strandlog_model::prefetch::prefetch;
 
 const LINE_BYTES: usize = 32;
 const PAGE_LINES: usize = 127;

@@ -100,10 +100,11 @@ impl Table {
     /// Looks up a key within the table's range in cached blocks alone.
     ///
     /// Damage gives `None` too, and so is left for [`Table::get`] to report.
-    pub fn try_get<T>(&self, key: &[u8], decode: Decode<T>) -> Option<Found<T>> {
-        let fence = self.child(&self.cached(Part::Root)?, key).ok()?;
-        let data = self.child(&self.cached(Part::Fence(fence.number))?, key).ok()?;
-        self.search(&self.cached(Part::Data(data.number))?, key, decode).ok()
+    pub fn try_get<T>(&self, cache: &Cache, key: &[u8], decode: Decode<T>) -> Option<Found<T>> {
+        let block = |part| cache.get(self.layout.id(), part).map(|block| self.count_asked(block));
+        let fence = self.child(block(Part::Root)?, key).ok()?;
+        let data = self.child(block(Part::Fence(fence.number))?, key).ok()?;
+        self.search(block(Part::Data(data.number))?, key, decode).ok()
     }
 
     /// Looks up a key within the table's range.
@@ -137,8 +138,8 @@ impl Table {
         });
     }
 
-    fn count_asked(&self, block: Block) -> Block {
-        self.store.count(|stats| stats.bytes_asked += block.len() as u64);
+    fn count_asked<B: std::borrow::Borrow<Block>>(&self, block: B) -> B {
+        self.store.count(|stats| stats.bytes_asked += block.borrow().len() as u64);
         block
     }
 

@@ -120,8 +120,7 @@ async fn find_slots(index: &Index, topic: TopicId, keys: &[Vec<u8>]) -> Result<V
         }
         let missing = keys.iter().zip(found.each()).filter(|(_, slot)| slot.is_none());
         let missing = Vec::from_iter(BTreeSet::from_iter(missing.map(|(key, _)| &key[..])));
-        index.load_neighbours(topic, &missing).await?;
-        for key in missing {
+        for key in index.load_neighbours(topic, missing).await? {
             index.load(topic, key, KeyHash::of(key)).await?;
         }
     }

@@ -9,6 +9,9 @@ use crate::feed::Feed;
 use crate::group::{Group, flush};
 use crate::report::{Gaps, Speed};
 
+/// The deliveries that are taken at a time.
+const PULL: usize = 64;
+
 pub async fn run(run: &Run<'_>, address: &str) -> Result<Speed> {
     let client = Client::connect(address).await?;
     let mut feed = run.feed(&client).await?;
@@ -28,8 +31,10 @@ async fn measure(
     run.progress.begin("consuming", run.records);
     let work = async {
         let (mut gaps, mut consumer) = (Gaps::from_now(), group.join(client).await?);
+        let mut deliveries = Vec::with_capacity(PULL);
         while group.acked.records() < run.records {
-            group.ack(consumer.next().await?)?;
+            consumer.next_many(&mut deliveries, PULL).await?;
+            group.ack_all(&mut deliveries)?;
             gaps.mark();
         }
         flush(&consumer).await.map(|()| gaps)

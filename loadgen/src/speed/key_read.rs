@@ -4,6 +4,8 @@
 //! Each is read once after a restart, so none finds a record or an index block cached. Half of
 //! them go first and are not judged: they load the segments' maps and the tables' fences.
 
+use std::time::Duration;
+
 use strandlog_client::Client;
 use strandlog_model::{Error, Result};
 
@@ -19,6 +21,10 @@ const PROBES: u32 = 64;
 const EACH: u32 = 20;
 /// The baseline's log is this many times smaller.
 const SMALLER: u64 = 10;
+/// From this many records on, the index has several runs.
+const FLUSHED: u64 = 1_000_000;
+/// Long enough for a server to find that it is quiet, and to start merging those.
+const QUIET: Duration = Duration::from_millis(5500);
 
 pub async fn run(run: &Run<'_>, server: &mut Server) -> Result<Speed> {
     let least = SMALLER * u64::from(PROBES * EACH);
@@ -79,6 +85,9 @@ impl Shelf {
         run.progress.begin(&format!("filling with {records} records"), records);
         feed.flood(layout(records, run.keys)).await?;
         drop(feed);
+        if records >= FLUSHED {
+            tokio::time::sleep(QUIET).await;
+        }
         Ok(Self {
             client: server.go_cold().await?,
             received: run.ledger(),

@@ -17,11 +17,13 @@ pub struct Record {
     offset: Offset,
     version: Version,
     time: Timestamp,
-    event_time: Option<Timestamp>,
     key: Span,
-    headers: Span,
-    id: Option<Span>,
-    value: Option<Span>,
+    value: Span,
+    /// Where it starts in the frame. The parts that few records have are decoded from there
+    /// when they are asked for, which keeps a record within one cache line.
+    start: u32,
+    has_value: bool,
+    is_bare: bool,
     total: bool,
 }
 
@@ -41,6 +43,7 @@ impl Record {
         if !body.key.is_ascii() && str::from_utf8(body.key).is_err() {
             return Err(broken("the server sent a key that is not UTF-8"));
         }
+        let start = *at as u32;
         *at += bytes.len();
         let span = |part: &[u8]| match part.len() {
             // An absent part does not point into the frame.
@@ -55,11 +58,11 @@ impl Record {
             offset: stamp.offset,
             version: stamp.version,
             time: stamp.time,
-            event_time: body.event_time,
             key: span(body.key),
-            headers: span(body.headers),
-            id: body.id.map(span),
-            value: body.value.map(span),
+            value: span(body.value.unwrap_or_default()),
+            start,
+            has_value: body.value.is_some(),
+            is_bare: body.event_time.is_none() && body.id.is_none() && body.headers.is_empty(),
             total,
         })
     }
@@ -92,13 +95,13 @@ impl Record {
     /// When the event happened, if its producer said so.
     #[inline]
     pub fn event_time(&self) -> Option<Timestamp> {
-        self.event_time
+        self.extras().event_time
     }
 
     /// Its value. `None` is null, which differs from empty.
     #[inline]
     pub fn value(&self) -> Option<&[u8]> {
-        self.value.map(|span| self.part(span))
+        self.has_value.then(|| self.part(self.value))
     }
 
     /// Its value, if it has one and that is UTF-8.
@@ -108,7 +111,7 @@ impl Record {
 
     /// Its headers in order. Names may repeat, and a value may be null.
     pub fn headers(&self) -> impl Iterator<Item = (&str, Option<&[u8]>)> {
-        Body { headers: self.part(self.headers), ..Body::default() }.headers()
+        self.extras().headers()
     }
 
     /// The value of the first header called `name`, unless that is null.
@@ -118,7 +121,7 @@ impl Record {
 
     /// The id that it was appended with.
     pub fn id(&self) -> Option<&[u8]> {
-        self.id.map(|span| self.part(span))
+        self.extras().id
     }
 
     /// Its place in its topic, from 0, if the topic's order is total.
@@ -134,13 +137,23 @@ impl Record {
     pub(crate) fn time_by(&self, clock: Clock) -> Timestamp {
         match clock {
             Clock::Broker => self.time,
-            Clock::Event => self.event_time.unwrap_or(self.time),
+            Clock::Event => self.event_time().unwrap_or(self.time),
         }
     }
 
     /// Whether both came in one frame, where an offset names one record.
     pub(crate) fn shares_frame(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.frame, &other.frame)
+    }
+
+    /// A body with its event time, id and headers.
+    #[inline]
+    fn extras(&self) -> Body<'_> {
+        if self.is_bare {
+            return Body::default();
+        }
+        let stored = Stored::decode(&mut bytes::Reader::new(&self.frame[self.start as usize..]));
+        stored.map(|stored| stored.body).unwrap_or_default()
     }
 
     #[inline]

@@ -5,6 +5,7 @@
 //! letters per group, and one change of the catalog at a time.
 
 use std::net::TcpListener;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 
 use futures_channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
@@ -49,6 +50,7 @@ pub(crate) struct Post {
     cores: Vec<UnboundedSender<Mail>>,
     /// `None` ends the writer.
     catalog: mpsc::Sender<Option<Request>>,
+    sent: AtomicU64,
 }
 
 impl Post {
@@ -58,7 +60,8 @@ impl Post {
         let (cores, mailboxes) = settings.cores.iter().map(|_| unbounded()).unzip();
         let (catalog, requests) = mpsc::channel();
         let descriptors = Descriptors::divide(settings.cores.len(), settings.shards.len());
-        (Arc::new(Self { settings, descriptors, cores, catalog }), mailboxes, requests)
+        let post = Self { settings, descriptors, cores, catalog, sent: AtomicU64::new(0) };
+        (Arc::new(post), mailboxes, requests)
     }
 
     pub fn shards(&self) -> u16 {
@@ -71,6 +74,7 @@ impl Post {
 
     /// Mail for a core that has stopped is dropped, which is how its sender finds out.
     pub fn send(&self, core: usize, mail: Mail) {
+        self.sent.fetch_add(1, Relaxed);
         self.cores[core].unbounded_send(mail).ok();
     }
 
@@ -81,8 +85,14 @@ impl Post {
     /// Returns once the wish is durable in the catalog, and every shard has it.
     pub async fn wish(&self, tenant: TenantId, name: &str, wish: Wish) -> Result<()> {
         let (done, outcome) = oneshot::channel();
+        self.sent.fetch_add(1, Relaxed);
         self.catalog.send(Some(Request { tenant, name: name.to_owned(), wish, done })).ok();
         outcome.await.map_err(|_| stopping())?
+    }
+
+    /// How many messages it has carried.
+    pub fn sent(&self) -> u64 {
+        self.sent.load(Relaxed)
     }
 
     pub fn close_catalog(&self) {

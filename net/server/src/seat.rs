@@ -64,6 +64,7 @@ impl Seat {
         let connections = self.connections.borrow().len() as u64;
         stats.shard.extend([("shards".to_owned(), 1), ("connections".to_owned(), connections)]);
         stats.process = machine::process_figures();
+        stats.process.insert("messages_between_cores".to_owned(), self.post.sent());
         stats
     }
 

@@ -5,6 +5,9 @@ use strandlog_model::Result;
 
 use crate::frame::{FRAME_HEADER, Frame, Kind, header};
 
+/// A frame of this size is worth a read of its own.
+const LARGE: usize = 64 << 10;
+
 /// A connection's receive buffer.
 ///
 /// It grows with the bytes that arrive, never with what a header claims.
@@ -21,18 +24,29 @@ impl Inbox {
         Self::default()
     }
 
-    /// Room for at least `least` more bytes. Report what was used to [`Inbox::filled`].
+    /// Room for `least` more bytes, or more. Report what was used to [`Inbox::filled`].
+    ///
+    /// During a large frame it ends with the next frame's header. So each such frame starts
+    /// the buffer, which stays in the processor's cache, and none has to be moved.
     pub fn space(&mut self, least: usize) -> &mut [u8] {
-        if self.start > 0 && (self.start == self.end || self.buffer.len() - self.end < least) {
+        let waiting = self.end - self.start;
+        let most = match self.announced() {
+            Ok(Some((_, size))) if size >= LARGE && size > waiting => size - waiting + FRAME_HEADER,
+            _ => usize::MAX,
+        };
+        let least = least.min(most);
+        if self.start > 0 && (waiting <= FRAME_HEADER || self.buffer.len() - self.end < least) {
             self.buffer.copy_within(self.start..self.end, 0);
-            (self.start, self.end) = (0, self.end - self.start);
+            (self.start, self.end) = (0, waiting);
         }
         if self.buffer.len() - self.end < least {
             let len = self.end + least.max(self.end / 4);
             self.buffer.reserve_exact(len - self.buffer.len());
             self.buffer.resize(len, 0);
         }
-        &mut self.buffer[self.end..]
+        let room = &mut self.buffer[self.end..];
+        let len = room.len().min(most);
+        &mut room[..len]
     }
 
     /// Takes in the first `len` bytes of the last [`Inbox::space`].
@@ -112,6 +126,29 @@ mod tests {
             }
             prop_assert_eq!(seen, bodies);
         }
+    }
+
+    #[test]
+    fn large_frames_each_start_the_buffer() {
+        let (mut bytes, records) = (Vec::new(), vec![7; 3 * LARGE]);
+        for id in 0..20 {
+            encode(
+                &mut bytes,
+                id,
+                &Append { records: &records[id as usize * 99..], ..Append::default() },
+            );
+        }
+        let (mut inbox, mut rest, mut starts) = (Inbox::new(), &bytes[..], Vec::new());
+        while !rest.is_empty() {
+            let space = inbox.space(LARGE);
+            let len = space.len().min(rest.len());
+            space[..len].copy_from_slice(rest.split_off(..len).unwrap());
+            inbox.filled(len);
+            while let (start, Some(frame)) = (inbox.start, inbox.next_frame().unwrap()) {
+                starts.push((frame.id, start));
+            }
+        }
+        assert_eq!(starts, Vec::from_iter((0..20).map(|id| (id, 0))));
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::iter::once;
 use strandlog_engine::{Consumer, Parcel};
 use strandlog_model::{GroupChange, TopicChange};
 
-use crate::rig::{self, Rig, drafts};
+use crate::rig::{self, Rig, SECOND, drafts};
 
 const BACKLOG: u64 = 2000;
 
@@ -48,4 +48,33 @@ fn a_backlog_is_read_ahead_of_its_consumer_and_no_record_twice() {
     assert_eq!(versions, Vec::from_iter(1..=BACKLOG + 1));
     assert!((500..800).contains(&lead), "{lead} records were read ahead");
     assert!(rig.count("records_examined") - before <= BACKLOG);
+}
+
+#[test]
+fn nacks_do_not_outrun_the_flush_of_their_retries() {
+    const KEYS: usize = 8000;
+    const MEMORY: usize = 4 << 20;
+    let mut rig = Rig::with_memory(0, TopicChange::new(), MEMORY);
+    rig.create_group("t/**", GroupChange::new());
+    let keys: Vec<_> = (0..KEYS).map(|key| key.to_string()).collect();
+    rig.append(None, &drafts(&keys.join(" "), "")).unwrap();
+    rig.thread.settle();
+    let (consumer, reason) = (rig.group().join(None).unwrap(), "x".repeat(1000));
+    let (mut nacked, mut most) = (0, 0);
+    consumer.grant(100, u32::MAX);
+    while nacked < KEYS {
+        // The consumer answers at once, and the flush gets only a few steps meanwhile.
+        rig.thread.run(3);
+        let mut parcel = Parcel::default();
+        consumer.take(&mut parcel).unwrap();
+        for handout in &parcel.handouts {
+            consumer.nack(handout.id, Some(3600 * SECOND), &reason, &mut Vec::new());
+        }
+        consumer.try_commit();
+        consumer.grant(parcel.handouts.len() as u32, 0);
+        nacked += parcel.handouts.len();
+        most = most.max(rig.count("index_memory_bytes") as usize);
+    }
+    // The index's shares come to half of the memory.
+    assert!(most < MEMORY / 2, "{most}");
 }

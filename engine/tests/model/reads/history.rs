@@ -8,7 +8,7 @@ use strandlog_model::{ErrorKind, Offset, Position, Selection, TopicChange};
 use strandlog_sim::host::Fault;
 
 use super::{PATTERNS, expected, some_drafts, some_selection};
-use crate::rig::{self, Record, Rig, SECOND, TENANT, drafts, pattern};
+use crate::rig::{self, Record, Rig, SECOND, TENANT, drafts, names, pattern};
 use crate::seeds;
 
 /// The seconds over which [`filled`] appends.
@@ -161,4 +161,23 @@ fn a_read_ends_at_its_deadline_although_damage_hid_that_place_when_it_began() {
     let has_ended = pages.inspect(|page| records.extend(rig::decode(&page.records))).any(|p| p.end);
     assert!(has_ended);
     assert_eq!(records, log[..log.partition_point(|record| record.time < until)]);
+}
+
+#[test]
+fn a_quiet_shard_merges_its_index_so_that_a_cold_key_takes_fewer_reads() {
+    let reads_after = |quiet_secs| {
+        let (mut rig, mut log) = (Rig::new(0, TopicChange::new()), Vec::new());
+        for _ in 0..6 {
+            rig.store(&mut log, drafts("a b", "v"));
+            rig.restart();
+        }
+        (0..quiet_secs).for_each(|_| rig.wait(SECOND));
+        rig.restart();
+        let before = rig.count("device_reads");
+        let read = rig.read(&Selection::new(pattern("t/a")), None).unwrap().0;
+        assert_eq!(names(&read), "a1 a2 a3 a4 a5 a6");
+        rig.count("device_reads") - before
+    };
+    let (busy, quiet) = (reads_after(1), reads_after(5));
+    assert!(quiet + 10 < busy, "{quiet} against {busy}");
 }

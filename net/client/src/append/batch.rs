@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use strandlog_model::batch::{Item, Outcome, Terms};
 use strandlog_model::bytes::Reader;
+use strandlog_model::prefetch::prefetch_after;
 use strandlog_model::record::Body;
 use strandlog_model::{Error, Result, Timestamp, TopicId, limits};
 use strandlog_wire::FRAME_HEADER;
@@ -113,10 +114,13 @@ impl Batch {
     /// Adds `unit`, and gives the ticket of its first record.
     #[inline]
     pub fn add(&mut self, unit: &Unit<'_>, sender: Sender<'_>) -> Ticket {
+        let start = self.items.len();
         match &unit.content {
             Content::Record(terms, body) => Item::encode(*terms, body, &mut self.items),
             Content::Items(items) => self.items.extend_from_slice(items),
         }
+        // The lock that follows waits for these stores.
+        prefetch_after(&self.items[start..]);
         if let Some((_, place)) = sender {
             debug_assert_eq!(unit.records, 1, "a producer pushes one record at a time");
             self.places.push(place);

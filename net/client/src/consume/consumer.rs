@@ -151,6 +151,32 @@ impl Consumer {
         }
     }
 
+    /// Waits for the next delivery as [`next`](Self::next) does, and adds it to `deliveries` with
+    /// those that are at hand, `most` in all and at least one. That costs less than taking each.
+    ///
+    /// They count as taken, so ask for no more than can be settled soon.
+    pub async fn next_many(&mut self, deliveries: &mut Vec<Delivery>, most: usize) -> Result<()> {
+        let first = self.next().await?;
+        deliveries.push(first);
+        let now = Instant::now();
+        let mut state = lock(&self.membership.state);
+        // The next call tells of those.
+        if !state.gaps.is_empty() || state.ended.is_some() {
+            return Ok(());
+        }
+        let (epoch, ack_wait, was_dirty) =
+            (state.epoch, state.group.settings.ack_wait, state.dirty);
+        let runs = state.pull_many(now, most.saturating_sub(1));
+        deliveries
+            .extend(runs.map(|run| Delivery::new(self.membership.clone(), run, epoch, ack_wait)));
+        let is_news = state.dirty && !was_dirty;
+        drop(state);
+        if is_news {
+            self.membership.work.notify_one();
+        }
+        Ok(())
+    }
+
     /// The next delivery if it is at hand. On `None`, flush your output and await `next`.
     pub fn try_next(&mut self) -> Result<Option<Delivery>> {
         Ok(match self.pull(false, false)? {

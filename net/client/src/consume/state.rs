@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use smallvec::SmallVec;
+use strandlog_model::prefetch::prefetch_span;
 use strandlog_model::{Error, ErrorKind, Gap, GroupInfo, ShardId, limits};
 use tokio::time::Instant;
 
@@ -165,6 +166,21 @@ impl State {
         seat.make_room(run.bytes);
         self.dirty |= was_busy || seat.is_low(self.window);
         Some(run)
+    }
+
+    /// Takes up to `most` prefetched deliveries, straight after a [`State::pull`].
+    #[inline]
+    pub fn pull_many(&mut self, now: Instant, most: usize) -> impl Iterator<Item = Run> {
+        let life = self.shelf_life();
+        self.hand_back(|run| now >= run.received + life);
+        let count = most.min(self.ready.len());
+        for run in self.ready.range(..count) {
+            let seat = &mut self.seats[usize::from(run.shard.0)];
+            seat.make_room(run.bytes);
+            self.dirty |= seat.is_low(self.window);
+            prefetch_span(run.records[0].key_bytes().as_ptr(), run.bytes as usize);
+        }
+        self.ready.drain(..count)
     }
 
     /// Whether the user wants more deliveries.

@@ -9,7 +9,7 @@ use strandlog_wire::call::{self, Joined};
 use strandlog_wire::encode;
 use strandlog_wire::message::{ArchivedSettle, Deliveries, Delivery};
 
-use super::outbox::Promise;
+use super::outbox::{FRAME_SLACK, Promise};
 use super::{Connection, Stream};
 
 impl Connection {
@@ -61,7 +61,11 @@ impl Connection {
                 deliveries: deliveries.collect(),
                 records: &parcel.records,
             };
-            self.send(|out| _ = encode(out, id, &frame));
+            self.send(|out| {
+                // Or the deliveries, which come last, would have the records copied again.
+                out.reserve(frame.records.len() + size_of_val(&*frame.deliveries) + FRAME_SLACK);
+                encode(out, id, &frame);
+            });
         }
     }
 

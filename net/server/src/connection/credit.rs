@@ -17,7 +17,7 @@ use super::{Connection, broken};
 /// What every connection has without asking the pool.
 pub(super) const FIRST_CREDIT: usize = 16 << 10;
 /// Enough to keep the device busy.
-pub(super) const FULL_CREDIT: usize = 4 << 20;
+pub(super) const FULL_CREDIT: usize = 8 << 20;
 /// How long a connection may sit on credit that others wait for.
 const HOARDING: Duration = Duration::from_secs(10);
 

@@ -20,6 +20,8 @@ use super::{Connection, LINGER};
 
 /// Streams add nothing while this much waits for the socket.
 pub(super) const FRAME_BYTES: usize = 256 << 10;
+/// More than a frame takes beyond its lists.
+pub(super) const FRAME_SLACK: usize = 128;
 /// Their frames are this small while the shard's connections hold too much.
 const CONGESTED_BYTES: usize = 8 << 10;
 /// Answers that may wait for the log.

@@ -11,6 +11,7 @@ use strandlog_model::{Pattern, Position, Result, Selection};
 use strandlog_wire::message::{Gap, Records};
 use strandlog_wire::{call, encode};
 
+use super::outbox::FRAME_SLACK;
 use super::{Connection, Stream};
 
 /// How long a listing keeps its place in the index for a client that is not reading.
@@ -140,7 +141,10 @@ impl Connection {
             end: *end,
             records,
         };
-        self.send(|out| _ = encode(out, id, &frame));
+        self.send(|out| {
+            out.reserve(records.len() + FRAME_SLACK);
+            encode(out, id, &frame);
+        });
         *end
     }
 }

@@ -1,0 +1,98 @@
+//! Storing a prepared batch. Nothing here can wait or fail.
+
+use strandlog_index::{BatchSlots, Slot};
+use strandlog_model::batch::{Item, Outcome};
+use strandlog_model::bytes::{Put, Reader, VARINT_BYTES};
+use strandlog_model::record::Stamp;
+use strandlog_model::{Timestamp, Version};
+
+use super::check::Checked;
+use super::{Fetched, id_key};
+use crate::Shard;
+use crate::log::Pen;
+use crate::producers::Answer;
+use crate::topic::Topic;
+use crate::trees;
+
+impl Shard {
+    pub(super) fn apply_batch(
+        &self,
+        topic: &Topic,
+        (records, slots): (&Checked<'_>, &BatchSlots),
+        time: Timestamp,
+        fetched: Option<&Fetched>,
+        pen: &mut Pen<'_>,
+    ) -> Answer {
+        let first_offset = topic.next.get();
+        let (mut offset, mut bytes) = (first_offset, 0);
+        let mut outcomes = Vec::with_capacity(2 * records.each().len());
+        let followers = topic.followers.borrow();
+        let mut refusal = None;
+        for (number, (record, slot)) in records.each().zip(slots.each()).enumerate() {
+            let slot = slot.expect("no lookup is left");
+            self.index.prefetch_after(slots, number);
+            let mut id = None;
+            if let Some(item) = record.conditional() {
+                refusal = match refusal {
+                    _ if !item.terms.joined => self.refusal(topic, &item, slot, time, fetched),
+                    Some(Outcome::Duplicate(version)) => Some(Outcome::Duplicate(version.next())),
+                    same => same,
+                };
+                if let Some(outcome) = &refusal {
+                    outcome.encode(&mut outcomes);
+                    continue;
+                }
+                id = item.body.id;
+            } else if refusal.is_some() {
+                refusal = None;
+            }
+            let before = self.index.push(slot, offset, time);
+            let version = before.map_or(Version(1), |head| head.version.next());
+            let previous = before.map(|head| head.offset);
+            let stamp = Stamp { topic: topic.id, offset, version, time, previous, schema: 0 };
+            pen.record(&stamp, record.body());
+            if let Some(id) = id {
+                self.remember_id(&stamp, record.key(), id);
+            }
+            followers.publish(record.key(), offset);
+            Outcome::put_stored(version, &mut outcomes);
+            (offset, bytes) = (offset.next(), bytes + record.body().len() as u64);
+        }
+        topic.next.set(offset);
+        topic.bytes.set(topic.bytes.get() + bytes);
+        self.files.counters.records_appended.add((offset.0 - first_offset.0) as usize);
+        Answer { time, first_offset, outcomes }
+    }
+
+    /// Why the run that starts with `item` is not to be stored, if it is not.
+    #[inline]
+    fn refusal(
+        &self,
+        topic: &Topic,
+        item: &Item<'_>,
+        slot: Slot,
+        now: Timestamp,
+        fetched: Option<&Fetched>,
+    ) -> Option<Outcome> {
+        // The id goes first, so that the retry of a conditional append reports its success.
+        if let Some(id) = item.body.id
+            && let Ok(Some(first)) =
+                self.entry(trees::IDS, id_key(topic.id, item.body.key, id), fetched)
+            && let mut first = Reader::new(&first)
+            && let (Ok(time), Ok(version)) = (first.i64(), first.varint())
+            && now.since(Timestamp(time)) <= topic.info().settings.dedupe_window
+        {
+            return Some(Outcome::Duplicate(Version(version)));
+        }
+        let expected = item.terms.expect?;
+        let current = self.index.head_at(slot).map_or(Version(0), |head| head.version);
+        (current != expected).then_some(Outcome::Conflict(current))
+    }
+
+    pub(crate) fn remember_id(&self, stamp: &Stamp, key: &[u8], id: &[u8]) {
+        let mut value = Vec::with_capacity(8 + VARINT_BYTES);
+        value.put_i64(stamp.time.0);
+        value.put_varint(stamp.version.0);
+        self.index.put(trees::IDS, &id_key(stamp.topic, key, id), &value);
+    }
+}

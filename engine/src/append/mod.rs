@@ -1,0 +1,291 @@
+//! The append path.
+//!
+//! A batch is first prepared: checked in place, with each key's head found and
+//! room in the log made sure of. Only then is it applied, with no wait and no
+//! way to fail, so it is stored whole or not at all.
+
+mod apply;
+mod check;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures_util::future::{try_join, try_join_all};
+use strandlog_index::{BatchSlots, Tree};
+use strandlog_model::bytes::VARINT_BYTES;
+use strandlog_model::{Error, ErrorKind, KeyHash, Offset, Result, TenantId, Timestamp, TopicId};
+
+use self::check::Checked;
+use crate::log::{Claim, EntryKind};
+use crate::producers::{self, Answer, Sender};
+use crate::trees::{self, TreeKey};
+use crate::{Shard, Ticket};
+
+/// Index reads that one batch has under way at once.
+const LOOKUPS: usize = 64;
+
+/// Records to append to one topic.
+#[derive(Clone, Copy, Debug)]
+pub struct Batch<'a> {
+    /// Whose they are.
+    pub tenant: TenantId,
+    /// Their topic.
+    pub topic: TopicId,
+    /// Who may send them again; `None` if nobody will.
+    pub sender: Option<Sender>,
+    /// [`Item`](strandlog_model::batch::Item)s, end to end.
+    pub records: &'a [u8],
+}
+
+/// The answer to a batch. Nobody may be told before its ticket is durable.
+#[derive(Clone, Debug)]
+pub struct Receipt {
+    /// The broker time of the stored records.
+    pub time: Timestamp,
+    /// The offset of the first stored record.
+    pub first_offset: Offset,
+    /// An [`Outcome`](strandlog_model::batch::Outcome) for each record.
+    pub outcomes: Vec<u8>,
+    /// What to wait for; nothing, for a `buffered` topic.
+    pub ticket: Ticket,
+}
+
+/// Why a batch cannot be applied yet.
+enum Stall<'a> {
+    Room(Claim),
+    /// The memtables are full, or the topic is held.
+    Busy,
+    Lookups(Lookups<'a>),
+}
+
+/// A tree's number, and a key in it.
+type EntryKey = (u8, TreeKey);
+
+/// What must be read from the index for a batch.
+#[derive(Default)]
+struct Lookups<'a> {
+    /// The keys whose heads are not in memory.
+    heads: Vec<&'a [u8]>,
+    entries: Vec<EntryKey>,
+}
+
+/// The work on a batch that need not be done again after a wait.
+#[derive(Default)]
+struct Prepared<'a> {
+    checked: Option<Checked<'a>>,
+    slots: BatchSlots,
+}
+
+/// The entries that were read for a batch.
+type Fetched = BTreeMap<EntryKey, Option<Vec<u8>>>;
+
+pub(crate) fn id_key(topic: TopicId, key: &[u8], id: &[u8]) -> TreeKey {
+    TreeKey::of(topic.0).bytes(key).bytes(&[0]).bytes(id)
+}
+
+impl Shard {
+    /// Appends `batch` if that takes no waiting; otherwise does nothing and gives `None`.
+    pub fn try_append(&self, batch: &Batch<'_>) -> Option<Result<Receipt>> {
+        let attempt = self.attempt(batch, &mut Prepared::default(), None);
+        attempt.inspect_err(|error| self.note_failure(batch, error)).map(Result::ok).transpose()
+    }
+
+    /// Appends `batch`. The future must run to its end.
+    pub async fn append(&self, batch: &Batch<'_>) -> Result<Receipt> {
+        self.persist(batch).await.inspect_err(|error| self.note_failure(batch, error))
+    }
+
+    async fn persist(&self, batch: &Batch<'_>) -> Result<Receipt> {
+        let (mut pin, mut prepared, mut fetched) = (None, Prepared::default(), Fetched::new());
+        loop {
+            match self.attempt(batch, &mut prepared, pin.is_some().then_some(&fetched))? {
+                Ok(receipt) => return Ok(receipt),
+                Err(Stall::Room(claim)) => self.log.make_room(claim).await?,
+                Err(Stall::Busy) => {
+                    (pin, fetched) = (None, Fetched::new());
+                    let held =
+                        || self.topics.borrow().get(&batch.topic).is_some_and(|t| t.held.get());
+                    self.catalog_changed.until(|| !held() || self.stopping.get()).await;
+                    self.memtable_room().await?;
+                }
+                // While the memtables are pinned, what is read stays true and stays at hand.
+                Err(Stall::Lookups(lookups)) => {
+                    if pin.is_none() {
+                        pin = Some(self.upkeep.pin().await);
+                    }
+                    let is_for_sender = matches!(lookups.entries[..], [(tree, _)] if Tree(tree) == trees::PRODUCERS);
+                    match self.look_up(batch.topic, lookups, &mut fetched).await {
+                        Err(error) if is_for_sender => return Err(self.doubt(batch, &error)),
+                        found => found?,
+                    }
+                }
+            }
+        }
+    }
+
+    /// The answer to a batch whose producer's past cannot be read. It may be the resend of a
+    /// stored one, and a producer that was told otherwise would store its records again.
+    fn doubt(&self, batch: &Batch<'_>, error: &Error) -> Error {
+        self.note_failure(batch, error);
+        let message = format!("{error}; if this append was sent before, it may be stored");
+        Error::new(ErrorKind::OutcomeUnknown, message)
+    }
+
+    async fn look_up(
+        &self,
+        topic: TopicId,
+        Lookups { mut heads, mut entries }: Lookups<'_>,
+        fetched: &mut Fetched,
+    ) -> Result<()> {
+        heads.sort_unstable();
+        heads.dedup();
+        entries.sort_unstable();
+        entries.dedup();
+        let heads = self.index.load_neighbours(topic, heads).await?;
+        let heads =
+            in_stretches(&heads, async |key| self.index.load(topic, key, KeyHash::of(key)).await);
+        let values =
+            in_stretches(&entries, async |(tree, key)| self.index.get(Tree(*tree), key).await);
+        let (_, values) = try_join(heads, values).await?;
+        fetched.extend(entries.into_iter().zip(values));
+        Ok(())
+    }
+
+    fn note_failure(&self, batch: &Batch<'_>, error: &Error) {
+        let is_new =
+            !matches!(error.kind(), ErrorKind::OutcomeUnknown | ErrorKind::EarlierBatchFailed);
+        if let Some(sender) = batch.sender.filter(|_| is_new) {
+            self.producers.borrow_mut().failed(batch.tenant, &sender);
+            self.consider_checkpoint();
+        }
+    }
+
+    /// `fetched` is there once the memtables are pinned.
+    fn attempt<'a>(
+        &self,
+        batch: &Batch<'a>,
+        prepared: &mut Prepared<'a>,
+        fetched: Option<&Fetched>,
+    ) -> Result<Result<Receipt, Stall<'a>>> {
+        self.check_running()?;
+        let (tenant, now) = (batch.tenant, self.now());
+        if let Some(sender) = &batch.sender {
+            let mut producers = self.producers.borrow_mut();
+            if !producers.is_loaded(tenant, sender.producer) {
+                match self.entry(
+                    trees::PRODUCERS,
+                    producers::tree_key(tenant, sender.producer),
+                    fetched,
+                ) {
+                    Ok(saved) => producers.load(tenant, sender.producer, saved.as_deref())?,
+                    Err(key) => {
+                        let lookups = Lookups { entries: vec![key], ..Lookups::default() };
+                        return Ok(Err(Stall::Lookups(lookups)));
+                    }
+                }
+            }
+            if let Some(answer) = producers.admit(tenant, sender, now)? {
+                self.files.counters.batches_resent.add(1);
+                return Ok(Ok(receipt(answer, self.log.ticket())));
+            }
+        }
+        let topic = self.topics.borrow().get(&batch.topic).filter(|t| t.tenant == tenant).cloned();
+        let topic = topic.ok_or_else(|| moved("the topic was deleted"))?;
+        if topic.held.get() || (fetched.is_none() && self.index.is_full()) {
+            return Ok(Err(Stall::Busy));
+        }
+        let Prepared { checked, slots } = prepared;
+        let records = match checked {
+            Some(checked) if Arc::ptr_eq(&checked.info, &topic.info()) => checked,
+            _ => checked.insert(Checked::new(&self.options, &topic, batch.records)?),
+        };
+        let lookups = self.find_slots(topic.id, (records, slots), fetched);
+        if !(lookups.heads.is_empty() && lookups.entries.is_empty()) {
+            return Ok(Err(Stall::Lookups(lookups)));
+        }
+        let count = records.each().len();
+        let outcome_bytes = count * VARINT_BYTES + producers::ENTRY_BYTES;
+        let claim = Claim::append(count + 1, batch.records.len() + outcome_bytes);
+        if !self.log.has_room(claim) {
+            return Ok(Err(Stall::Room(claim)));
+        }
+
+        let (answer, ticket) = self.log.write(claim, |pen| {
+            let answer = self.apply_batch(&topic, (records, slots), now, fetched, pen);
+            if let Some(sender) = &batch.sender {
+                pen.entry(EntryKind::Batch, &answer.entry(tenant, sender));
+            }
+            pen.reveal_later(&topic);
+            answer
+        });
+        if let Some(sender) = &batch.sender {
+            self.producers.borrow_mut().stored(tenant, sender, answer.clone());
+        }
+        self.files.counters.batches_appended.add(1);
+        self.consider_checkpoint();
+        if topic.is_buffered() {
+            topic.reveal(topic.next.get());
+            return Ok(Ok(receipt(answer, Ticket::default())));
+        }
+        Ok(Ok(receipt(answer, ticket)))
+    }
+
+    /// An entry of the index if it is at hand, and else how to get it.
+    fn entry(
+        &self,
+        tree: Tree,
+        key: TreeKey,
+        fetched: Option<&Fetched>,
+    ) -> Result<Option<Vec<u8>>, EntryKey> {
+        // The index goes first: it has whatever was put since the entry was fetched.
+        if let Some(value) = self.index.try_get(tree, &key) {
+            return Ok(value);
+        }
+        let key = (tree.0, key);
+        fetched.and_then(|fetched| fetched.get(&key)).cloned().ok_or(key)
+    }
+
+    /// Finds each record's place in the memtable, and gives all that must be read first.
+    fn find_slots<'a>(
+        &self,
+        topic: TopicId,
+        (records, slots): (&Checked<'a>, &mut BatchSlots),
+        fetched: Option<&Fetched>,
+    ) -> Lookups<'a> {
+        self.index.slots(topic, records.each().map(|record| (record.key(), record.hash())), slots);
+        let missing = slots.each().enumerate().filter(|(_, slot)| slot.is_none());
+        let heads = missing.map(|(number, _)| records.key(number)).collect();
+        let with_ids = records.each().take_while(|_| records.has_ids);
+        let ids = with_ids.filter_map(|record| {
+            let key = id_key(topic, record.key(), record.conditional()?.body.id?);
+            self.entry(trees::IDS, key, fetched).err()
+        });
+        Lookups { heads, entries: ids.collect() }
+    }
+
+    /// The ticket for all that has been appended, whatever its topic's durability.
+    pub fn ticket(&self) -> Ticket {
+        self.log.ticket()
+    }
+}
+
+/// Looks up each of the sorted `keys`, in stretches: neighbours share a block, and the
+/// stretches wait for theirs at once.
+async fn in_stretches<K, V>(keys: &[K], look_up: impl AsyncFn(&K) -> Result<V>) -> Result<Vec<V>> {
+    let stretches = keys.chunks(keys.len().div_ceil(LOOKUPS).max(1)).map(async |stretch| {
+        let mut values = Vec::with_capacity(stretch.len());
+        for key in stretch {
+            values.push(look_up(key).await?);
+        }
+        Ok::<_, Error>(values)
+    });
+    Ok(try_join_all(stretches).await?.into_iter().flatten().collect())
+}
+
+fn receipt(Answer { time, first_offset, outcomes }: Answer, ticket: Ticket) -> Receipt {
+    Receipt { time, first_offset, outcomes, ticket }
+}
+
+fn moved(why: &str) -> Error {
+    Error::new(ErrorKind::Moved, format!("{why}; look the topic up again"))
+}
