@@ -279,7 +279,6 @@ fn closed() -> Error {
     Error::new(ErrorKind::Fenced, "the consumer was closed")
 }
 
-#[expect(clippy::large_enum_variant, reason = "it is matched at once, and a box costs every pull")]
 enum Pull {
     Delivery(Delivery),
     /// The task that sends answers may be waiting for this thread.
