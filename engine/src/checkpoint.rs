@@ -20,7 +20,7 @@ use crate::log::{Claim, Place, SegmentId};
 use crate::shard::stopping;
 use crate::signal::{Gate, Signal};
 use crate::tables::Tables;
-use crate::{Shard, Ticket};
+use crate::{Shard, Ticket, merging};
 
 /// The wait before upkeep that failed is tried again.
 const RETRY: Duration = Duration::from_secs(1);
@@ -109,8 +109,8 @@ pub(crate) struct Upkeep {
     pub saved: Cell<SegmentId>,
     pub tidied: Cell<SegmentId>,
     pub cleaning: Cleaning,
-    /// A merge that was not due has failed, so no other is tried.
-    pub merges_when_due: Cell<bool>,
+    /// The seconds without a write after which merges that are not due begin; `None` for never.
+    pub quiet_secs: Cell<Option<u32>>,
     wanted: Cell<bool>,
     /// Appends that need the memtables to stay as they are.
     pins: Cell<usize>,
@@ -143,7 +143,7 @@ impl Upkeep {
             saved: Cell::new(checkpoint.snapshot.place.segment),
             tidied: Cell::new(checkpoint.tidied),
             cleaning: Cleaning::default(),
-            merges_when_due: Cell::default(),
+            quiet_secs: Cell::new(Some(merging::QUIET_SECS)),
             wanted: Cell::default(),
             pins: Cell::default(),
             freezing: Cell::default(),

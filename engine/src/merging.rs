@@ -9,7 +9,7 @@ use strandlog_model::Result;
 use crate::Shard;
 
 /// A shard is quiet once it has written nothing to its log for this many seconds.
-const QUIET_SECS: u32 = 3;
+pub(crate) const QUIET_SECS: u32 = 3;
 
 impl Shard {
     pub(crate) fn has_merges(&self) -> bool {
@@ -17,7 +17,7 @@ impl Shard {
     }
 
     fn wants_tidying(&self) -> bool {
-        !self.upkeep.merges_when_due.get() && self.index.wants_tidying()
+        self.upkeep.quiet_secs.get().is_some() && self.index.wants_tidying()
     }
 
     /// Does the merge that is due, or else waits for quiet and does those that are not.
@@ -28,32 +28,38 @@ impl Shard {
                 .await
                 .map(drop);
         }
-        let is_called_off = || self.index.wants_compaction() || self.stopping.get();
-        let called_off = || self.upkeep.changed.until(is_called_off);
-        or(called_off(), self.until_quiet()).await;
-        let commits = self.files.counters.commits.get();
-        while self.wants_tidying() && self.files.counters.commits.get() == commits {
-            match self.save_merge(self.index.tidy(self), called_off()).await {
-                Ok(true) => {}
-                Ok(false) => break,
-                // Nothing depends on it, so its failure must refuse no append.
+        let is_wanted_elsewhere = || self.index.wants_compaction() || self.stopping.get();
+        let wanted_elsewhere = || self.upkeep.changed.until(is_wanted_elsewhere);
+        or(wanted_elsewhere(), self.until_quiet()).await;
+        let (quiet_secs, ticket) = (&self.upkeep.quiet_secs, self.log.ticket());
+        while self.wants_tidying() && !is_wanted_elsewhere() {
+            // It gives the core, the device and its room on the disk back at the first write.
+            let called_off = or(wanted_elsewhere(), self.log.until_beyond(ticket));
+            match self.save_merge(self.index.tidy(self), called_off).await {
+                Ok(true) => quiet_secs.set(Some(QUIET_SECS)),
+                // Or writes at steady gaps could have the same merge begun for ever.
+                Ok(false) => {
+                    quiet_secs.set(quiet_secs.get().map(|secs| secs.saturating_mul(2)));
+                    break;
+                }
+                // Nothing depends on it, so it is no trouble to refuse appends for.
                 Err(error) => {
                     tracing::warn!("the index is merged only as far as it must be: {error}");
-                    self.upkeep.merges_when_due.set(true);
+                    quiet_secs.set(None);
                 }
             }
         }
         Ok(())
     }
 
-    /// A merge takes room until it ends, so a disk that is nearly full never counts as quiet.
+    /// A merge takes room until it ends, so a shard that lacks room never counts as quiet.
     async fn until_quiet(&self) {
         let mut quiet = 0;
-        while quiet < QUIET_SECS {
-            let before = self.files.counters.commits.get();
+        while self.upkeep.quiet_secs.get().is_some_and(|secs| quiet < secs) {
+            let before = self.log.ticket();
             self.runtime().sleep(Duration::from_secs(1)).await;
-            let is_quiet = self.files.counters.commits.get() == before;
-            quiet = if is_quiet && !self.files.reserve.is_tight() { quiet + 1 } else { 0 };
+            let is_quiet = self.log.ticket() == before && !self.files.reserve.is_tight();
+            quiet = if is_quiet { quiet + 1 } else { 0 };
         }
     }
 

@@ -192,25 +192,6 @@ impl Stamp {
         at + 8
     }
 
-    /// The stored records that lie end to end in `bytes`, each as its stamp, its encoded body
-    /// and all its bytes. It stops after an error.
-    #[inline]
-    pub fn each(bytes: &[u8]) -> impl Iterator<Item = Result<(Self, Reader<'_>, &[u8])>> {
-        let mut input = Reader::new(bytes);
-        std::iter::from_fn(move || {
-            (!input.is_empty())
-                .then(|| Self::take(&mut input).inspect_err(|_| input = Reader::new(&[])))
-        })
-    }
-
-    #[inline(always)]
-    fn take<'a>(input: &mut Reader<'a>) -> Result<(Self, Reader<'a>, &'a [u8])> {
-        let start = input.rest();
-        let mut fields = Reader::new(input.sized()?);
-        let bytes = &start[..start.len() - input.rest().len()];
-        Ok((Self::decode(&mut fields)?, fields, bytes))
-    }
-
     /// Takes a stamp off the bytes that follow a stored record's length.
     #[inline(always)]
     pub fn decode(input: &mut Reader<'_>) -> Result<Self> {
@@ -241,10 +222,12 @@ pub struct Stored<'a> {
 
 impl<'a> Stored<'a> {
     /// Takes one stored record off `input`.
-    #[inline]
+    #[inline(always)]
     pub fn decode(input: &mut Reader<'a>) -> Result<Self> {
-        let (stamp, mut body, bytes) = Stamp::take(input)?;
-        Ok(Self { stamp, body: Body::decode(&mut body)?, bytes })
+        let start = input.rest();
+        let mut fields = Reader::new(input.sized()?);
+        let bytes = &start[..start.len() - input.rest().len()];
+        Ok(Self { stamp: Stamp::decode(&mut fields)?, body: Body::decode(&mut fields)?, bytes })
     }
 
     /// The stored records that lie end to end in `bytes`. It stops after an error.

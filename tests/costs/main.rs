@@ -144,7 +144,6 @@ fn a_group_reads_each_block_once_and_logs_a_few_bytes_an_ack() {
             ("allocations", 0.6),
             ("device_bytes_read", 1.15 * STORED_BYTES),
             ("device_reads", 0.002),
-            ("device_writes", 0.01),
             ("bytes_logged", 8.0),
             ("index_lookups", 0.001),
             ("messages_between_cores", 0.0),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_lite::future::or;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use strandlog_model::record::{Body, Stamp, Stored};
+use strandlog_model::record::Stored;
 use strandlog_model::{Error, ErrorKind, Offset, Result, limits};
 
 use super::Group;
@@ -352,9 +352,9 @@ impl Group {
         window.recalled = Sheet::default();
         let scanned = self.change(|ledger| {
             let mut start = 0;
-            Stamp::each(&bytes).try_for_each(|record| {
-                let (stamp, mut body, bytes) = record?;
-                if is_whole || info.pattern.matches(Body::decode(&mut body)?.key) {
+            Stored::each(&bytes).try_for_each(|record| {
+                let Stored { stamp, body, bytes } = record?;
+                if is_whole || info.pattern.matches(body.key) {
                     if let Some(previous) = ledger.examine(stamp.offset, links.previous(&stamp))
                         && !sheet.link(previous, stamp.offset)
                     {

@@ -215,7 +215,7 @@ impl Ledger {
             // Growing by steps would copy the records over and over.
             let wanted = each.min(*deliveries) * (typical + typical / 8);
             let most = deal.allowance.parcel_bytes.saturating_sub(parcel.records.len());
-            parcel.records.reserve(wanted.min(most + typical));
+            parcel.records.reserve(wanted.min(most + typical.min(most)));
             parcel.handouts.reserve(each.min(*deliveries));
             changed.notify();
         }

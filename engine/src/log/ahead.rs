@@ -24,17 +24,18 @@ use crate::signal::Signal;
 const DEPTH: usize = 8;
 /// Where a topic's blocks lie together for less than this, a scan's own wave has reads enough.
 const DENSE_BYTES: usize = 32 << 10;
-/// A piece that has not been taken for this long makes way for another.
+/// A scan that pauses for this long is not read ahead, and its pieces make way for another's.
 const PATIENCE: Duration = Duration::from_secs(1);
-/// The scans whose wish to be read ahead is remembered.
-const WISHES: usize = 16;
+/// The scans that are remembered.
+const SCANS: usize = 16;
 
 struct Piece {
     topic: TopicId,
     offsets: Range<Offset>,
     salt: u64,
     bytes: Range<u32>,
-    begun: Duration,
+    /// When a scan last counted on it.
+    wanted: Duration,
     /// `None` if it failed. Whoever needs the blocks reads them again, and reports why.
     read: Shared<LocalBoxFuture<'static, Option<Rc<Slice>>>>,
 }
@@ -48,20 +49,29 @@ impl Piece {
 #[derive(Default)]
 pub(super) struct Ahead {
     pieces: RefCell<Vec<Piece>>,
+    /// Where the latest scans stopped, and when.
+    stops: RefCell<VecDeque<(TopicId, Offset, Duration)>>,
     /// What scans have still to go through.
     wishes: RefCell<VecDeque<(TopicId, Range<Offset>)>>,
     wished: Signal,
 }
 
 impl Ahead {
-    /// Has the start of `rest` read soon.
-    pub fn wish(&self, topic: TopicId, rest: Range<Offset>) {
-        let mut wishes = self.wishes.borrow_mut();
-        if wishes.len() == WISHES {
-            wishes.pop_front();
+    /// Notes that a scan has gone from `start` to the start of `rest`. If it
+    /// went on from where one has just stopped, some of `rest` is read soon.
+    pub fn note(&self, topic: TopicId, start: Offset, rest: Range<Offset>, now: Duration) {
+        let stops = &mut *self.stops.borrow_mut();
+        let last = stops.iter().position(|stop| (stop.0, stop.1) == (topic, start));
+        let last = last.and_then(|place| stops.remove(place));
+        stops.truncate(SCANS - 1);
+        stops.push_front((topic, rest.start, now));
+        if last.is_some_and(|(.., stopped)| now < stopped + PATIENCE) {
+            let mut wishes = self.wishes.borrow_mut();
+            wishes.retain(|(of, older)| (*of, older.start) != (topic, start));
+            wishes.truncate(SCANS - 1);
+            wishes.push_front((topic, rest));
+            self.wished.notify();
         }
-        wishes.push_back((topic, rest));
-        self.wished.notify();
     }
 
     pub fn holds(&self, block: &Located) -> bool {
@@ -83,11 +93,13 @@ impl Ahead {
         self.pieces.borrow_mut().retain(|piece| !piece.holds(block));
     }
 
-    /// Where the piece that holds `offset` ends.
-    fn end_of(&self, topic: TopicId, offset: Offset) -> Option<Offset> {
-        let pieces = self.pieces.borrow();
-        let found = pieces.iter().find(|it| it.topic == topic && it.offsets.contains(&offset));
-        found.map(|piece| piece.offsets.end)
+    /// Keeps the piece that holds `offset`, if there is one, and says where it ends.
+    fn keep(&self, topic: TopicId, offset: Offset, now: Duration) -> Option<Offset> {
+        let mut pieces = self.pieces.borrow_mut();
+        let piece =
+            pieces.iter_mut().find(|it| it.topic == topic && it.offsets.contains(&offset))?;
+        piece.wanted = now;
+        Some(piece.offsets.end)
     }
 }
 
@@ -97,8 +109,6 @@ impl Log {
         loop {
             let wish = || self.ahead.wishes.borrow_mut().pop_back();
             let (topic, rest) = self.ahead.wished.wait(wish).await;
-            // Its scan has gone past the older wishes that end where this one does.
-            self.ahead.wishes.borrow_mut().retain(|it| (it.0, it.1.end) != (topic, rest.end));
             // The scan will meet the same error, and report it.
             self.start_pieces(topic, rest).await.ok();
         }
@@ -110,7 +120,7 @@ impl Log {
             if rest.start >= rest.end {
                 break;
             }
-            if let Some(end) = self.ahead.end_of(topic, rest.start) {
+            if let Some(end) = self.ahead.keep(topic, rest.start, self.files.runtime.uptime()) {
                 rest.start = end;
                 continue;
             }
@@ -127,7 +137,9 @@ impl Log {
             let is_large = bytes.len() > READ_BYTES as usize;
             let now = self.files.runtime.uptime();
             let mut pieces = self.ahead.pieces.borrow_mut();
-            pieces.retain(|piece| now < piece.begun + PATIENCE);
+            if pieces.len() >= capacity {
+                pieces.retain(|piece| now < piece.wanted + PATIENCE);
+            }
             // What is not in the tail is durable.
             let is_recent = self.state.borrow().recent(&last).is_some();
             if is_sparse || is_large || is_recent || pieces.len() >= capacity {
@@ -142,7 +154,14 @@ impl Log {
             let read = read.boxed_local().shared();
             self.files.runtime.spawn(Priority::Foreground, Box::pin(read.clone().map(drop)));
             let offsets = std::mem::replace(&mut rest.start, last.end)..last.end;
-            pieces.push(Piece { topic, offsets, salt: first.layout.salt, bytes, begun: now, read });
+            pieces.push(Piece {
+                topic,
+                offsets,
+                salt: first.layout.salt,
+                bytes,
+                wanted: now,
+                read,
+            });
         }
         Ok(())
     }

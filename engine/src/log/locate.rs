@@ -58,7 +58,7 @@ impl Maps {
 
     fn keep_file(&self, salt: u64, file: &[u8]) -> Rc<[u8]> {
         let (file, mut files) = (Rc::<[u8]>::from(file), self.files.borrow_mut());
-        if file.len() <= WHOLE_BYTES.min(files.capacity() / 2) {
+        if file.len() <= WHOLE_BYTES.min(files.capacity() / 2) && files.get(salt).is_none() {
             files.insert(salt, file.clone(), 64 + file.len());
         }
         file

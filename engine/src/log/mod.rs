@@ -289,6 +289,11 @@ impl Log {
         self.progress.wait(|| self.outcome(ticket)).await
     }
 
+    /// Waits until something has been added after `ticket`.
+    pub async fn until_beyond(&self, ticket: Ticket) {
+        self.progress.until(|| self.ticket() > ticket).await;
+    }
+
     /// The segment that it ends in.
     pub fn segment(&self) -> SegmentId {
         self.state.borrow().end.segment

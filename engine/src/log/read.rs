@@ -70,7 +70,12 @@ impl Log {
             self.gather(topic, &wave, (offsets.start.0..end.0).map(Offset), &mut records).await?;
             let is_cold = |block| self.state.borrow().recent(block).is_none();
             if bytes >= BULK_BYTES && end < offsets.end && wave.blocks.last().is_some_and(is_cold) {
-                self.ahead.wish(topic, end..offsets.end);
+                self.ahead.note(
+                    topic,
+                    offsets.start,
+                    end..offsets.end,
+                    self.files.runtime.uptime(),
+                );
             }
             Ok(records)
         })

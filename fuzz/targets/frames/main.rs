@@ -59,17 +59,26 @@ fn stream(bytes: &[u8], step: usize) {
 /// Each frame's kind and id and whether its body is valid, and the error that ended them.
 fn frames(bytes: &[u8], step: usize) -> (Vec<(Kind, u64, bool)>, Result<()>) {
     let (mut inbox, mut seen) = (Inbox::new(), Vec::new());
-    let ended = bytes.chunks(step).try_for_each(|piece| {
-        let space = inbox.space(piece.len());
+    let mut rest = bytes;
+    let mut receive = || {
+        let space = inbox.space(step.min(rest.len()));
         assert!(space.len() <= 2 * bytes.len(), "memory follows the bytes, not what they claim");
+        let (piece, later) = rest.split_at(step.min(rest.len()).min(space.len()));
         space[..piece.len()].copy_from_slice(piece);
         inbox.filled(piece.len());
+        rest = later;
         while let (announced, Some(frame)) = (inbox.announced()?, inbox.next_frame()?) {
             assert_eq!(announced, Some((frame.kind, frame.size)));
             seen.push((frame.kind, frame.id, bodies::check(&frame).is_ok()));
         }
         inbox.shrink(64);
-        Ok(())
-    });
+        Ok(rest.is_empty())
+    };
+    let ended = loop {
+        match receive() {
+            Ok(false) => {}
+            done => break done.map(drop),
+        }
+    };
     (seen, ended)
 }

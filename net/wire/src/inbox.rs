@@ -24,10 +24,11 @@ impl Inbox {
         Self::default()
     }
 
-    /// Room for `least` more bytes, or more. Report what was used to [`Inbox::filled`].
+    /// Room for more bytes. Report what was used to [`Inbox::filled`].
     ///
-    /// During a large frame it ends with the next frame's header. So each such frame starts
-    /// the buffer, which stays in the processor's cache, and none has to be moved.
+    /// It has at least `least`, except that during a large frame it ends with the next frame's
+    /// header. So each such frame starts the buffer, which stays in the processor's cache,
+    /// and none has to be moved.
     pub fn space(&mut self, least: usize) -> &mut [u8] {
         let waiting = self.end - self.start;
         let most = match self.announced() {

@@ -181,3 +181,24 @@ fn a_quiet_shard_merges_its_index_so_that_a_cold_key_takes_fewer_reads() {
     let (busy, quiet) = (reads_after(1), reads_after(5));
     assert!(quiet + 10 < busy, "{quiet} against {busy}");
 }
+
+#[test]
+fn a_scan_is_read_ahead_only_while_it_is_quick_and_reads_nothing_twice() {
+    for (pause, is_read_ahead) in [(SECOND / 2, true), (2 * SECOND, false)] {
+        let mut rig = Rig::with_memory(0, TopicChange::new(), 256 << 20);
+        let batch = drafts(&"a ".repeat(100), &"v".repeat(1000));
+        (0..60).for_each(|_| _ = rig.append(None, &batch).unwrap());
+        rig.restart();
+        let before = rig.count("device_bytes_read");
+        let what = Selection::new(pattern("t/**"));
+        let mut read = rig.thread.finish(rig.shard().read(TENANT, what, None)).unwrap();
+        let mut bytes = 0;
+        while let Some(page) = rig.thread.finish(read.next(256 << 10)).unwrap().filter(|it| !it.end)
+        {
+            bytes += page.records.len() as u64;
+            rig.wait(pause);
+        }
+        assert!(bytes > 5_500_000 && rig.count("device_bytes_read") - before < 6_800_000);
+        assert_eq!(rig.count("bytes_read_ahead") > bytes / 2, is_read_ahead);
+    }
+}
