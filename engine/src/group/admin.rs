@@ -328,7 +328,8 @@ impl Group {
                 return Err(Error::damaged(message));
             }
             if self.give_up(topic, offset).await? {
-                self.ledger.borrow_mut().progress.dropped += 1;
+                let progress = &mut self.ledger.borrow_mut().progress;
+                progress.dropped = progress.dropped.saturating_add(1);
                 break owed;
             }
         };

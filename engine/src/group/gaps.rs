@@ -33,7 +33,7 @@ impl Ledger {
             Some(last) => {
                 last.offsets = last.offsets.start.min(gap.offsets.start)
                     ..last.offsets.end.max(gap.offsets.end);
-                last.records = last.records.zip(gap.records).map(|(a, b)| a + b);
+                last.records = last.records.zip(gap.records).map(|(a, b)| a.saturating_add(b));
                 (last.since, last.until) = (last.since.min(gap.since), last.until.max(gap.until));
             }
             None => gaps.push(gap.clone()),
@@ -141,7 +141,7 @@ impl Group {
             Found::Records(records) => Ok(Some(records)),
             Found::Unreadable(mut unreadable) => {
                 let end = &mut unreadable.offsets.end;
-                *end = Offset(end.0.min(cursor.0 + UNREADABLE_STEP));
+                *end = Offset(end.0.min(cursor.0.saturating_add(UNREADABLE_STEP)));
                 self.hold_back(topic, &unreadable);
                 Ok(None)
             }

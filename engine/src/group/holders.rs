@@ -416,7 +416,7 @@ impl Ledger {
         if let Some(head) = out.head().filter(is_to_blame) {
             let (at, before) = (out.cleared, if out.acked == 0 { out.attempts } else { 0 });
             if self.fail(head, before.saturating_add(1), failure) {
-                self.progress.dropped += 1;
+                self.progress.dropped = self.progress.dropped.saturating_add(1);
                 self.clear_items(holder, slot, at + 1);
             }
         }

@@ -7,13 +7,13 @@
 
 use std::rc::Rc;
 
-use roaring::RoaringTreemap;
 use strandlog_index::Index;
 use strandlog_model::bytes::{Put, Reader};
 use strandlog_model::record::Stored;
 use strandlog_model::{Offset, Result, Timestamp, TopicId};
 
 use super::Group;
+use super::doubt::Doubt;
 use super::ledger::Ledger;
 use super::marks::{BLOCKED, FAILED, HELD, Marks, UNACKED};
 use super::progress::Progress;
@@ -32,7 +32,7 @@ pub(crate) struct Mending {
     pub since: Place,
     /// The offset after its topic's last, gaps included.
     pub end: Offset,
-    doubt: RoaringTreemap,
+    doubt: Doubt,
     /// Below this offset, records before this time lie before the group's start.
     leap: Option<(Offset, Timestamp)>,
     /// The damaged bytes that lay before its last delta.
@@ -76,12 +76,12 @@ impl Mending {
         match Start::decode(delta)? {
             Start::Afresh => self.wipe(),
             Start::From(from) if from > cursor => {
-                self.doubt.insert_range(cursor.0..from.0);
+                self.doubt.insert(cursor.0..from.0);
                 self.leap = since.map(|time| (from, time)).or(self.leap);
             }
             // A lost delta has reset the group, and nothing says to where.
             Start::From(from) if from < cursor && follows_damage => {
-                self.doubt.insert_range(..from.0);
+                self.doubt.insert(0..from.0);
                 self.leap = None;
             }
             Start::From(_) => {}
@@ -95,7 +95,7 @@ impl Mending {
             }
             Ok(())
         };
-        self.group.apply(delta, |offset| _ = doubt.remove(offset), keep)
+        self.group.apply(delta, |offset| doubt.remove(offset), keep)
     }
 
     /// Stops owing what is lost, once all deltas and `risk` damaged bytes have gone by.
@@ -114,8 +114,8 @@ impl Mending {
         let Some(topic) = group.topic() else { return };
         for hole in parts.gaps.of(topic.id).within(Offset(0)..cursor) {
             let (start, end) = (hole.offsets.start, hole.offsets.end.min(cursor));
-            let doubted = self.doubt.range_cardinality(start.0..end.0);
-            let lost = self.clear(start..end) + doubted;
+            let doubted = self.doubt.count(start.0..end.0);
+            let lost = self.clear(start..end).saturating_add(doubted);
             if lost > 0 {
                 group.change(|ledger| ledger.progress.lose(start..end, lost));
             }

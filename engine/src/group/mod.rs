@@ -6,6 +6,7 @@
 mod admin;
 mod ahead;
 mod consumer;
+mod doubt;
 mod driver;
 mod exclusive;
 mod gaps;

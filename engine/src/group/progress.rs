@@ -88,9 +88,9 @@ impl Progress {
 
     /// Counts the `records` that it was owed of the gap at `offsets`.
     pub fn lose(&mut self, offsets: Range<Offset>, records: u64) {
-        self.dropped += records;
-        self.losses.records += records;
-        self.losses.gaps += 1;
+        self.dropped = self.dropped.saturating_add(records);
+        self.losses.records = self.losses.records.saturating_add(records);
+        self.losses.gaps = self.losses.gaps.saturating_add(1);
         widen(&mut self.losses.untold, offsets);
     }
 

@@ -29,9 +29,10 @@ impl Group {
         self.next_timer.set(Some(self.next_timer.get().map_or(timer, |next| next.min(timer))));
     }
 
-    /// When the next timer may be due, unless timers wait for dead letters.
+    /// When the next timer may be due, unless timers wait for dead letters or for the topic.
     pub(super) fn next_due(&self) -> Option<Timestamp> {
-        self.next_timer.get().filter(|_| self.has_room_for_letters()).map(|timer| timer.due)
+        let can_fire = self.has_room_for_letters() && self.topic.borrow().is_some();
+        self.next_timer.get().filter(|_| can_fire).map(|timer| timer.due)
     }
 
     fn has_room_for_letters(&self) -> bool {
@@ -158,7 +159,8 @@ impl Group {
             (None, _) => {}
             (Some(_), Ok(())) => {
                 self.give_up(topic, timer.offset).await?;
-                self.ledger.borrow_mut().progress.dead_lettered += 1;
+                let progress = &mut self.ledger.borrow_mut().progress;
+                progress.dead_lettered = progress.dead_lettered.saturating_add(1);
             }
             // The server is stopping, and the next start sends it again.
             (Some(_), Err(error)) if error.kind() == ErrorKind::Unavailable => return Ok(()),

@@ -122,7 +122,8 @@ impl SegmentMap {
         self.spots
     }
 
-    /// Notes that the block at `position` holds the topic's next `offsets`.
+    /// Notes that the block at `position` holds the topic's next `offsets`. Those that go
+    /// back, as only a damaged segment's do, are left out: every user of a map relies on its order.
     pub fn add(
         &mut self,
         topic: TopicId,
@@ -132,6 +133,9 @@ impl SegmentMap {
         len: u32,
     ) {
         let strip = self.topics.entry(topic).or_default();
+        if offsets.start < strip.end {
+            return;
+        }
         strip.end = offsets.end;
         if strip.spots.last().is_none_or(|last| last.position != position) {
             strip.spots.push(Spot { first: offsets.start, time, position, len });
@@ -264,5 +268,21 @@ impl Root {
     pub fn page(&self, topic: TopicId, offset: Offset) -> Option<PageRef> {
         let after = self.pages.partition_point(|page| (page.topic, page.first) <= (topic, offset));
         self.pages[..after].last().copied().filter(|page| page.topic == topic)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn offsets_that_go_back_leave_a_map_in_order() {
+        let (mut map, topic) = (SegmentMap::new(SegmentId(1), 7), TopicId(1));
+        for (offset, position) in [(5, 100), (2, 200), (6, 300), (0, 300), (3, 400)] {
+            map.add(topic, Offset(offset)..Offset(offset + 1), Timestamp(0), position, 100);
+        }
+        let spots = map.topics[&topic].spots_from(Offset(5));
+        assert!(spots.map(|(spot, end)| (spot.position, end.0)).eq([(100, 6), (300, 7)]));
+        assert!(SegmentMap::check(&map.encode(Header { kind: Kind::Map, salt: 1 })).is_ok());
     }
 }

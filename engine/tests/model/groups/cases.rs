@@ -3,10 +3,10 @@
 use std::iter::once;
 
 use futures_util::FutureExt;
-use strandlog_engine::catalog::Wish;
+use strandlog_engine::catalog::{Change, Wish};
 use strandlog_model::{ErrorKind, GroupChange, Key, OnExhausted, Order, TopicChange, Version};
 
-use crate::rig::{Rig, SECOND, drafts, pattern};
+use crate::rig::{Rig, SECOND, TENANT, drafts, pattern};
 use crate::seeds;
 
 #[test]
@@ -101,4 +101,20 @@ fn a_record_that_was_skipped_inside_a_delivery_cannot_fail() {
     consumer.nack(held, None, "no", &mut Vec::new());
     let (handouts, records) = rig.pull(&consumer, 1);
     assert_eq!((handouts[0].attempt, records.as_str()), (1, "c1 b2"));
+}
+
+#[test]
+fn a_group_with_timers_rests_if_the_catalog_has_lost_its_topic() {
+    let mut rig = Rig::new(0, TopicChange::new());
+    rig.create_group("t/**", GroupChange::new());
+    rig.append(None, &drafts("a", "")).unwrap();
+    let consumer = rig.group().join(None).unwrap();
+    consumer.nack(rig.pull(&consumer, 1).0[0].id, None, "", &mut Vec::new());
+    rig.thread.finish(consumer.commit()).unwrap();
+    drop(consumer);
+    rig.stop();
+    rig.catalog.apply(&Change::DeleteTopic { tenant: TENANT, name: "t".into() });
+    rig.start().unwrap();
+    rig.wait(3600 * SECOND);
+    assert_eq!(rig.pull(&rig.group().join(None).unwrap(), 1).0, []);
 }
