@@ -117,9 +117,7 @@ impl fmt::Display for Run {
             Self::Floor(waiting) => write!(f, "the floor{waiting}"),
             Self::RoundTrip(waiting) => write!(f, "loopback round trip{waiting}"),
             Self::Disk(Access::WriteAllocated) => f.write_str("the disk, writing allocated space"),
-            Self::Disk(Access::WriteDurably) => {
-                f.write_str("the disk, the same with each write durable")
-            }
+            Self::Disk(Access::WriteDurably) => f.write_str("the disk, each write durable"),
             Self::Disk(Access::Overwrite) => f.write_str("the disk, writing over written space"),
             Self::Disk(Access::Read) => f.write_str("the disk, reading"),
         }
