@@ -62,6 +62,8 @@ pub enum Command {
     /// Create, change, inspect and delete topics
     #[command(subcommand)]
     Topic(topic::Command),
+    /// Wait until all that was acknowledged so far is in the object store
+    Flush,
     /// Print the server's counters
     Stats(stats::Args),
     /// Check a stopped server's files, and repair them

@@ -5,6 +5,7 @@ mod args;
 mod bench;
 mod consume;
 mod exit;
+mod flush;
 mod group;
 mod import;
 mod json;
@@ -41,6 +42,7 @@ fn main() -> ExitCode {
         Command::Group(command) => run(group::run(command, &global)),
         Command::Consume(args) => run(consume::run(args, &global)),
         Command::Topic(command) => run(topic::run(command, &global)),
+        Command::Flush => run(flush::run(&global)),
         Command::Stats(args) => run(stats::run(args, &global)),
         Command::Verify(args) => verify::run(args, global.json),
         Command::Bench(args) => bench::run(args, global.server, global.json).map_err(Into::into),

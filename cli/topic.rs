@@ -41,8 +41,8 @@ pub struct Settings {
     /// Order each key, or the whole topic; fixed once it has records [default: key]
     #[arg(long, value_name = "key|total")]
     order: Option<Order>,
-    /// Acknowledge appends from memory, or once they are on the device [default: disk]
-    #[arg(long, value_name = "buffered|disk")]
+    /// Acknowledge appends from memory, from the device or from the object store [default: disk]
+    #[arg(long, value_name = "buffered|disk|store")]
     durability: Option<Durability>,
     /// How long append ids are remembered [default: 1d]
     #[arg(long, value_name = "DURATION", value_parser = duration::parse)]

@@ -29,11 +29,15 @@ pub struct Args {
     /// The budget for the index's memtables and caches
     #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = size::parse)]
     memory: u64,
+    /// The directory's object store, if that has moved since the server last ran
+    #[arg(long, env = "STRANDLOG_STORE", value_name = "URL")]
+    store: Option<String>,
 }
 
 /// Runs the command.
 pub fn run(args: Args, json: bool) -> Done {
     let mut inspection = Inspection::open(&args.data, args.memory)?;
+    args.store.into_iter().for_each(|url| inspection.set_store(url));
     let report = inspection.verify(watch("verifying", Some(inspection.bytes())))?;
     let (is_sound, damaged) = (report.findings.is_empty(), files(&report));
     // A closed pipe must neither turn damage into exit 0, nor stop a repair that was asked for.

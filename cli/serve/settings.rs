@@ -11,8 +11,8 @@ use tracing::level_filters::LevelFilter;
 
 use crate::notation::{duration, size};
 
-const NAMES: &str =
-    "data, listen, shards, cores, spin, memory, segment-size, insecure and log-level";
+const NAMES: &str = "data, listen, shards, cores, spin, memory, segment-size, store, local-disk, \
+    upload-after, restore, insecure and log-level";
 /// The most that Linux can be built for.
 const CORES: usize = 8192;
 
@@ -40,6 +40,21 @@ pub struct Args {
     /// The size at which a log segment is sealed [default: 64MiB]
     #[arg(long, env = "STRANDLOG_SEGMENT_SIZE", value_name = "SIZE", value_parser = size::parse)]
     segment_size: Option<u64>,
+    /// The object store: s3://BUCKET/PREFIX, gs://…, az://… or file:///PATH
+    #[arg(long, env = "STRANDLOG_STORE", value_name = "URL")]
+    store: Option<String>,
+    /// The budget for the local disk; what the store has is evicted to keep to it [default: none]
+    #[arg(long, env = "STRANDLOG_LOCAL_DISK", value_name = "SIZE", value_parser = size::parse)]
+    local_disk: Option<u64>,
+    /// How long acknowledged records may wait for their upload [default: 10s]
+    #[arg(long, env = "STRANDLOG_UPLOAD_AFTER", value_name = "DURATION")]
+    #[arg(value_parser = duration::parse)]
+    upload_after: Option<Duration>,
+    /// Fill an empty data directory from the store, and fence the server that had it
+    #[arg(long, env = "STRANDLOG_RESTORE", value_name = "BOOL", num_args = 0..=1)]
+    #[arg(require_equals = true, default_missing_value = "true", hide_possible_values = true)]
+    #[arg(value_parser = BoolishValueParser::new())]
+    restore: Option<bool>,
     /// Listen beyond loopback, where anyone who can connect may read, write and delete
     #[arg(long, env = "STRANDLOG_INSECURE", value_name = "BOOL", num_args = 0..=1)]
     #[arg(require_equals = true, default_missing_value = "true", hide_possible_values = true)]
@@ -69,6 +84,11 @@ impl Args {
         config.memory = self.memory.or(file.memory).unwrap_or(config.memory);
         config.segment_size =
             self.segment_size.or(file.segment_size).unwrap_or(config.segment_size);
+        config.store = self.store.or(file.store);
+        config.local_disk = self.local_disk.or(file.local_disk);
+        config.upload_after =
+            self.upload_after.or(file.upload_after).unwrap_or(config.upload_after);
+        config.restore = self.restore.or(file.restore).unwrap_or(false);
         config.insecure = self.insecure.or(file.insecure).unwrap_or(false);
         Ok((config, self.log_level.or(file.log_level).unwrap_or(LevelFilter::INFO)))
     }
@@ -103,10 +123,11 @@ impl Args {
             "spin" => self.spin = Some(duration::parse(text)?),
             "memory" => self.memory = Some(size::parse(text)?),
             "segment-size" => self.segment_size = Some(size::parse(text)?),
-            "insecure" => {
-                self.insecure =
-                    Some(text.parse().map_err(|_| Error::bad_input("use true or false"))?);
-            }
+            "store" => self.store = Some(text.into()),
+            "local-disk" => self.local_disk = Some(size::parse(text)?),
+            "upload-after" => self.upload_after = Some(duration::parse(text)?),
+            "restore" => self.restore = Some(switch(text)?),
+            "insecure" => self.insecure = Some(switch(text)?),
             "log-level" => self.log_level = Some(level(text)?),
             _ => {
                 return Err(Error::bad_input(format!(
@@ -125,6 +146,10 @@ fn plain(value: &Value) -> String {
         Value::Array(items) => items.iter().map(plain).collect::<Vec<_>>().join(","),
         other => other.to_string(),
     }
+}
+
+fn switch(text: &str) -> Result<bool> {
+    text.parse().map_err(|_| Error::bad_input("use true or false"))
 }
 
 fn shards(text: &str) -> Result<u16> {

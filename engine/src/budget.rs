@@ -4,6 +4,7 @@
 ///
 /// The parts add up to about 85% of the whole. The rest is for what comes and
 /// goes: reads under way, flushes, compaction and the allocator's slack.
+/// An object store takes a tenth of the whole out of that rest.
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {
     /// The index's active memtables. A frozen set may take as much again.
@@ -24,6 +25,10 @@ pub struct Budget {
     pub(crate) windows: usize,
     /// Deliveries that are out, and those waiting for their socket.
     pub(crate) deliveries: usize,
+    /// Chunks on their way to the object store.
+    pub(crate) uploads: usize,
+    /// Chunks that came from it.
+    pub(crate) cold: usize,
     /// The appends and replies that connections hold.
     pub connections: usize,
 }
@@ -48,6 +53,8 @@ impl Budget {
             maps: percent(4),
             windows: percent(6),
             deliveries: percent(7),
+            uploads: percent(4).min(64 << 20),
+            cold: percent(6).min(128 << 20),
             connections: percent(10),
         }
     }

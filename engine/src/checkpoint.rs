@@ -92,15 +92,19 @@ impl Checkpoint {
         Ok(Self { snapshot, tidied, manifest })
     }
 
+    /// Its whole file.
+    pub fn file(&self, files: &Files) -> Vec<u8> {
+        files.header(Kind::Checkpoint).wrap(&self.encode())
+    }
+
     /// Puts it in the place of the one on disk. The names of its tables must be durable.
     pub async fn write(&self, files: &Rc<Files>) -> Result<()> {
-        let file = files.header(Kind::Checkpoint).wrap(&self.encode());
-        files.replace(Name::Checkpoint, Name::Next(Kind::Checkpoint), &file).await
+        files.replace(Name::Checkpoint, Name::Next(Kind::Checkpoint), &self.file(files)).await
     }
 }
 
 pub(crate) struct Upkeep {
-    tables: Rc<Tables>,
+    pub tables: Rc<Tables>,
     /// The snapshot that goes with the index's installed tables.
     flushed: RefCell<Snapshot>,
     /// The snapshot that goes with its frozen memtables.
@@ -111,6 +115,8 @@ pub(crate) struct Upkeep {
     pub cleaning: Cleaning,
     /// The seconds without a write after which merges that are not due begin; `None` for never.
     pub quiet_secs: Cell<Option<u32>>,
+    /// The uptime until which history is not merged, since that has failed.
+    pub history_rests: Cell<Option<Duration>>,
     wanted: Cell<bool>,
     /// Appends that need the memtables to stay as they are.
     pins: Cell<usize>,
@@ -144,6 +150,7 @@ impl Upkeep {
             tidied: Cell::new(checkpoint.tidied),
             cleaning: Cleaning::default(),
             quiet_secs: Cell::new(Some(merging::QUIET_SECS)),
+            history_rests: Cell::default(),
             wanted: Cell::default(),
             pins: Cell::default(),
             freezing: Cell::default(),
@@ -227,11 +234,7 @@ impl Shard {
             Self::checkpoint,
         );
         self.repeat("compact the index", Self::has_merges, Self::merge);
-        self.repeat(
-            "tidy a segment",
-            |shard| shard.upkeep.tidied.get().0 + 1 < shard.upkeep.saved.get().0,
-            Self::tidy,
-        );
+        self.repeat("tidy a segment", Self::has_untidy_segment, Self::tidy);
         self.repeat("make room", |_| true, Self::keep_room);
         self.consider_checkpoint();
     }
@@ -292,6 +295,10 @@ impl Shard {
     async fn checkpoint(&self) -> Result<()> {
         let (upkeep, _licence) = (&self.upkeep, self.files.reserve.licence());
         if upkeep.frozen.borrow().is_none() {
+            if self.files.tier.is_some() && !self.stopping.get() && self.log.is_worth_sealing() {
+                // The store would get the open segment twice: up to the checkpoint, and then whole.
+                self.log.seal().await.ok();
+            }
             upkeep.freezing.set(true);
             upkeep.changed.until(|| upkeep.pins.get() == 0).await;
             // During a roll the log has no room for the deltas that the freeze is to log.
@@ -303,7 +310,7 @@ impl Shard {
             upkeep.wanted.set(false);
             upkeep.changed.notify();
         }
-        let saved = self.flush().await;
+        let saved = self.flush_frozen().await;
         if saved.is_err() {
             upkeep.wanted.set(true);
         }
@@ -341,7 +348,7 @@ impl Shard {
         }
     }
 
-    async fn flush(&self) -> Result<()> {
+    async fn flush_frozen(&self) -> Result<()> {
         let frozen = self.upkeep.frozen.borrow().as_ref().map(|(at, ticket)| (at.place, *ticket));
         let Some((place, ticket)) = frozen else { return Ok(()) };
         // A checkpoint ahead of the log would name records that a crash has lost.
@@ -380,8 +387,11 @@ impl Shard {
             // If this fails halfway, either checkpoint may be the one on disk.
             tables.named.borrow_mut().extend(&named);
             checkpoint.write(&self.files).await?;
-            tables.named.replace(named.into_iter().collect());
+            tables.named.replace(named.iter().copied().collect());
             self.upkeep.saved.set(segment);
+            if let Some(tier) = &self.files.tier {
+                tier.note_checkpoint(checkpoint, named);
+            }
         }
         for table in tables.take_unnamed() {
             self.files.remove(Name::Table(table)).await?;
@@ -389,7 +399,11 @@ impl Shard {
         Ok(())
     }
 
-    async fn tidy(&self) -> Result<()> {
+    pub(crate) fn has_untidy_segment(&self) -> bool {
+        self.upkeep.tidied.get().0 + 1 < self.upkeep.saved.get().0
+    }
+
+    pub(crate) async fn tidy(&self) -> Result<()> {
         let segment = SegmentId(self.upkeep.tidied.get().0 + 1);
         let _licence = self.files.reserve.licence();
         // The segment is as good untidied, so no failure here may refuse an append.

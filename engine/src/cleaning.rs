@@ -164,6 +164,9 @@ impl Shard {
         self.files.sync_directory().await?;
         for segment in segments.map(SegmentId) {
             self.check_running()?;
+            if let Some(tier) = &self.files.tier {
+                tier.catch_up().await;
+            }
             match self.log.clean(segment, self, is_tight).await {
                 Ok(()) => {}
                 Err(error) if error.kind() == ErrorKind::DiskFull => too_large.push(segment),

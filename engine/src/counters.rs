@@ -18,13 +18,13 @@ impl Counter {
 }
 
 macro_rules! counters {
-    ($($(#[$doc:meta])* $name:ident,)*) => {
+    ($set:ident: $($(#[$doc:meta])* $name:ident,)*) => {
         #[derive(Debug, Default)]
-        pub(crate) struct Counters {
+        pub(crate) struct $set {
             $($(#[$doc])* pub $name: Counter,)*
         }
 
-        impl Counters {
+        impl $set {
             /// Each count, under the name that `stats` shows.
             pub fn named(&self) -> impl Iterator<Item = (&'static str, u64)> {
                 [$((stringify!($name), self.$name.get()),)*].into_iter()
@@ -34,6 +34,7 @@ macro_rules! counters {
 }
 
 counters! {
+    Counters:
     records_appended,
     batches_appended,
     /// Batches that came again and got their first answer.
@@ -65,4 +66,22 @@ counters! {
     device_reads,
     device_bytes_read,
     device_writes,
+}
+
+counters! {
+    TierCounters:
+    /// Of segments and their maps. Like the next two, before compression.
+    segment_bytes_uploaded,
+    table_bytes_uploaded,
+    tail_bytes_uploaded,
+    tails_uploaded,
+    manifests_uploaded,
+    files_evicted,
+    /// Local files that failed a check and were replaced from the store.
+    files_healed,
+    cold_chunks_fetched,
+    /// Reads that found their chunk on the local disk.
+    cold_cache_hits,
+    /// Chunks that a former life had left in the store.
+    orphans_deleted,
 }

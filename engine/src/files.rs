@@ -13,6 +13,7 @@ use crate::host::{Buffer, Bytes, Disk, File, Mode, PAGE, Runtime};
 use crate::log::SegmentId;
 use crate::reserve::Reserve;
 use crate::signal::Gate;
+use crate::tier::Tier;
 
 /// The reads of one place, all different, after which it is given up.
 const READINGS: usize = 32;
@@ -22,7 +23,7 @@ const SINK_BYTES: usize = 256 << 10;
 const WHOLE_BYTES: u64 = 1 << 28;
 
 /// A file of a shard's directory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Name {
     Checkpoint,
     Segment(SegmentId),
@@ -89,6 +90,8 @@ pub(crate) struct Files {
     pub runtime: Rc<dyn Runtime>,
     pub counters: Counters,
     pub reserve: Reserve,
+    /// What lies behind `disk`, if the shard has an object store.
+    pub tier: Option<Rc<Tier>>,
     open: RefCell<Cache<Name, Handle>>,
     /// Or each of many reads that want one file at once would take a descriptor.
     opening: Gate,
@@ -124,6 +127,7 @@ impl Files {
             runtime,
             counters: Counters::default(),
             reserve,
+            tier: None,
             open,
             opening,
             forgotten: Cell::new(0),
@@ -143,6 +147,9 @@ impl Files {
 
     /// Words the failure to `verb` a file.
     pub fn failed(&self, verb: &str, name: Name, error: &io::Error) -> Error {
+        if let Some(worded) = error.get_ref().and_then(|inner| inner.downcast_ref::<Error>()) {
+            return worded.clone();
+        }
         if error.kind() == io::ErrorKind::NotFound {
             return Error::damaged(format!("{} is missing", self.describe(name)));
         }
@@ -251,10 +258,20 @@ impl Files {
     pub async fn read(&self, handle: &Handle, position: u64, len: usize) -> Result<Slice> {
         let bytes = self.read_some(handle, position, len).await?;
         if bytes.len() < len {
-            let (path, end) = (self.describe(handle.name), position + len as u64);
-            return Err(Error::damaged(format!("{path} is cut short: it ends before byte {end}")));
+            return Err(self.cut_short(handle.name, position + len as u64));
         }
         Ok(bytes)
+    }
+
+    /// The error for a file that ends before `end`.
+    pub fn cut_short(&self, name: Name, end: u64) -> Error {
+        self.suspect(name);
+        Error::damaged(format!("{} is cut short: it ends before byte {end}", self.describe(name)))
+    }
+
+    /// Notes that the file `name` has failed a check, for [`Files::heal`].
+    pub fn suspect(&self, name: Name) {
+        self.tier.iter().for_each(|tier| tier.suspect(name));
     }
 
     /// Reads a checkpoint, a map or a table.

@@ -103,4 +103,19 @@ pub trait Neighbours {
     /// Appends a batch of one record as a client would, making its topic if
     /// need be, and returns once the record is on disk.
     fn append(&self, tenant: TenantId, batch: Vec<u8>) -> LocalBoxFuture<'static, Result<()>>;
+
+    /// The same, but it returns only once the record is in the object store, whatever its topic's level.
+    fn append_stored(
+        &self,
+        tenant: TenantId,
+        batch: Vec<u8>,
+    ) -> LocalBoxFuture<'static, Result<()>> {
+        self.append(tenant, batch)
+    }
+
+    /// Returns once the object store has a catalog with all that this shard's has.
+    /// An error of the kind `Fenced` says that another server has taken the store over.
+    fn store_catalog(&self) -> LocalBoxFuture<'static, Result<()>> {
+        Box::pin(async { Ok(()) })
+    }
 }

@@ -10,10 +10,14 @@ use crate::Shard;
 
 /// A shard is quiet once it has written nothing to its log for this many seconds.
 pub(crate) const QUIET_SECS: u32 = 3;
+/// The wait before a merge of history that has failed is tried again, on a shard with a store.
+const REST: Duration = Duration::from_secs(10);
 
 impl Shard {
     pub(crate) fn has_merges(&self) -> bool {
-        self.index.wants_compaction() || self.wants_tidying()
+        self.index.wants_compaction()
+            || self.wants_tidying()
+            || self.upkeep.history_rests.get().is_some()
     }
 
     fn wants_tidying(&self) -> bool {
@@ -22,14 +26,21 @@ impl Shard {
 
     /// Does the merge that is due, or else waits for quiet and does those that are not.
     pub(crate) async fn merge(&self) -> Result<()> {
+        let (rests, now) = (&self.upkeep.history_rests, self.runtime().uptime());
+        if rests.get().is_some_and(|until| until <= now) {
+            rests.take();
+            self.index.rest_history(false);
+            return Ok(());
+        }
         if self.index.wants_compaction() {
-            return self
-                .save_merge(self.index.compact(self), self.until_stopping())
-                .await
-                .map(drop);
+            return self.compact().await;
         }
         let is_wanted_elsewhere = || self.index.wants_compaction() || self.stopping.get();
         let wanted_elsewhere = || self.upkeep.changed.until(is_wanted_elsewhere);
+        if let Some(until) = rests.get() {
+            or(wanted_elsewhere(), self.runtime().sleep(until - now)).await;
+            return Ok(());
+        }
         or(wanted_elsewhere(), self.until_quiet()).await;
         let (quiet_secs, ticket) = (&self.upkeep.quiet_secs, self.log.ticket());
         while self.wants_tidying() && !is_wanted_elsewhere() {
@@ -50,6 +61,20 @@ impl Shard {
             }
         }
         Ok(())
+    }
+
+    async fn compact(&self) -> Result<()> {
+        let may_be_cold = self.files.tier.is_some() && self.index.is_history_due();
+        match self.save_merge(self.index.compact(self), self.until_stopping()).await {
+            // Appends must go on while the store is down, and so must the merges that they need.
+            Err(error) if may_be_cold => {
+                tracing::warn!("the index's history is not merged for now: {error}");
+                self.upkeep.history_rests.set(Some(self.runtime().uptime() + REST));
+                self.index.rest_history(true);
+                Ok(())
+            }
+            merged => merged.map(drop),
+        }
     }
 
     /// A merge takes room until it ends, so a shard that lacks room never counts as quiet.

@@ -11,7 +11,7 @@ use strandlog_model::bytes::{Put, Reader};
 use strandlog_model::record::Stored;
 use strandlog_model::{Epoch, Error, ErrorKind, KeyHash, Offset, Result};
 
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Change};
 use crate::checkpoint::{Checkpoint, Upkeep};
 use crate::files::{Files, Name};
 use crate::gaps::Gaps;
@@ -21,9 +21,10 @@ use crate::log::{Claim, Entry, EntryKind, Log, Place, Scanner, SegmentId, Segmen
 use crate::producers::{self, Answer};
 use crate::shard::Parts;
 use crate::tables::Tables;
+use crate::tier::Tier;
 use crate::topic::Topic;
 use crate::trees::{self, TreeKey};
-use crate::{Options, Shard};
+use crate::{Options, Shard, Tiering};
 
 impl Shard {
     /// Opens the shard in `disk`, which is empty for a new one, and starts its tasks.
@@ -35,6 +36,51 @@ impl Shard {
         catalog: &Catalog,
     ) -> Result<Rc<Self>> {
         let files = Rc::new(Files::new(disk, runtime));
+        Ok(Self::recover(options, files, neighbours, catalog).await?.start_groups())
+    }
+
+    /// The same for a shard with an object store, which it takes over from any former owner.
+    pub async fn open_tiered(
+        options: Options,
+        (disk, runtime): (Rc<dyn Disk>, Rc<dyn Runtime>),
+        tiering: Tiering,
+        neighbours: Rc<dyn Neighbours>,
+        catalog: &Catalog,
+    ) -> Result<Rc<Self>> {
+        let options = tiering.fit(options);
+        let tier = Tier::claim(&options, tiering, disk, runtime).await?;
+        let recover = || Self::recover(options, Rc::new(tier.files()), neighbours.clone(), catalog);
+        let shard = match recover().await {
+            Err(error)
+                if error.kind() == ErrorKind::Damaged && tier.mend_for_recovery().await? =>
+            {
+                recover().await?
+            }
+            recovered => recovered?,
+        };
+        if let Err(error) = shard.start_uploads().await {
+            shard.stop().await.ok();
+            return Err(error);
+        }
+        Ok(shard.start_groups())
+    }
+
+    /// Last of all, since a group may send a dead letter at once.
+    fn start_groups(self: Rc<Self>) -> Rc<Self> {
+        for change in self.catalog().changes() {
+            if let Change::PutGroup { group, .. } = change {
+                self.groups.borrow().get(&group.id).into_iter().for_each(group::Group::start);
+            }
+        }
+        self
+    }
+
+    async fn recover(
+        options: Options,
+        files: Rc<Files>,
+        neighbours: Rc<dyn Neighbours>,
+        catalog: &Catalog,
+    ) -> Result<Rc<Self>> {
         let names = files.list().await?;
         let has = |name: Name| names.contains(&name.to_string());
         let numbered: Vec<_> = names.iter().filter_map(|name| Name::parse(name)).collect();
@@ -81,7 +127,11 @@ impl Shard {
         if has(Name::Spare) {
             shard.log.adopt_spare();
         }
-        shard.begin_epoch(Epoch(shard.log.epoch.get().0.saturating_add(1)));
+        shard
+            .begin_epoch(shard.join_store(Epoch(shard.log.epoch.get().0.saturating_add(1))).await?);
+        if let Some(tier) = &shard.files.tier {
+            tier.note_checkpoint(checkpoint, shard.index.tables());
+        }
         shard.topics.borrow().values().for_each(|topic| topic.reveal(topic.next.get()));
         shard.log.start();
         let is_new = shard.log.cut().0 == Place::default();
@@ -92,8 +142,8 @@ impl Shard {
             }
             tracing::error!("shard {} serves reads only for now: {error}", options.id);
         }
+        groups.iter().for_each(|group| group.finish_recovery());
         shard.start_upkeep();
-        groups.iter().for_each(group::Group::start);
         Ok(shard)
     }
 

@@ -83,6 +83,21 @@ impl Parts {
         self.log.outcome(ticket)
     }
 
+    /// What to wait for before anybody is told that all up to `ticket` is at the level of `topic`.
+    pub(crate) fn at_level(&self, topic: &Topic, ticket: Ticket) -> Ticket {
+        match () {
+            () if topic.is_buffered() => Ticket::default(),
+            () if topic.needs_store() => self.log.demand(ticket),
+            () => ticket,
+        }
+    }
+
+    /// The same, but never below the disk, and such that the topic's records are then visible.
+    pub(crate) fn at_least_on_disk(&self, topic: Option<&Topic>, ticket: Ticket) -> Ticket {
+        let needs_store = |topic: &&Topic| topic.needs_store() || self.log.upload.hides(topic);
+        topic.filter(needs_store).map_or(ticket, |_| self.log.demand(ticket))
+    }
+
     pub(crate) fn check_running(&self) -> Result<()> {
         if self.stopping.get() { Err(stopping()) } else { Ok(()) }
     }
@@ -134,6 +149,7 @@ impl Shard {
     pub fn apply(&self, changes: &[Change]) {
         for change in changes {
             if let Some(group) = self.follow(change) {
+                group.finish_recovery();
                 group.start();
             }
         }
@@ -261,12 +277,12 @@ impl Shard {
             ("consumers", self.shares.consumers.get() as u64),
             ("failed_shards", self.log.has_failed().into()),
         ]);
-        let mut stats = Stats::default();
+        let (figures, mut stats) = (figures.chain(self.tier_figures()), Stats::default());
         stats.shard.extend(figures.map(|(name, figure)| (name.to_owned(), figure)));
         stats
     }
 
-    /// Takes no more work, makes all that it accepted durable, and checkpoints.
+    /// Takes no more work, makes all that it accepted durable, checkpoints, and flushes to its store.
     pub async fn stop(&self) -> Result<()> {
         self.stopping.set(true);
         self.catalog_changed.notify();
@@ -278,6 +294,6 @@ impl Shard {
         }
         let settled = self.log.settle().await;
         self.finish_upkeep().await;
-        settled
+        settled.and(self.finish_uploads().await)
     }
 }

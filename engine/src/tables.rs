@@ -16,11 +16,14 @@ pub(crate) struct Tables {
     released: RefCell<Vec<TableId>>,
     /// Tables that the checkpoint on disk may name, and which must therefore stay.
     pub named: RefCell<BTreeSet<TableId>>,
+    /// Tables that the next manifest is to name, and which must stay until the store has them.
+    pub pinned: RefCell<BTreeSet<TableId>>,
 }
 
 impl Tables {
     pub fn new(files: Rc<Files>) -> Self {
-        Self { files, released: RefCell::default(), named: RefCell::default() }
+        let (released, named, pinned) = Default::default();
+        Self { files, released, named, pinned }
     }
 
     /// Opens the index that `checkpoint` names, or an empty one.
@@ -34,7 +37,10 @@ impl Tables {
             heads: budget.heads,
             cache: budget.blocks,
         };
-        let index = Index::open(self.clone(), budget, checkpoint.map(|it| it.manifest.as_slice()));
+        // A restore from a store that has had no checkpoint writes a blank one.
+        let manifest =
+            checkpoint.filter(|&it| *it != Checkpoint::default()).map(|it| &*it.manifest);
+        let index = Index::open(self.clone(), budget, manifest);
         let index = index.map_err(|error| error.at(self.files.describe(Name::Checkpoint)))?;
         self.named.replace(index.tables().into_iter().collect());
         Ok(Rc::new(index))
@@ -42,8 +48,9 @@ impl Tables {
 
     /// The tables whose files may now be removed.
     pub fn take_unnamed(&self) -> Vec<TableId> {
-        let named = self.named.borrow();
-        self.released.borrow_mut().extract_if(.., |table| !named.contains(table)).collect()
+        let (named, pinned) = (self.named.borrow(), self.pinned.borrow());
+        let is_free = |table: &mut TableId| !named.contains(table) && !pinned.contains(table);
+        self.released.borrow_mut().extract_if(.., is_free).collect()
     }
 }
 
@@ -57,6 +64,10 @@ impl Storage for Tables {
 
     fn create(&self, table: TableId) -> Io<'_, Box<dyn TableSink>> {
         Box::pin(async move {
+            if let Some(tier) = &self.files.tier {
+                // A merge may write more than the local disk holds.
+                tier.catch_up().await;
+            }
             let sink = Sink::create(self.files.clone(), Name::Table(table)).await?;
             Ok(Box::new(sink) as Box<dyn TableSink>)
         })
@@ -64,6 +75,19 @@ impl Storage for Tables {
 
     fn describe(&self, table: TableId) -> String {
         self.files.describe(Name::Table(table))
+    }
+
+    fn table_bytes(&self) -> u64 {
+        self.files.tier.iter().map(|tier| tier.settings.file_bytes()).fold(64 << 20, u64::min)
+    }
+
+    fn note_history(&self, table: TableId) {
+        self.files.tier.iter().for_each(|tier| tier.note_history(table));
+    }
+
+    fn heal(&self, table: TableId) -> Io<'_, bool> {
+        self.files.suspect(Name::Table(table));
+        Box::pin(self.files.heal())
     }
 
     fn salt(&self) -> u64 {

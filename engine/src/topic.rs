@@ -60,6 +60,10 @@ impl Topic {
         self.info().settings.durability == Durability::Buffered
     }
 
+    pub fn needs_store(&self) -> bool {
+        self.info().settings.durability == Durability::Store
+    }
+
     pub fn visible(&self) -> Offset {
         self.visible.get()
     }

@@ -71,6 +71,9 @@ pub(crate) fn decode(bytes: &[u8], store: &Rc<Store>) -> Result<Forest> {
     if !fields.is_empty() || next_table.0 > u64::MAX / 2 {
         return Err(Error::damaged("it holds more than a manifest can"));
     }
+    for table in forest[Tree::HISTORY.number()].tables() {
+        store.storage.note_history(table.layout.id());
+    }
     store.next_table.set(next_table);
     Ok(forest)
 }

@@ -53,6 +53,19 @@ pub trait Storage {
         format!("index table {table}")
     }
 
+    /// The size at which a table ends.
+    fn table_bytes(&self) -> u64 {
+        64 << 20
+    }
+
+    /// Says that `table` holds history, which no append waits for.
+    fn note_history(&self, _table: TableId) {}
+
+    /// Hears that `table` has failed a check, and says whether to read it once more.
+    fn heal(&self, _table: TableId) -> Io<'_, bool> {
+        Box::pin(async { Ok(false) })
+    }
+
     /// A fresh random number for a file's header.
     fn salt(&self) -> u64;
 

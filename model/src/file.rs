@@ -20,7 +20,7 @@ const MAGIC: &[u8; 8] = b"STRANDLG";
 const PLAIN: u16 = 0;
 
 /// What a file holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
     /// The identity of a data directory.
     Identity = 1,
@@ -34,6 +34,10 @@ pub enum Kind {
     Table = 5,
     /// A shard's checkpoint.
     Checkpoint = 6,
+    /// Which object store a data directory belongs to.
+    Store = 7,
+    /// An object in that store.
+    Object = 8,
 }
 
 /// The start of a file, which says how to read its blocks.
@@ -87,6 +91,12 @@ impl Header {
             return Err(Error::damaged(format!("it is not a file of the kind {kind:?}")));
         }
         Ok(Self { kind, salt: Reader::new(&bytes[24..]).u64()? })
+    }
+
+    /// The salt at the start of `file`, whatever its kind; `None` if it has no sound header.
+    pub fn salt_of(file: &[u8]) -> Option<u64> {
+        let (fields, sum) = file.get(..HEADER_BYTES)?.split_at(HEADER_BYTES - 4);
+        Reader::new(&fields[24..]).u64().ok().filter(|_| checksum(fields).to_le_bytes() == sum)
     }
 
     /// Appends `contents` as the block that will lie at `position` in this file.

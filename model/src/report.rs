@@ -123,7 +123,7 @@ impl TopicUsage {
 #[serde(default)]
 #[non_exhaustive]
 pub struct Stats {
-    /// Figures of the shard, which add up over shards.
+    /// Figures of the shard, which add up over shards. Of a lag in time, the longest counts.
     pub shard: BTreeMap<String, u64>,
     /// Figures of the server's process, which all its shards report alike.
     pub process: BTreeMap<String, u64>,
@@ -133,7 +133,8 @@ impl Stats {
     /// Adds another shard's part.
     pub fn add(&mut self, other: &Self) {
         for (name, figure) in &other.shard {
-            *self.shard.entry(name.clone()).or_default() += figure;
+            let all = self.shard.entry(name.clone()).or_default();
+            *all = if name.ends_with("_lag_millis") { *figure.max(all) } else { *all + figure };
         }
         self.process.clone_from(&other.process);
     }

@@ -28,6 +28,8 @@ pub enum Durability {
     /// Once it is on the device, past its cache.
     #[default]
     Disk,
+    /// Once it is in the object store too, and so outlives the machine.
+    Store,
 }
 
 /// A topic's settings.
@@ -306,6 +308,7 @@ impl fmt::Display for Durability {
         f.pad(match self {
             Self::Buffered => "buffered",
             Self::Disk => "disk",
+            Self::Store => "store",
         })
     }
 }
@@ -316,8 +319,9 @@ impl FromStr for Durability {
         match text {
             "buffered" => Ok(Self::Buffered),
             "disk" => Ok(Self::Disk),
+            "store" => Ok(Self::Store),
             _ => Err(Error::bad_input(format!(
-                "{text:?} is not a durability that this build offers; use buffered or disk"
+                "{text:?} is no durability; use buffered, disk or store"
             ))),
         }
     }

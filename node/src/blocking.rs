@@ -8,7 +8,6 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant, SystemTime};
 
 use rustix::fs::{Advice, OFlags, fadvise};
@@ -17,16 +16,6 @@ use strandlog_engine::host::{Buffer, Bytes, Disk, File, Io, Mode, PAGE, Priority
 use strandlog_model::Timestamp;
 
 type Task = Pin<Box<dyn Future<Output = ()>>>;
-
-/// Runs a future that waits only for this disk and runtime, and so never has to be woken.
-pub(crate) fn finish<T>(work: impl Future<Output = T>) -> T {
-    let (mut work, mut context) = (Box::pin(work), Context::from_waker(Waker::noop()));
-    loop {
-        if let Poll::Ready(result) = work.as_mut().poll(&mut context) {
-            return result;
-        }
-    }
-}
 
 fn done<'a, T: 'a>(result: io::Result<T>) -> Io<'a, T> {
     Box::pin(std::future::ready(result))

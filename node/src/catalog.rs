@@ -107,9 +107,9 @@ impl Revision {
 }
 
 impl CatalogLog {
-    pub fn create(directory: &Directory) -> Result<()> {
+    pub fn create(directory: &Directory, catalog: &Catalog) -> Result<()> {
         let path = directory.file(NAME);
-        let (.., bytes) = write_next(&path, &Catalog::default())?;
+        let (.., bytes) = write_next(&path, catalog)?;
         directory::install(&path)?;
         Twin::of(&path, &bytes);
         Ok(())
@@ -231,7 +231,7 @@ mod tests {
     fn log_of_three_commits() -> Vec<u8> {
         let temporary = tempfile::tempdir().unwrap();
         let directory = Directory::lock(temporary.path()).unwrap();
-        CatalogLog::create(&directory).unwrap();
+        CatalogLog::create(&directory, &Catalog::default()).unwrap();
         let (mut log, catalog) = CatalogLog::open(&directory).unwrap();
         (1..=3).for_each(|id| log.commit(&catalog, &[Change::UsedIds(id)]).unwrap());
         fs::read(directory.file(NAME)).unwrap()
@@ -256,7 +256,7 @@ mod tests {
     fn a_log_that_cannot_be_rewritten_still_takes_commits() {
         let temporary = tempfile::tempdir().unwrap();
         let directory = Directory::lock(temporary.path()).unwrap();
-        CatalogLog::create(&directory).unwrap();
+        CatalogLog::create(&directory, &Catalog::default()).unwrap();
         let (mut log, mut catalog) = CatalogLog::open(&directory).unwrap();
         let obstacle = directory.file("catalog.next");
         fs::create_dir(&obstacle).unwrap();

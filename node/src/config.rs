@@ -4,7 +4,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use strandlog_engine::Budget;
+use strandlog_engine::{Budget, Tiering};
 use strandlog_model::{Error, Result, limits};
 
 const MIB: u64 = 1 << 20;
@@ -29,6 +29,14 @@ pub struct Config {
     pub segment_size: u64,
     /// Allows listening beyond loopback, where anybody who can connect has full access.
     pub insecure: bool,
+    /// The object store: `s3://`, `gs://`, `az://` or `file://`. Its credentials come from the environment.
+    pub store: Option<String>,
+    /// The bytes of the local disk that all shards share. Without it, no file is evicted.
+    pub local_disk: Option<u64>,
+    /// How long what has been acknowledged may wait for its upload.
+    pub upload_after: Duration,
+    /// Lets an empty data directory be filled from the store, which fences its former owner.
+    pub restore: bool,
 }
 
 impl Default for Config {
@@ -42,6 +50,10 @@ impl Default for Config {
             memory: 1024 * MIB,
             segment_size: 64 * MIB,
             insecure: false,
+            store: None,
+            local_disk: None,
+            upload_after: Duration::from_secs(10),
+            restore: false,
         }
     }
 }
@@ -96,14 +108,44 @@ impl Config {
     /// The shards that a new directory gets.
     pub(crate) fn new_shards(&self, cores: usize) -> Result<u16> {
         let affordable = (self.memory / Budget::COMFORTABLE as u64).clamp(1, limits::SHARDS as u64);
-        let shards = self.shards.unwrap_or(affordable.min(cores as u64) as u16);
+        let roomy = self.local_disk.map_or(u64::MAX, |it| (it / Tiering::LEAST_LOCAL_BYTES).max(1));
+        let shards = self.shards.unwrap_or(affordable.min(roomy).min(cores as u64) as u16);
         if !(1..=limits::SHARDS).contains(&shards.into()) {
             return Err(Error::bad_input(format!(
                 "--shards is {shards}; it must be from 1 to {}",
                 limits::SHARDS
             )));
         }
-        self.budget(shards).map(|_| shards)
+        self.check_fits(shards).map(|()| shards)
+    }
+
+    /// Checks that it can run a directory of `shards` shards.
+    pub(crate) fn check_fits(&self, shards: u16) -> Result<()> {
+        if let Some(wanted) = self.shards.filter(|&wanted| wanted != shards) {
+            return Err(Error::bad_input(format!(
+                "{} was made with {shards} shards, and that cannot change to {wanted}; leave --shards out",
+                self.data.display(),
+            )));
+        }
+        let least = Tiering::LEAST_LOCAL_BYTES * u64::from(shards);
+        if self.local_disk.is_some_and(|bytes| bytes < least) {
+            let (each, least) = (Tiering::LEAST_LOCAL_BYTES / MIB, least / MIB);
+            return Err(Error::bad_input(format!(
+                "--local-disk is too small: a shard needs {each}MiB, so give at least {least}MiB for {shards}"
+            )));
+        }
+        self.budget(shards).map(drop)
+    }
+
+    pub(crate) fn check_store(&self) -> Result<()> {
+        let needy = [("--local-disk", self.local_disk.is_some()), ("--restore", self.restore)];
+        if let Some((flag, _)) = needy.iter().find(|(_, is_set)| *is_set && self.store.is_none()) {
+            return Err(Error::bad_input(format!("{flag} needs --store")));
+        }
+        match self.upload_after <= limits::DURATION {
+            true => Ok(()),
+            false => Err(Error::bad_input("--upload-after must be at most 100 years")),
+        }
     }
 
     /// Each shard's part of the memory.

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use strandlog_engine::catalog::Catalog;
 use strandlog_model::file::{Header, Kind};
 use strandlog_model::{Error, ErrorKind, Result, limits};
 
@@ -14,7 +15,7 @@ use crate::twin::{self, Twin};
 pub(crate) const IDENTITY: &str = "identity";
 
 /// What is fixed when a directory is made.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Identity {
     /// Random, so that clients and cursors can tell two directories apart.
     pub name: String,
@@ -40,6 +41,11 @@ pub(crate) struct Directory {
 /// Words the failure to `verb` the file at `path`.
 pub(crate) fn failed<'a>(verb: &'a str, path: &'a Path) -> impl Fn(io::Error) -> Error + 'a {
     move |error| Error::io(format_args!("{verb} {}", path.display()), &error)
+}
+
+/// What a shard's directory is called, and its folder in the store.
+pub(crate) fn shard_name(shard: u16) -> String {
+    format!("shard-{shard:04}")
 }
 
 pub(crate) fn random() -> Result<u64> {
@@ -132,7 +138,7 @@ impl Directory {
     }
 
     pub fn shard(&self, shard: u16) -> PathBuf {
-        self.file(&format!("shard-{shard:04}"))
+        self.file(&shard_name(shard))
     }
 
     /// How many shards there are, to judge by their directories.
@@ -151,7 +157,10 @@ impl Directory {
     pub fn identity(&self, new_shards: u16) -> Result<Identity> {
         let path = self.file(IDENTITY);
         let bytes = match fs::read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return self.make(new_shards),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                let identity = Identity { name: format!("{:016x}", random()?), shards: new_shards };
+                return self.make(&identity, &Catalog::default()).map(|()| identity);
+            }
             read => read.map_err(failed("read", &path))?,
         };
         let identity = Identity::decode(&bytes).map_err(|error| error.at(path.display()))?;
@@ -160,25 +169,30 @@ impl Directory {
     }
 
     /// The identity comes last, so a crash leaves a directory that is simply made again.
-    fn make(&self, shards: u16) -> Result<Identity> {
+    pub fn make(&self, identity: &Identity, catalog: &Catalog) -> Result<()> {
         let path = self.file(IDENTITY);
-        let has_records = fs::read_dir(self.shard(0)).is_ok_and(|mut files| files.next().is_some());
-        if has_records || twin::path_of(&path).exists() {
+        if !self.is_empty() {
             return Err(Error::damaged(format!(
                 "{} is missing, though the directory has data",
                 path.display()
             )));
         }
-        for shard in (0..shards).map(|shard| self.shard(shard)) {
+        for shard in (0..identity.shards).map(|shard| self.shard(shard)) {
             fs::create_dir_all(&shard).map_err(failed("make", &shard))?;
         }
-        CatalogLog::create(self)?;
-        let identity = Identity { name: format!("{:016x}", random()?), shards };
-        let json = serde_json::to_vec(&identity).expect("a string and a number are JSON");
+        CatalogLog::create(self, catalog)?;
+        let json = serde_json::to_vec(identity).expect("a string and a number are JSON");
         let bytes = Header { kind: Kind::Identity, salt: random()? }.wrap(&json);
         replace(&path, &bytes)?;
         Twin::of(&path, &bytes);
-        Ok(identity)
+        Ok(())
+    }
+
+    /// Whether no server has finished making it.
+    pub fn is_empty(&self) -> bool {
+        let path = self.file(IDENTITY);
+        let has_records = fs::read_dir(self.shard(0)).is_ok_and(|mut files| files.next().is_some());
+        !(has_records || path.exists() || twin::path_of(&path).exists())
     }
 
     /// The directory of each shard. One that is missing would look like a shard with no records.

@@ -6,20 +6,24 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Instant;
 
+use futures_lite::future::block_on;
 use strandlog_engine::catalog::Catalog;
 use strandlog_engine::verify::{self, Finding, Remedy, Report};
 use strandlog_engine::{Budget, Options};
 use strandlog_model::{Error, ErrorKind, Result, ShardId};
 
-use crate::blocking::{BlockingDisk, BlockingRuntime, finish};
+use crate::blocking::{BlockingDisk, BlockingRuntime};
 use crate::catalog::{self, Revision};
 use crate::directory::{self, Directory, IDENTITY, Identity, failed};
+use crate::store::{self, Tie, Visit};
 use crate::twin;
 
 /// A stopped server's data directory, which no server can use while this exists.
 pub struct Inspection {
     directory: Directory,
     budget: Budget,
+    /// Where its store is now, if that has moved.
+    store: Option<String>,
     /// What the last check found, if there was one.
     plan: Option<Plan>,
 }
@@ -31,6 +35,7 @@ struct Plan {
     shards: u16,
     damaged_shards: Vec<ShardId>,
     catalog: Catalog,
+    store: Option<Visit>,
     hopeless: Option<Finding>,
 }
 
@@ -103,7 +108,12 @@ impl Inspection {
             )));
         }
         let budget = Budget::of(usize::try_from(memory).unwrap_or(usize::MAX));
-        Ok(Self { directory: Directory::lock_stopped(data)?, budget, plan: None })
+        Ok(Self { directory: Directory::lock_stopped(data)?, budget, store: None, plan: None })
+    }
+
+    /// Has it look for the directory's object store at `url`, and not where the server last had it.
+    pub fn set_store(&mut self, url: String) {
+        self.store = Some(url);
     }
 
     /// About how many bytes a check reads.
@@ -128,9 +138,20 @@ impl Inspection {
         let revision = plan.choose(path.clone(), Revision::decode, behind, &mut report)?;
         let has_catalog = revision.is_some();
         plan.catalog = revision.map(|it| it.catalog).unwrap_or_default();
+        let tie = self.directory.file(store::TIE);
+        if tie.exists() || twin::path_of(&tie).exists() {
+            let tie = plan.choose(tie, Tie::decode, [|_, _| false; 2], &mut report)?;
+            let Some(tie) = tie else { return self.conclude(plan, report) };
+            plan.store = Some(Visit::open(tie, self.store.as_deref())?);
+        }
         for shard in (0..plan.shards).map(ShardId) {
             let (options, disk, runtime) = self.host(&plan, shard, &progress);
-            let mut found = finish(verify::verify(options, disk, runtime, &plan.catalog))?;
+            let mut found = match plan.store.as_ref().map(|store| store.tiering(shard)) {
+                Some(it) => {
+                    block_on(verify::verify_tiered(options, (disk, runtime), it, &plan.catalog))?
+                }
+                None => block_on(verify::verify(options, disk, runtime, &plan.catalog))?,
+            };
             let directory = self.directory.shard(shard.0);
             if !directory.is_dir() {
                 let remedy =
@@ -151,6 +172,11 @@ impl Inspection {
             );
             report.findings.push(Finding { remedy: Remedy::Restore, ..found });
         }
+        self.conclude(plan, report)
+    }
+
+    /// Keeps the plan for a repair, which does nothing if a finding is beyond it.
+    fn conclude(&mut self, mut plan: Plan, report: Report) -> Result<Report> {
         plan.hopeless = report.findings.iter().find(|it| it.remedy == Remedy::Restore).cloned();
         self.plan = Some(plan);
         Ok(report)
@@ -175,8 +201,13 @@ impl Inspection {
         for &shard in &plan.damaged_shards {
             self.directory.make_shard(shard.0)?;
             let (options, disk, runtime) = self.host(&plan, shard, &progress);
-            set_aside
-                .extend(finish(verify::repair(options, disk, runtime, &plan.catalog))?.set_aside);
+            let repaired = match plan.store.as_ref().map(|store| store.tiering(shard)) {
+                Some(it) => {
+                    block_on(verify::repair_tiered(options, (disk, runtime), it, &plan.catalog))
+                }
+                None => block_on(verify::repair(options, disk, runtime, &plan.catalog)),
+            };
+            set_aside.extend(repaired?.set_aside);
         }
         Ok(set_aside)
     }

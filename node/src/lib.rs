@@ -18,6 +18,7 @@ mod formats;
 #[doc(hidden)]
 pub mod fuzzing;
 mod inspection;
+mod store;
 mod twin;
 
 use std::io;
@@ -29,6 +30,7 @@ pub use strandlog_engine::verify::{Finding, Remedy, Report};
 use strandlog_model::{Error, ErrorKind, Result};
 use strandlog_server::{Server, Settings};
 
+use self::store::{Claim, Copied};
 use self::{catalog::CatalogLog, directory::Directory};
 pub use self::{config::Config, inspection::Inspection};
 
@@ -53,6 +55,7 @@ impl Node {
         let (address, mut cores) = (config.address()?, config.cores()?);
         let (segment_bytes, new_shards) =
             (config.segment_bytes()?, config.new_shards(cores.len())?);
+        config.check_store()?;
         strandlog_server::check_io_uring()?;
         let mut files = getrlimit(Resource::Nofile);
         files.current = files.maximum;
@@ -62,29 +65,30 @@ impl Node {
         let directory = Directory::lock(&config.data)?;
         let listener = bind(address)?;
         let address = listener.local_addr().map_err(|error| Error::io("listen", &error))?;
+        // Before the directory is made, so that a store that refuses this start leaves it empty.
+        let claim = Claim::make(&config, &directory)?;
         let identity = directory.identity(new_shards)?;
-        if let Some(wanted) = config.shards.filter(|&wanted| wanted != identity.shards) {
-            return Err(Error::bad_input(format!(
-                "{} was made with {} shards, and that cannot change to {wanted}; leave --shards out",
-                config.data.display(),
-                identity.shards
-            )));
-        }
+        config.check_fits(identity.shards)?;
         cores.truncate(identity.shards.into());
+        let (shards, (log, catalog)) =
+            (directory.shards(identity.shards)?, CatalogLog::open(&directory)?);
+        if catalog.last_id() > 0 && !claim.as_ref().is_some_and(Claim::is_restoring) {
+            directory::check_in_use(&shards)?;
+        }
+        let store = claim.map(|claim| claim.start(&config, &identity, &catalog)).transpose()?;
         let settings = Settings {
             budget: config.budget(identity.shards)?,
-            shards: directory.shards(identity.shards)?,
+            shards,
             identity: identity.name,
             cores,
             spin: config.spin.filter(|spin| !spin.is_zero()),
             segment_bytes,
+            remote: store.clone().map(|store| store as _),
         };
-        let (log, catalog) = CatalogLog::open(&directory)?;
-        if catalog.last_id() > 0 {
-            directory::check_in_use(&settings.shards)?;
-        }
         let (shards, cores) = (settings.shards.len(), settings.cores.clone());
-        let server = Server::start(settings, listener, catalog, Box::new(log))?;
+        let log = Box::new(Copied { log, store: store.clone() });
+        let server = Server::start(settings, listener, catalog, log)?;
+        store.iter().try_for_each(|store| store.finish_start(&directory))?;
         tracing::info!("serving {} (shards: {shards}, cores: {cores:?})", config.data.display());
         Ok(Self { server, address, _directory: directory })
     }
@@ -94,7 +98,7 @@ impl Node {
         self.address
     }
 
-    /// Answers what it has accepted, makes all of it durable, and stops.
+    /// Answers what it has accepted, makes all of it durable, flushes to its store, and stops.
     pub fn stop(self) -> Result<()> {
         self.server.stop()
     }

@@ -11,11 +11,13 @@ use serde_json::Value;
 
 use super::{PATIENCE, wait_until};
 
-/// The binary with `args`, and none of the caller's `STRANDLOG_` variables.
+/// The binary with `args`, and none of the caller's `STRANDLOG_` or `AWS_` variables, or its proxy.
 pub fn command(args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_strandlog"));
     for (name, _) in std::env::vars_os() {
-        if name.as_encoded_bytes().starts_with(b"STRANDLOG_") {
+        let upper = name.to_string_lossy().to_uppercase();
+        if upper.starts_with("STRANDLOG_") || upper.starts_with("AWS_") || upper.ends_with("_PROXY")
+        {
             command.env_remove(name);
         }
     }
@@ -79,6 +81,11 @@ impl Running {
     /// Its process id.
     pub fn pid(&self) -> u32 {
         self.child.id()
+    }
+
+    /// Whether nobody has waited for its end yet.
+    pub fn is_alive(&self) -> bool {
+        self.stderr_reader.is_some()
     }
 
     /// What it has written to stderr so far.

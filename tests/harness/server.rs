@@ -15,6 +15,7 @@ pub struct Server {
     process: Option<Running>,
     address: String,
     flags: Vec<String>,
+    variables: Vec<(String, String)>,
     open_files: Option<u32>,
     scratch: TempDir,
 }
@@ -46,7 +47,13 @@ impl Server {
         let scratch = tempfile::tempdir_in(parent).unwrap();
         let shards = if flags.contains(&"--shards") { &[][..] } else { &["--shards", "2"] };
         let flags = shards.iter().chain(flags).map(|&flag| flag.to_owned()).collect();
-        Self { process: None, address: "127.0.0.1:0".into(), flags, open_files: None, scratch }
+        let (address, variables) = ("127.0.0.1:0".into(), Vec::new());
+        Self { process: None, address, flags, variables, open_files: None, scratch }
+    }
+
+    /// Sets a variable of its environment, from the next start on.
+    pub fn set_variable(&mut self, name: &str, value: &str) {
+        self.variables.push((name.to_owned(), value.to_owned()));
     }
 
     /// Limits its open files, from the next start on.
@@ -65,7 +72,7 @@ impl Server {
     /// Like [`Server::restart`], but does not wait until it is ready.
     #[track_caller]
     pub fn launch(&mut self) -> &mut Running {
-        if self.process.is_some() {
+        if self.process.as_ref().is_some_and(Running::is_alive) {
             self.stop();
         }
         let mut serve = command(&["serve", "--listen", &self.address]);
@@ -77,6 +84,7 @@ impl Server {
             serve.get_envs().for_each(|(name, _)| _ = limited.env_remove(name));
             serve = limited;
         }
+        serve.envs(self.variables.iter().cloned());
         self.process.insert(Running::start(serve))
     }
 

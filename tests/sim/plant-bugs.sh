@@ -51,7 +51,7 @@ plant checkpoint-ahead-of-the-log checkpoint.rs \
 plant short-write-taken-for-whole files.rs \
   'Ok(done) if done == len' 'OLD || BUG'
 plant ack-confirmed-early group/consumer.rs \
-  'if is_buffered {' 'if is_buffered || BUG {'
+  'self.group.parts.at_level(&topic, ticket)' 'if BUG { Ticket::default() } else { OLD }'
 plant resend-stored-twice recovery.rs \
   'EntryKind::Batch if is_new' 'OLD && !BUG'
 plant checksum-unchecked log/block.rs \
@@ -66,6 +66,14 @@ plant timers-forgotten-at-start group/driver.rs \
   'self.expect_timer(Timer::default());' 'if !BUG { OLD }'
 plant gap-not-told read/stream.rs \
   'self.gap.take()' 'OLD.filter(|_| !BUG)'
+plant store-append-answered-from-the-disk log/upload.rs \
+  'Ticket(ticket.0 | IN_STORE)' 'if BUG { ticket } else { OLD }'
+plant manifest-ahead-of-its-chunks tier/upload.rs \
+  'sender.finish(tier).await?;' 'if !BUG { OLD }'
+plant needed-tails-let-go tier/upload.rs \
+  '|&&(_, end)| end > place' 'OLD && !BUG'
+plant needed-chunks-taken-for-orphans tier/collect.rs \
+  'id.claim < claim' '(OLD || BUG)'
 
 CARGO_TARGET_DIR=target cargo build --quiet --profile sim -p strandlog-sim
 simulator=target/sim/strandlog-sim

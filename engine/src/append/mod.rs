@@ -55,6 +55,8 @@ enum Stall<'a> {
     Room(Claim),
     /// The memtables are full, or the topic is held.
     Busy,
+    /// The local budget is full of what the store does not have yet.
+    Crowded,
     Lookups(Lookups<'a>),
 }
 
@@ -107,6 +109,10 @@ impl Shard {
                         || self.topics.borrow().get(&batch.topic).is_some_and(|t| t.held.get());
                     self.catalog_changed.until(|| !held() || self.stopping.get()).await;
                     self.memtable_room().await?;
+                }
+                Err(Stall::Crowded) => {
+                    (pin, fetched) = (None, Fetched::new());
+                    self.local_room().await?;
                 }
                 // While the memtables are pinned, what is read stays true and stays at hand.
                 Err(Stall::Lookups(lookups)) => {
@@ -186,13 +192,27 @@ impl Shard {
             }
             if let Some(answer) = producers.admit(tenant, sender, now)? {
                 self.files.counters.batches_resent.add(1);
-                return Ok(Ok(receipt(answer, self.log.ticket())));
+                let topic = self.topics.borrow().get(&batch.topic).cloned();
+                let ticket = self.at_least_on_disk(topic.as_deref(), self.log.ticket());
+                return Ok(Ok(receipt(answer, ticket)));
             }
         }
         let topic = self.topics.borrow().get(&batch.topic).filter(|t| t.tenant == tenant).cloned();
         let topic = topic.ok_or_else(|| moved("the topic was deleted"))?;
         if topic.held.get() || (fetched.is_none() && self.index.is_full()) {
             return Ok(Err(Stall::Busy));
+        }
+        match &self.files.tier {
+            Some(tier) if tier.is_crowded() => return Ok(Err(Stall::Crowded)),
+            Some(tier) if topic.needs_store() => {
+                tier.outage.borrow().clone().map_or(Ok(()), Err)?
+            }
+            None if topic.needs_store() => {
+                return Err(Error::bad_input(
+                    "the topic's durability is store, and there is no --store",
+                ));
+            }
+            _ => {}
         }
         let Prepared { checked, slots } = prepared;
         let records = match checked {
@@ -215,7 +235,9 @@ impl Shard {
             if let Some(sender) = &batch.sender {
                 pen.entry(EntryKind::Batch, &answer.entry(tenant, sender));
             }
-            pen.reveal_later(&topic);
+            if !topic.needs_store() {
+                pen.reveal_later(&topic);
+            }
             answer
         });
         if let Some(sender) = &batch.sender {
@@ -223,9 +245,11 @@ impl Shard {
         }
         self.files.counters.batches_appended.add(1);
         self.consider_checkpoint();
+        let ticket = self.at_level(&topic, ticket);
         if topic.is_buffered() {
             topic.reveal(topic.next.get());
-            return Ok(Ok(receipt(answer, Ticket::default())));
+        } else if topic.needs_store() {
+            self.log.reveal_once_stored(&topic);
         }
         Ok(Ok(receipt(answer, ticket)))
     }

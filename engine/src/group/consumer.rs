@@ -173,8 +173,7 @@ impl Consumer {
     }
 
     fn at_topics_level(&self, ticket: Ticket) -> Ticket {
-        let is_buffered = self.group.topic().is_some_and(|topic| topic.is_buffered());
-        if is_buffered { Ticket::default() } else { ticket }
+        self.group.topic().map_or(ticket, |topic| self.group.parts.at_level(&topic, ticket))
     }
 
     /// Ends it.

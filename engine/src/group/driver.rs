@@ -32,8 +32,12 @@ pub(super) const LOOKUPS: usize = 32;
 const OUT_BYTES: usize = 112;
 
 impl Group {
-    pub(crate) fn start(self: &Rc<Self>) {
+    /// Derives what is not stored. A checkpoint may come only after this.
+    pub(crate) fn finish_recovery(&self) {
         self.change(|ledger| ledger.recovered());
+    }
+
+    pub(crate) fn start(self: &Rc<Self>) {
         if self.ledger.borrow().marks.count(HELD) > 0 {
             self.expect_timer(Timer::default());
         }
@@ -110,7 +114,10 @@ impl Group {
         let uptime = runtime.uptime();
         let is_due = |due: Option<Duration>| due.is_some_and(|due| due <= uptime);
         if is_due(self.ledger.borrow().next_election()) {
-            self.change(|ledger| ledger.elect(uptime));
+            // A restore may have lost takeovers, so each owner of the store has epochs of its own.
+            let owner = self.parts.files.tier.as_ref().map_or(1, |tier| tier.settings.owner);
+            let used = owner.saturating_sub(1).saturating_mul(1 << 32);
+            self.change(|ledger| ledger.elect(uptime, used));
         }
         let mut worked = is_due(self.ledger.borrow().next_expiry());
         if worked {

@@ -64,12 +64,12 @@ impl Ledger {
         )
     }
 
-    /// Has the first standby take over, if the consumer is gone or silent.
-    pub fn elect(&mut self, now: Duration) {
+    /// Has the first standby take over, if the consumer is gone or silent. Its epoch is above `used`.
+    pub fn elect(&mut self, now: Duration, used: u64) {
         if self.next_election().is_some_and(|due| due <= now)
             && let Some(index) = self.first_standby()
         {
-            self.take_over(self.progress.epoch.saturating_add(1));
+            self.take_over(self.progress.epoch.max(used).saturating_add(1));
             let holder = &mut self.holders[index];
             (holder.role, holder.heard) = (Role::Active, now);
             holder.changed.notify();

@@ -50,7 +50,9 @@ impl Group {
                     info.name
                 )));
             }
-            self.parts.durable(self.parts.log.ticket()).await?;
+            let ticket =
+                self.parts.at_least_on_disk(self.topic().as_deref(), self.parts.log.ticket());
+            self.parts.durable(ticket).await?;
         }
         let (_turn, topic) = self.take_turn().await?;
         let Some(topic) = topic else {

@@ -125,7 +125,8 @@ impl Group {
 
     /// Makes every change so far durable.
     pub(super) async fn confirm(&self) -> Result<()> {
-        self.parts.durable(self.commit().await?).await
+        let ticket = self.commit().await?;
+        self.parts.durable(self.parts.at_least_on_disk(self.topic().as_deref(), ticket)).await
     }
 
     /// Applies a delta, whose group id has been taken off.

@@ -135,7 +135,11 @@ impl Group {
             *bytes += len;
         }
         let task = async move {
-            let stored = group.parts.neighbours.append(group.tenant, letter).await;
+            // The ack may reach the store at once, and must not outlive the letter.
+            let stored = match topic.needs_store() {
+                true => group.parts.neighbours.append_stored(group.tenant, letter).await,
+                false => group.parts.neighbours.append(group.tenant, letter).await,
+            };
             let turn = group.turn.enter().await;
             if group.check_open().is_ok() && group.posted(&topic, timer, stored).await.is_err() {
                 // The timer fires again, and the driver reports what is wrong.

@@ -16,7 +16,7 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesOrdered;
 use strandlog_model::{Error, Result};
 
-use super::{Claim, Log, State, Ticket};
+use super::{Claim, Log, Place, State, Ticket};
 use crate::host::{PAGE, Priority};
 
 /// A write ends at about this size, unless it is one larger batch.
@@ -115,6 +115,7 @@ impl Log {
         let written = state.tail.len() - unwritten + 1;
         let write = &mut state.tail[written - 1];
         self.durable.set(Ticket(self.durable.get().0 + 1));
+        self.note_durable(Place { position: write.end(), ..write.place });
         state.unwritten_bytes -= write.capacity;
         if let Some(active) = &mut state.active {
             active.origin.durable = write.end();
@@ -150,7 +151,7 @@ impl Log {
 
     /// Stops all writing. After a failed flush Linux may drop the data and
     /// report success the next time, so only reading the device can be trusted.
-    pub(super) fn fail(&self, error: Error) {
+    pub fn fail(&self, error: Error) {
         tracing::error!("{error}; this shard serves reads but takes no appends until a restart");
         self.failure.replace(Some(error));
         self.progress.notify();

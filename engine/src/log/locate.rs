@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use strandlog_model::bytes::Reader;
 use strandlog_model::file::Kind;
-use strandlog_model::{Error, Offset, Result, TopicId};
+use strandlog_model::{Error, ErrorKind, Offset, Result, TopicId};
 
 use super::map::{Layout, PageRef, Root, Spot, Strip};
 use super::{Log, SegmentId};
@@ -144,7 +144,8 @@ impl Log {
             return Ok(root);
         }
         let rewrites = self.maps.rewrites.get();
-        let root = Rc::new(Root::read(&self.files, segment).await?);
+        let root = Root::read(&self.files, segment).await;
+        let root = Rc::new(root.inspect_err(|error| self.distrust(Name::Map(segment), error))?);
         if self.maps.rewrites.get() == rewrites {
             let cost = 128 + size_of_val(&*root.pages);
             self.maps.roots.borrow_mut().insert(segment, root.clone(), cost);
@@ -180,10 +181,18 @@ impl Log {
             let handle = self.files.reader(name).await?;
             decode(&self.files.read(&handle, position, page.len as usize).await?)
         };
-        let strip = Rc::new(strip.await.inspect_err(|_| self.files.forget(name))?);
+        let strip = Rc::new(strip.await.inspect_err(|error| self.distrust(name, error))?);
         self.files.counters.bytes_read.add(page.len as usize);
         self.maps.pages.borrow_mut().insert(key, strip.clone(), 128 + size_of_val(&*strip.spots));
         Ok(strip)
+    }
+
+    /// Has the next read of a map that gave `error` open it anew.
+    fn distrust(&self, name: Name, error: &Error) {
+        self.files.forget(name);
+        if error.kind() == ErrorKind::Damaged {
+            self.files.suspect(name);
+        }
     }
 
     /// A map's file, unchecked. It is read only while there is room to spare for it: a key's

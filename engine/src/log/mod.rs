@@ -6,6 +6,7 @@
 
 mod ahead;
 mod block;
+mod check;
 mod commit;
 mod draft;
 mod entry;
@@ -18,6 +19,7 @@ mod salvage;
 mod scan;
 mod space;
 mod unreadable;
+mod upload;
 mod wave;
 
 use std::cell::{Cell, RefCell};
@@ -28,6 +30,7 @@ use strandlog_index::Index;
 use strandlog_model::record::Stamp;
 use strandlog_model::{Epoch, Error, ErrorKind, Offset, Result};
 
+pub(crate) use self::check::Checker;
 pub(crate) use self::entry::{Entry, EntryKind, Opening};
 pub(crate) use self::map::{Layout, SegmentMap};
 pub(crate) use self::pack::Owners;
@@ -36,7 +39,7 @@ pub(crate) use self::salvage::{Piece, Salvage};
 pub(crate) use self::scan::{Block, Scanner};
 pub(crate) use self::space::Claim;
 pub(crate) use self::unreadable::{Found, Unreadable};
-use self::{ahead::Ahead, block::Origin, draft::Draft, locate::Maps};
+use self::{ahead::Ahead, block::Origin, draft::Draft, locate::Maps, upload::Upload};
 use crate::Budget;
 use crate::files::{Files, Handle};
 use crate::host::Buffer;
@@ -70,6 +73,7 @@ pub(crate) struct Log {
     state: RefCell<State>,
     maps: Maps,
     ahead: Ahead,
+    pub upload: Upload,
     /// The newest write that is durable along with all before it.
     durable: Cell<Ticket>,
     /// Why nothing more can be written. It lasts until a restart.
@@ -79,7 +83,8 @@ pub(crate) struct Log {
     /// Wakes the task that writes.
     work: Signal,
     growing: Gate,
-    reading: Gate,
+    /// For the device, and for the store, whose stalls must not hold up the device's readers.
+    reading: [Gate; 2],
     rewriting: Gate,
     /// About what the records took of the log at the last checkpoint.
     pub stored: Cell<u64>,
@@ -168,21 +173,24 @@ impl Pen<'_> {
 
 impl Log {
     pub fn new(files: Rc<Files>, index: Rc<Index>, budget: Budget, segment_bytes: u32) -> Self {
+        // The first ticket stands for what recovery has found, which the store may lack.
+        let recovered = Ticket(1);
         Self {
             files,
             index,
             budget,
             segment_bytes,
             epoch: Cell::default(),
-            state: RefCell::default(),
+            state: RefCell::new(State { finished: recovered, ..State::default() }),
             maps: Maps::new(budget.maps),
             ahead: Ahead::default(),
-            durable: Cell::default(),
+            upload: Upload::default(),
+            durable: Cell::new(recovered),
             failure: RefCell::default(),
             progress: Signal::default(),
             work: Signal::default(),
             growing: Gate::new(1),
-            reading: Gate::new(COLD_READERS),
+            reading: [COLD_READERS; 2].map(Gate::new),
             rewriting: Gate::new(1),
             stored: Cell::default(),
             since_checkpoint: Cell::default(),
@@ -194,7 +202,9 @@ impl Log {
     pub fn adopt(&self, map: SegmentMap) {
         self.files.counters.bytes_replayed.add(map.layout.len as usize);
         let mut state = self.state.borrow_mut();
+        self.note_sealed(state.end, map.layout.segment);
         state.end = Place { segment: map.layout.segment, position: map.layout.len };
+        self.note_durable(state.end);
         state.fresh_maps.push_back(map);
     }
 
@@ -278,11 +288,12 @@ impl Log {
         if ticket <= self.durable.get() {
             return Some(Ok(()));
         }
-        let unknown = |error: &Error| {
+        let unknown = |error: Error| {
             let message = format!("{error}; what was being written may or may not be stored");
-            Err(Error::new(ErrorKind::OutcomeUnknown, message))
+            Error::new(ErrorKind::OutcomeUnknown, message)
         };
-        self.failure.borrow().as_ref().map(unknown)
+        let uploaded = ticket.needs_store().then(|| self.upload.outcome(ticket)).flatten();
+        uploaded.or_else(|| self.failure.borrow().clone().map(Err)).map(|it| it.map_err(unknown))
     }
 
     pub async fn durable(&self, ticket: Ticket) -> Result<()> {

@@ -16,6 +16,7 @@ use super::map::Layout;
 use super::{Entry, EntryKind, Log, Rewriter, Scanner, SegmentId, SegmentMap};
 use crate::files::{Files, Name};
 use crate::host::{Mode, PAGE};
+use crate::signal::Turn;
 
 /// Less than this is not worth a rewrite, unless it is a quarter of a segment.
 const LEAST_GAIN: u32 = 256 << 10;
@@ -70,6 +71,10 @@ impl Log {
         let name = Name::Segment(segment);
         if layout.packed {
             return self.remove_leftover(layout, owners).await;
+        }
+        if self.files.tier.as_ref().is_some_and(|tier| tier.has(name)) {
+            // A former life has tidied it, and then uploaded it.
+            return Ok(());
         }
         if !self.is_mostly_padding(&layout) {
             self.files.reader(name).await?;
@@ -131,6 +136,27 @@ impl Log {
         self.rewrite(layout, owners).await?;
         self.files.counters.segments_cleaned.add(1);
         self.files.remove(Name::Segment(segment)).await
+    }
+
+    /// Finishes what a rewrite has left of a tidied segment, and keeps its files as they then are.
+    pub async fn hold_still(
+        &self,
+        segment: SegmentId,
+        owners: &impl Owners,
+        is_repacked: impl Fn() -> bool,
+    ) -> Result<Turn<'_>> {
+        let turn = self.rewriting.enter().await;
+        if is_repacked() {
+            self.finish_repacking(segment).await?;
+        }
+        if let Ok(root) = self.root(segment).await
+            && root.layout.packed
+        {
+            // A map must be durable before the file that it replaced is removed.
+            self.files.sync_directory().await?;
+            self.remove_leftover(root.layout, owners).await?;
+        }
+        Ok(turn)
     }
 
     /// Removes the former file of a packed segment, if a crash after the switch has left it.

@@ -6,7 +6,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use strandlog_model::bytes::Reader;
 use strandlog_model::prefetch::{prefetch_after, prefetch_span};
 use strandlog_model::record::Stored;
-use strandlog_model::{Error, Offset, Result, Timestamp, TopicId};
+use strandlog_model::{Error, ErrorKind, Offset, Result, Timestamp, TopicId};
 
 use super::block::{self, Header};
 use super::locate::Located;
@@ -138,17 +138,24 @@ impl Log {
         Ok(high)
     }
 
-    /// Runs `read` again if it failed while a segment's file was being replaced.
+    /// Runs `read` again if it failed while a segment's file was being replaced, and once after healing.
     async fn despite_rewrites<T>(&self, read: impl AsyncFn() -> Result<T>) -> Result<T> {
+        let mut is_healed = false;
         loop {
             let rewrites = self.maps.rewrites.get();
             let error = match read().await {
                 Ok(found) => return Ok(found),
                 Err(error) => error,
             };
-            let _switched = self.maps.switching.enter().await;
+            drop(self.maps.switching.enter().await);
             if self.maps.rewrites.get() == rewrites {
-                return Err(error);
+                if is_healed || error.kind() != ErrorKind::Damaged {
+                    return Err(error);
+                }
+                is_healed = Box::pin(self.files.heal()).await?;
+                if !is_healed {
+                    return Err(error);
+                }
             }
         }
     }
@@ -195,7 +202,9 @@ impl Log {
                 continue;
             }
             // What is not in the tail is durable.
-            let _turn = self.reading.enter().await;
+            let is_remote =
+                self.files.tier.as_ref().is_some_and(|it| it.is_cold(block.layout.name()));
+            let _turn = self.reading[usize::from(is_remote)].enter().await;
             let is_cold = |block: &&Located| !is_recent(block) && !self.ahead.holds(block);
             let cold = done + wave.blocks[done..].iter().take_while(is_cold).count();
             let parts = wave.reads.iter().map(move |read| read.start.max(done)..read.end.min(cold));
@@ -243,6 +252,7 @@ impl Log {
 
     #[cold]
     fn damage(&self, topic: TopicId, block: &Located) -> Error {
+        self.files.suspect(block.layout.name());
         Error::damaged(format!(
             "{} is damaged in the {} bytes from byte {}, which held offsets {} to {} of topic {topic}",
             self.files.describe(block.layout.name()),

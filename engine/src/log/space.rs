@@ -114,6 +114,12 @@ impl Log {
         Error::new(ErrorKind::Failed, message)
     }
 
+    /// Whether the open segment has so much that it would not be a small one.
+    pub fn is_worth_sealing(&self) -> bool {
+        let state = self.state.borrow();
+        state.fresh_maps.back().is_some_and(|map| map.layout.used >= self.segment_bytes / 8)
+    }
+
     /// Ends the open segment, so that a checkpoint can pass it.
     pub async fn seal(&self) -> Result<()> {
         let _turn = self.growing.enter().await;
@@ -237,6 +243,7 @@ impl Log {
             let state = &mut *self.state.borrow_mut();
             let warmed = warmed / PAGE as u32 * PAGE as u32;
             state.active = Some(Active { handle, origin, allocated: 0, warmed });
+            self.note_sealed(state.end, segment);
             state.end = Place { segment, position: 0 };
             state.fresh_maps.push_back(SegmentMap::new(segment, salt));
             self.pen(state, Claim::upkeep(1, opening.len())).entry(EntryKind::Opening, &opening);

@@ -10,7 +10,8 @@ use futures_lite::future::or;
 use strandlog_model::bytes::Reader;
 use strandlog_model::record::Stored;
 use strandlog_model::{
-    Clock, Error, ErrorKind, Gap, Offset, Position, Result, Selection, TenantId, Timestamp, TopicId,
+    Clock, Epoch, Error, ErrorKind, Gap, Offset, Position, Result, Selection, TenantId, Timestamp,
+    TopicId,
 };
 
 use super::plan::Plan;
@@ -124,17 +125,35 @@ impl Shard {
         let topic = topic.ok_or_else(|| lost("its topic was deleted, or is not this pattern's"))?;
         let mut end = topic.visible();
         if position.epoch != self.log.epoch.get() {
-            let key = TreeKey::of(topic.id.0).number(position.epoch.0.into());
-            let ended = self.index.get(trees::EPOCHS, &key).await?;
-            end = Offset(ended.map_or(Ok(0), |value| Reader::new(&value).varint())?);
+            end = self.end_of_epoch(topic.id, position.epoch).await?;
         }
         if topic.deleted.get() {
             return Err(lost("its topic was deleted"));
         }
         if position.next > end {
-            return Err(lost("it is past records of a buffered topic that a crash has taken"));
+            return Err(lost(
+                "it is past records of a buffered topic that a crash has taken, or that a restore lacks",
+            ));
         }
         Ok(())
+    }
+
+    /// The offset below which a reader in a former `epoch` saw the records that the topic has now.
+    async fn end_of_epoch(&self, topic: TopicId, epoch: Epoch) -> Result<Offset> {
+        let (prefix, decode) =
+            (TreeKey::of(topic.0), |it: &[u8]| Reader::new(it).varint().map(Offset));
+        let key = prefix.clone().number(epoch.0.into());
+        if let Some(end) = self.index.get(trees::EPOCHS, &key).await? {
+            return decode(&end);
+        }
+        // The log has nothing of that epoch, which so went on from the last one before it.
+        let (mut end, mut epochs) = (Offset(0), self.index.scan(trees::EPOCHS, &prefix, &prefix));
+        while epoch < self.log.epoch.get()
+            && let Some((_, earlier)) = epochs.next().await?.filter(|(of, _)| **of < *key)
+        {
+            end = decode(earlier)?;
+        }
+        Ok(end)
     }
 }
 
@@ -145,7 +164,8 @@ impl Read {
             return;
         }
         let shard = self.shard.clone();
-        let until = self.deadline();
+        let (until, tenant) = (self.deadline(), self.tenant);
+        let topic = until.map(|_| self.selection.pattern.topic().to_owned());
         let expired = async {
             let Some(until) = until else { return std::future::pending().await };
             while shard.now() < until {
@@ -153,7 +173,8 @@ impl Read {
                 shard.runtime().sleep(until.since(shard.now()).min(Duration::from_secs(1))).await;
             }
             // What was stamped in time may not be visible yet.
-            shard.durable(shard.ticket()).await.ok();
+            let topic = topic.and_then(|name| shard.topic(tenant, &name));
+            shard.durable(shard.at_least_on_disk(topic.as_deref(), shard.ticket())).await.ok();
         };
         or(self.live_records(), expired).await;
     }

@@ -23,6 +23,7 @@ use crate::host::{Disk, Runtime};
 use crate::log::{Piece, SegmentMap};
 pub use crate::repair::repair;
 use crate::tables::Tables;
+pub use crate::tier::{repair_tiered, verify_tiered};
 
 /// Checks every file of the shard in `disk`, and changes nothing.
 ///

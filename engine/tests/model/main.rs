@@ -13,3 +13,4 @@ mod reads;
 mod repair;
 mod rig;
 mod seeds;
+mod tier;

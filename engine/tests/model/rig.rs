@@ -6,7 +6,7 @@ use std::time::Duration;
 use strandlog_engine::catalog::{Catalog, Wish};
 use strandlog_engine::host::Runtime;
 use strandlog_engine::{
-    Batch, Budget, Consumer, Group, Handout, Options, Parcel, Receipt, Sender, Shard,
+    Batch, Budget, Consumer, Group, Handout, Options, Parcel, Receipt, Sender, Shard, Tiering,
 };
 use strandlog_model::batch::{Item, Terms};
 use strandlog_model::record::{Body, Stored};
@@ -39,7 +39,7 @@ impl std::fmt::Debug for Record {
     }
 }
 
-fn encode(drafts: &[Draft]) -> Vec<u8> {
+pub fn encode(drafts: &[Draft]) -> Vec<u8> {
     let mut records = Vec::new();
     for (key, value) in drafts {
         let body = Body { key: key.as_bytes(), value: Some(value), ..Body::default() };
@@ -89,6 +89,8 @@ pub struct Rig {
     pub mailbox: Mailbox,
     pub options: Options,
     pub catalog: Catalog,
+    /// Its object store, from the next start on.
+    pub tiering: Option<Tiering>,
     shard: Option<Rc<Shard>>,
     /// The counters of the shard's former lives.
     former: Stats,
@@ -109,9 +111,9 @@ impl Rig {
             segment_bytes: 1 << 20,
             replay_bytes: 192 << 10,
         };
-        let (disk, (mailbox, catalog, shard, former)) =
+        let (disk, (mailbox, catalog, tiering, shard, former)) =
             (MemoryDisk::new(thread.clone()), Default::default());
-        let mut rig = Self { thread, disk, mailbox, options, catalog, shard, former };
+        let mut rig = Self { thread, disk, mailbox, options, catalog, tiering, shard, former };
         rig.start().unwrap();
         rig.wish("t", &Wish::CreateTopic { settings: topic });
         rig
@@ -122,14 +124,32 @@ impl Rig {
     }
 
     fn open(&self) -> impl Future<Output = Result<Rc<Shard>>> + use<> {
-        let (options, catalog) = (self.options, self.catalog.clone());
+        let (options, catalog, tiering) =
+            (self.options, self.catalog.clone(), self.tiering.clone());
         let (disk, thread, mailbox) =
             (self.disk.clone(), self.thread.clone(), self.mailbox.clone());
-        async move { Shard::open(options, disk, thread, Rc::new(mailbox), &catalog).await }
+        async move {
+            match tiering {
+                Some(it) => {
+                    Shard::open_tiered(options, (disk, thread), it, Rc::new(mailbox), &catalog)
+                        .await
+                }
+                None => Shard::open(options, disk, thread, Rc::new(mailbox), &catalog).await,
+            }
+        }
+    }
+
+    /// Runs `future` to its end. Only with a store may it wait for the clock.
+    #[track_caller]
+    pub fn finish<T>(&self, future: impl Future<Output = T>) -> T {
+        match self.tiering {
+            Some(_) => self.thread.finish_in_time(future),
+            None => self.thread.finish(future),
+        }
     }
 
     pub fn start(&mut self) -> Result<()> {
-        self.shard = Some(self.thread.finish(self.open())?);
+        self.shard = Some(self.finish(self.open())?);
         Ok(())
     }
 
@@ -141,7 +161,7 @@ impl Rig {
     }
 
     pub fn stop(&mut self) {
-        self.thread.finish(self.shard().stop()).unwrap();
+        self.finish(self.shard().stop()).unwrap();
         self.kill();
         self.disk.lose_power();
     }
@@ -224,13 +244,13 @@ impl Rig {
         let topic = self.catalog.topics.get(TENANT, "t")?.id;
         let batch = Batch { tenant: TENANT, topic, sender, records };
         let shard = self.shard();
-        shard.try_append(&batch).unwrap_or_else(|| self.thread.finish(shard.append(&batch)))
+        shard.try_append(&batch).unwrap_or_else(|| self.finish(shard.append(&batch)))
     }
 
     /// Appends a batch and waits for its answer.
     pub fn append(&self, sender: Option<Sender>, drafts: &[Draft]) -> Result<Receipt> {
         let receipt = self.send(sender, drafts)?;
-        self.thread.finish(self.shard().durable(receipt.ticket)).map(|()| receipt)
+        self.finish(self.shard().durable(receipt.ticket)).map(|()| receipt)
     }
 
     /// Appends `drafts`, and adds them to the model `log`.
@@ -254,7 +274,7 @@ impl Rig {
         what: &Selection,
         resume: Option<Position>,
     ) -> Result<(Vec<Record>, Position)> {
-        self.thread.finish(async {
+        self.finish(async {
             let mut read = self.shard().read(TENANT, what.clone(), resume).await?;
             let mut records = Vec::new();
             loop {

@@ -19,6 +19,15 @@ use crate::{Index, Liveness, Tree, policy};
 /// Which runs of which tree to merge.
 type Job = (Tree, Range<usize>);
 
+/// Whether history is merged, and whether flushes wait for that.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum HistoryMerges {
+    Due,
+    Resting,
+    /// They have rested, and flushes do not wait until they have caught up.
+    CatchingUp,
+}
+
 impl Index {
     /// Whether [`Index::compact`] has work.
     pub fn wants_compaction(&self) -> bool {
@@ -27,7 +36,22 @@ impl Index {
 
     /// Whether a tree has so many runs that the next flush should wait for compaction.
     pub fn is_behind(&self) -> bool {
-        self.state.borrow().forest.iter().any(|runs| runs.0.len() >= policy::TOO_MANY_RUNS)
+        let state = self.state.borrow();
+        let counts = |tree| tree != Tree::HISTORY || state.history == HistoryMerges::Due;
+        Tree::all()
+            .zip(&state.forest)
+            .any(|(tree, runs)| runs.0.len() >= policy::TOO_MANY_RUNS && counts(tree))
+    }
+
+    /// Whether the merge that [`Index::compact`] would do now is one of history.
+    pub fn is_history_due(&self) -> bool {
+        self.due_job().is_some_and(|(tree, _)| tree == Tree::HISTORY)
+    }
+
+    /// Stops merging history, or goes on. While its tables are out of reach, appends need not suffer.
+    pub fn rest_history(&self, rests: bool) {
+        self.state.borrow_mut().history =
+            if rests { HistoryMerges::Resting } else { HistoryMerges::CatchingUp };
     }
 
     /// Does one merge, if one is due. After an error nothing has changed.
@@ -79,7 +103,8 @@ impl Index {
     fn choose(&self, job: impl Fn(Tree, &[Size]) -> Option<Range<usize>>) -> Option<Job> {
         let state = self.state.borrow();
         let trees = Tree::all().zip(&state.forest).filter(|(_, runs)| !runs.0.is_empty());
-        let jobs = trees.filter_map(|(tree, runs)| {
+        let rests = |tree| tree == Tree::HISTORY && state.history == HistoryMerges::Resting;
+        let jobs = trees.filter(|&(tree, _)| !rests(tree)).filter_map(|(tree, runs)| {
             let sizes: SmallVec<[_; 16]> = runs.0.iter().map(|run| run.size).collect();
             Some((tree, job(tree, &sizes)?))
         });
@@ -111,7 +136,13 @@ impl Index {
         let newer = runs.len() - before.len();
         debug_assert!(Rc::ptr_eq(&runs[newer + range.start].tables, &inputs[0].tables));
         runs.splice(newer + range.start..newer + range.end, output);
-        self.state.borrow_mut().forest[tree.number()] = Runs(runs.into());
+        {
+            let state = &mut *self.state.borrow_mut();
+            if tree == Tree::HISTORY && runs.len() < policy::TOO_MANY_RUNS {
+                state.history = HistoryMerges::Due;
+            }
+            state.forest[tree.number()] = Runs(runs.into());
+        }
         self.store.count(|stats| stats.compactions += 1);
         sweep.complete();
         Ok(())

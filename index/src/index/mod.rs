@@ -69,6 +69,7 @@ pub(crate) struct State {
     freezes: u64,
     /// A bit for each tree that is to be merged whole.
     sweeps: u64,
+    history: compact::HistoryMerges,
     is_flushing: Rc<Cell<bool>>,
     is_compacting: Rc<Cell<bool>>,
 }
@@ -103,6 +104,7 @@ impl Index {
             sieve: None,
             freezes: 0,
             sweeps: 0,
+            history: compact::HistoryMerges::Due,
             is_flushing: Rc::default(),
             is_compacting: Rc::default(),
         };

@@ -15,7 +15,6 @@ use crate::store::Store;
 use crate::{TableId, TableSink, Tree};
 
 const BLOCK_BYTES: usize = 4 << 10;
-const TABLE_BYTES: u64 = 64 << 20;
 const ROOT_BYTES: usize = 16 << 10;
 /// Long keys make fences and roots longer, and do not make tables tiny.
 const MIN_CHILDREN: usize = 32;
@@ -40,6 +39,9 @@ impl TableBuilder {
     pub fn new(store: &Rc<Store>, tree: Tree) -> Self {
         let TableId(id) = store.next_table.get();
         store.next_table.set(TableId(id + 1));
+        if tree == Tree::HISTORY {
+            store.storage.note_history(TableId(id));
+        }
         let layout = Layout { id, salt: store.storage.salt(), ..Layout::default() };
         let table = Table::new(store.clone(), layout);
         Self {
@@ -81,7 +83,7 @@ impl TableBuilder {
         // Short of a power of two, so that the keys added before the next look still fit.
         let keys = (self.table.store.budget.memtable / 64).clamp(64, 1 << 20).next_power_of_two();
         self.digests.len() >= keys - keys / 16
-            || self.written >= TABLE_BYTES
+            || self.written >= self.table.store.storage.table_bytes()
             || (self.root.len() >= ROOT_BYTES && self.root.entries() >= MIN_CHILDREN)
     }
 

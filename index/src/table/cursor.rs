@@ -97,10 +97,7 @@ impl TableCursor {
         let Child { number, handle } = child_of(table, &self.root)?;
         let block = match table.cached(Part::Fence(number)) {
             Some(block) => block,
-            None => {
-                let stored = table.read(handle).await?;
-                table.count_asked(table.take_block(handle.position, &mut Reader::new(&stored))?)
-            }
+            None => table.count_asked(table.read_block(handle).await?),
         };
         self.fence = BlockCursor::seek(block, &[]).map_err(|error| table.blame(error))?;
         Ok(true)
@@ -128,15 +125,16 @@ impl TableCursor {
             let len = extent.len.saturating_add(child_of(table, &self.fence)?.handle.len);
             extent = Handle { len, ..extent };
         }
-        let stored = table.read(extent).await?;
-        let mut rest = Reader::new(&stored);
-        loop {
-            let position = extent.position + (stored.len() - rest.rest().len()) as u64;
-            self.ahead.push_back(table.count_asked(table.take_block(position, &mut rest)?));
-            if rest.is_empty() {
-                return Ok(());
+        let blocks = table.read(extent, |stored| {
+            let (mut rest, mut blocks) = (Reader::new(stored), Vec::new());
+            while blocks.is_empty() || !rest.is_empty() {
+                let position = extent.position + (stored.len() - rest.rest().len()) as u64;
+                blocks.push(table.count_asked(table.take_block(position, &mut rest)?));
             }
-        }
+            Ok(blocks)
+        });
+        self.ahead.extend(blocks.await?);
+        Ok(())
     }
 }
 

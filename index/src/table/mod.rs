@@ -16,7 +16,7 @@ use std::rc::Rc;
 use futures_util::FutureExt;
 use strandlog_model::bytes::Reader;
 use strandlog_model::file::{Header, Kind};
-use strandlog_model::{Error, Result};
+use strandlog_model::{Error, ErrorKind, Result};
 
 pub(crate) use builder::TableBuilder;
 pub(crate) use cursor::{Purpose, TableCursor};
@@ -167,12 +167,25 @@ impl Table {
         read.await
     }
 
-    /// The stored bytes of one or more blocks.
-    async fn read(&self, extent: Handle) -> Result<Vec<u8>> {
+    /// What `decode` makes of the stored bytes of one or more blocks.
+    async fn read<T>(&self, extent: Handle, decode: impl Fn(&[u8]) -> Result<T>) -> Result<T> {
         self.layout.check(extent).map_err(|error| self.blame(error))?;
-        self.store.count(|stats| stats.bytes_read += u64::from(extent.len));
-        let read = self.store.storage.read(self.layout.id(), extent.position, extent.len as usize);
-        read.await.map_err(|error| self.blame(error))
+        let (storage, id) = (&self.store.storage, self.layout.id());
+        let attempt = async || {
+            self.store.count(|stats| stats.bytes_read += u64::from(extent.len));
+            let read = storage.read(id, extent.position, extent.len as usize);
+            decode(&read.await.map_err(|error| self.blame(error))?)
+        };
+        match attempt().await {
+            Err(error) if error.kind() == ErrorKind::Damaged && storage.heal(id).await? => {
+                attempt().await
+            }
+            read => read,
+        }
+    }
+
+    async fn read_block(&self, handle: Handle) -> Result<Block> {
+        self.read(handle, |stored| self.take_block(handle.position, &mut Reader::new(stored))).await
     }
 
     fn header(&self) -> Header {
@@ -202,8 +215,7 @@ struct Fetch {
 
 impl Fetch {
     async fn run(self, handle: Handle) -> Result<Block> {
-        let stored = self.table.read(handle).await?;
-        let block = self.table.take_block(handle.position, &mut Reader::new(&stored))?;
+        let block = self.table.read_block(handle).await?;
         let id = self.table.layout.id();
         self.table.store.cache.borrow_mut().insert(id, self.part, block.clone());
         Ok(block)

@@ -4,7 +4,7 @@ use std::sync::{Arc, mpsc};
 use std::time::SystemTime;
 
 use strandlog_engine::catalog::{Catalog, Change};
-use strandlog_model::{Error, Result};
+use strandlog_model::{Durability, Error, Result};
 
 use crate::mail::{Mail, Post, Request};
 
@@ -42,6 +42,13 @@ impl Writer {
         )?;
         let reordered = match (&changes[..], self.catalog.topics.find(*tenant, name)) {
             ([], _) => return Ok(()),
+            ([Change::PutTopic { topic, .. }], _)
+                if topic.settings.durability == Durability::Store
+                    && self.post.settings.remote.is_none() =>
+            {
+                let message = "the durability store needs a server that was started with --store";
+                return Err(Error::bad_input(message));
+            }
             ([Change::PutTopic { topic, .. }], Some(old))
                 if topic.settings.order != old.settings.order =>
             {

@@ -96,7 +96,11 @@ async fn open(
         replay_bytes: REPLAY_BYTES,
     };
     let courier = Rc::new(Courier { post: post.clone(), shard: Default::default() });
-    let shard = Shard::open(options, disk, runtime.clone(), courier.clone(), catalog).await?;
+    let (runtime, neighbours) = (runtime.clone(), courier.clone());
+    let shard = match settings.remote.as_ref().map(|remote| remote.tiering(id)) {
+        Some(it) => Shard::open_tiered(options, (disk, runtime), it, neighbours, catalog).await?,
+        None => Shard::open(options, disk, runtime, neighbours, catalog).await?,
+    };
     courier.shard.replace(Rc::downgrade(&shard));
     Ok(Rc::new(Seat::new(shard, post.clone())))
 }
@@ -126,13 +130,15 @@ async fn serve(
             Mail::Hold(topic, held, count) => {
                 count.send(seats.iter().map(|seat| seat.shard.hold(topic, held)).sum()).ok();
             }
-            Mail::Append { shard, tenant, topic, batch, done } => {
+            Mail::Append { shard, tenant, topic, batch, needs_store, done } => {
                 let Some(seat) = seat(shard) else { continue };
                 let append = async move {
-                    seat.shard
-                        .append(&Batch { tenant, topic, sender: None, records: &batch })
-                        .await?;
-                    seat.shard.durable(seat.shard.ticket()).await
+                    let batch = Batch { tenant, topic, sender: None, records: &batch };
+                    seat.shard.durable(seat.shard.append(&batch).await?.ticket).await?;
+                    match needs_store {
+                        true => seat.shard.flush().await,
+                        false => seat.shard.durable(seat.shard.ticket()).await,
+                    }
                 };
                 glommio::spawn_local(async { done.send(append.await).ok() }).detach();
             }
@@ -149,8 +155,13 @@ struct Courier {
     shard: std::cell::RefCell<std::rc::Weak<Shard>>,
 }
 
-impl Neighbours for Courier {
-    fn append(&self, tenant: TenantId, batch: Vec<u8>) -> LocalBoxFuture<'static, Result<()>> {
+impl Courier {
+    fn carry(
+        &self,
+        tenant: TenantId,
+        batch: Vec<u8>,
+        needs_store: bool,
+    ) -> LocalBoxFuture<'static, Result<()>> {
         let (post, own) = (self.post.clone(), self.shard.borrow().upgrade());
         Box::pin(async move {
             let own = own.ok_or_else(stopping)?;
@@ -170,8 +181,14 @@ impl Neighbours for Courier {
                 };
                 let (shard, (done, outcome)) =
                     (topic.shard_of(hash, post.shards()), oneshot::channel());
-                let mail =
-                    Mail::Append { shard, tenant, topic: topic.id, batch: batch.clone(), done };
+                let mail = Mail::Append {
+                    shard,
+                    tenant,
+                    topic: topic.id,
+                    batch: batch.clone(),
+                    needs_store,
+                    done,
+                };
                 post.send(post.core_of(shard), mail);
                 match outcome.await.map_err(|_| stopping())? {
                     // The two shards' copies of the catalog are about to agree.
@@ -182,5 +199,26 @@ impl Neighbours for Courier {
                 }
             }
         })
+    }
+}
+
+impl Neighbours for Courier {
+    fn append(&self, tenant: TenantId, batch: Vec<u8>) -> LocalBoxFuture<'static, Result<()>> {
+        self.carry(tenant, batch, false)
+    }
+
+    fn append_stored(
+        &self,
+        tenant: TenantId,
+        batch: Vec<u8>,
+    ) -> LocalBoxFuture<'static, Result<()>> {
+        self.carry(tenant, batch, true)
+    }
+
+    fn store_catalog(&self) -> LocalBoxFuture<'static, Result<()>> {
+        match &self.post.settings.remote {
+            Some(remote) => remote.store_catalog(),
+            None => Box::pin(async { Ok(()) }),
+        }
     }
 }

@@ -11,6 +11,7 @@ mod connection;
 mod core;
 mod machine;
 mod mail;
+mod remote;
 mod seat;
 
 use std::net::TcpListener;
@@ -27,6 +28,7 @@ pub use self::alone::Alone;
 pub use self::catalog::CatalogStore;
 pub use self::machine::{allowed_cores, check_io_uring};
 use self::mail::{Mail, Post};
+pub use self::remote::Remote;
 
 /// How to run a server. The caller has checked all of it.
 #[derive(Clone, Debug)]
@@ -43,6 +45,8 @@ pub struct Settings {
     pub budget: Budget,
     /// The size at which a segment ends.
     pub segment_bytes: u32,
+    /// The object store, if there is one.
+    pub remote: Option<Arc<dyn Remote>>,
 }
 
 /// A running server. Dropping it stops it.

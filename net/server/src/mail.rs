@@ -30,6 +30,8 @@ pub(crate) enum Mail {
         tenant: TenantId,
         topic: TopicId,
         batch: Vec<u8>,
+        /// It must be in the object store, whatever its topic asks.
+        needs_store: bool,
         done: oneshot::Sender<Result<()>>,
     },
     Stop,
@@ -59,7 +61,7 @@ impl Post {
     ) -> (Arc<Self>, Vec<UnboundedReceiver<Mail>>, mpsc::Receiver<Option<Request>>) {
         let (cores, mailboxes) = settings.cores.iter().map(|_| unbounded()).unzip();
         let (catalog, requests) = mpsc::channel();
-        let descriptors = Descriptors::divide(settings.cores.len(), settings.shards.len());
+        let descriptors = Descriptors::divide(&settings);
         let post = Self { settings, descriptors, cores, catalog, sent: AtomicU64::new(0) };
         (Arc::new(post), mailboxes, requests)
     }

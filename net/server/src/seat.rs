@@ -65,6 +65,8 @@ impl Seat {
         stats.shard.extend([("shards".to_owned(), 1), ("connections".to_owned(), connections)]);
         stats.process = machine::process_figures();
         stats.process.insert("messages_between_cores".to_owned(), self.post.sent());
+        let requests = self.post.settings.remote.iter().flat_map(|remote| remote.figures());
+        stats.process.extend(requests.map(|(name, figure)| (name.to_owned(), figure)));
         stats
     }
 

@@ -29,6 +29,8 @@ pub enum Request {
     Ping {},
     /// Gives this shard's `Stats`.
     Stats {},
+    /// Gives `null` once all that this shard has acknowledged is in the object store.
+    Flush {},
 
     /// Gives the `TopicInfo`, and first makes the topic with default settings if need be.
     UseTopic { name: String },

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use strandlog_engine::verify::{Report, repair, verify};
+use strandlog_engine::verify::{Report, repair, repair_tiered, verify, verify_tiered};
 use strandlog_model::Result;
 
 use crate::world::{TENANT, World};
@@ -43,7 +43,8 @@ pub fn inspect(world: &Rc<World>, at: usize) {
     }
     let left = surely(world, at, Command::Verify);
     assert!(left.findings.is_empty(), "a repair leaves damage: {left:#?}");
-    for loss in &found.losses {
+    // Where the store has only a part of a segment, a repair may save more than was promised.
+    for loss in found.losses.iter().filter(|_| !world.plan.tier.has_store) {
         let covers = |offset| {
             let mut gaps = left.gaps.iter().filter(|gap| gap.topic == loss.topic);
             gaps.any(|gap| gap.offsets.contains(&offset))
@@ -74,16 +75,23 @@ fn surely(world: &Rc<World>, at: usize, command: Command) -> Report {
 fn attempt(world: &Rc<World>, at: usize, command: Command, polls: usize) -> Option<Result<Report>> {
     let (site, outcome) = (&world.sites[at], Rc::new(RefCell::new(None)));
     let (options, disk, thread) = (site.options, site.disk.clone(), world.thread.clone());
-    let (catalog, result) = (world.catalog.borrow().clone(), outcome.clone());
+    let (catalog, tiering, result) =
+        (world.catalog.borrow().clone(), world.tiering(site), outcome.clone());
     say!(
         world,
         "shard {at} is {}",
         if command == Command::Verify { "verified" } else { "repaired" }
     );
     world.start(async move {
-        result.replace(Some(match command {
-            Command::Verify => verify(options, disk, thread, &catalog).await,
-            Command::Repair => repair(options, disk, thread, &catalog).await,
+        result.replace(Some(match (command, tiering) {
+            (Command::Verify, None) => verify(options, disk, thread, &catalog).await,
+            (Command::Repair, None) => repair(options, disk, thread, &catalog).await,
+            (Command::Verify, Some(it)) => {
+                verify_tiered(options, (disk, thread), it, &catalog).await
+            }
+            (Command::Repair, Some(it)) => {
+                repair_tiered(options, (disk, thread), it, &catalog).await
+            }
         }));
     });
     world.drive(polls, || outcome.borrow().is_some());

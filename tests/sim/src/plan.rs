@@ -63,6 +63,25 @@ pub struct Plan {
     /// That the operator's next step is to delete a topic or a group, or to change a topic.
     pub deletion_odds: usize,
     pub change_odds: usize,
+
+    pub tier: TierPlan,
+}
+
+/// All is 0 for a server without a store.
+#[derive(Clone, Debug, Default)]
+pub struct TierPlan {
+    pub has_store: bool,
+    pub local_bytes: Option<u64>,
+    pub cache_bytes: u64,
+    pub upload_after: Duration,
+    pub grace: Duration,
+    pub failure_odds: usize,
+    pub stall_odds: usize,
+    pub outage_odds: usize,
+    pub store_topic_odds: usize,
+    pub flush_odds: usize,
+    /// That the machine is lost between two lives.
+    pub disaster_odds: usize,
 }
 
 impl Plan {
@@ -121,6 +140,29 @@ impl Plan {
             readers: dice.below(3),
             deletion_odds: maybe(&[8, 40]),
             change_odds: maybe(&[0, 8]),
+            tier: TierPlan::default(),
         }
+    }
+
+    /// The same with an object store.
+    pub fn with_store(self, dice: &Thread) -> Self {
+        let maybe = |odds: &[usize]| if dice.one_in(2) { dice.choose(odds) } else { 0 };
+        let spans = [Duration::ZERO, self.beat, 8 * self.beat, Duration::from_secs(60)];
+        let tier = TierPlan {
+            has_store: true,
+            local_bytes: dice.choose(&[None, Some(3 << 20), Some(1 << 30), Some(1 << 30)]),
+            cache_bytes: dice.choose(&[0, 0, 64 << 10, 512 << 10]),
+            upload_after: dice.choose(&spans),
+            grace: dice.choose(&spans),
+            failure_odds: maybe(&[10, 60]),
+            stall_odds: maybe(&[0, 40, 400]),
+            outage_odds: maybe(&[0, 20]),
+            store_topic_odds: maybe(&[1, 2]),
+            flush_odds: maybe(&[4, 20]),
+            // The model does not know what becomes of rot, and of its repair, in a restore.
+            disaster_odds: if self.rot_odds == 0 { dice.choose(&[0, 2, 3]) } else { 0 },
+        };
+        // A backup of the disk would not mend rot that has been uploaded.
+        Self { tier, backup_odds: 0, polls: 2 * self.polls, ..self }
     }
 }

@@ -10,7 +10,7 @@ use crate::actors::{self, Actor};
 use crate::host::{Counts, Operation, Thread};
 use crate::server::Server;
 use crate::world::World;
-use crate::{inspection, say, weather};
+use crate::{disaster, inspection, say, weather};
 
 /// What a sample of seeds must have counted at least once, or it has not tested it.
 pub const REACHED: &str = "
@@ -27,10 +27,14 @@ pub const REACHED: &str = "
     confirmed_acks repeated_records attempts_failed stale_answers takeovers operator_skips
     dead_letters dead_letters_across topic_deletions group_deletions
     verifications repairs crashes_in_repair records_given_up damage_told_to_readers
-    damage_told_to_groups gaps_told_to_readers gaps_told_to_groups";
+    damage_told_to_groups gaps_told_to_readers gaps_told_to_groups
+    store_errors store_lost_replies store_timeouts store_late_requests store_stalls
+    manifests_uploaded tails_uploaded files_evicted files_healed cold_chunks_fetched
+    cold_cache_hits objects_deleted orphans_deleted flushes store_appends stored_acks
+    restores fenced_owners";
 
 /// The shards' own counters among those.
-const COUNTERS: [&str; 14] = [
+const COUNTERS: [&str; 21] = [
     "records_appended",
     "records_read",
     "records_delivered",
@@ -45,6 +49,13 @@ const COUNTERS: [&str; 14] = [
     "index_lookups",
     "device_reads",
     "failed_shards",
+    "manifests_uploaded",
+    "tails_uploaded",
+    "files_evicted",
+    "files_healed",
+    "cold_chunks_fetched",
+    "cold_cache_hits",
+    "orphans_deleted",
 ];
 
 /// More time and more polls than a calm life needs, unless something is withheld for ever.
@@ -63,7 +74,7 @@ impl Drop for Witness {
     }
 }
 
-/// Runs one seed, and gives how often each thing happened.
+/// Runs one seed, and gives how often each thing happened. Every fourth from 1 has an object store.
 ///
 /// # Panics
 ///
@@ -73,7 +84,7 @@ pub fn run(seed: u64, is_traced: bool) -> Counts {
     if is_traced {
         thread.trace.print();
     }
-    let world = World::new(thread);
+    let world = World::new(thread, seed % 4 == 1);
     let run = Run { cast: actors::cast(&world), world, was_killed: Cell::new(false) };
     for _ in 1..run.world.plan.lives {
         run.end(run.live_in_storm());
@@ -105,6 +116,9 @@ impl Run {
         let (server, cast) = (Server::new(self.world.clone()), self.cast.clone());
         weather::dawn(&self.world);
         let own = server.clone();
+        for at in (0..self.world.sites.len()).filter(|_| self.world.is_restoring.get()) {
+            self.world.start(disaster::haunt(server.clone(), at));
+        }
         self.world.start(async move {
             own.start(weather::blow(own.world.clone()));
             if own.open().await {
@@ -213,7 +227,10 @@ impl Run {
         }
         world.advance(world.span(Duration::from_secs(20)));
         weather::night(world);
-        for (at, site) in world.sites.iter().enumerate() {
+        if world.one_in(world.plan.tier.disaster_odds) {
+            disaster::strike(world);
+        }
+        for (at, site) in world.sites.iter().enumerate().filter(|_| !world.is_restoring.get()) {
             if world.misfortune(world.plan.inspection_odds)
                 || world.is_calm() && site.has_met_damage()
             {

@@ -42,6 +42,8 @@ pub struct Accepted {
     pub receipt: Receipt,
     /// What the answer says is on the disk.
     pub vouches: Serial,
+    /// And in the store.
+    pub is_stored: bool,
 }
 
 impl Server {
@@ -57,7 +59,13 @@ impl Server {
         let opens = self.sites.iter().enumerate().map(async |(at, site)| {
             let courier = Rc::new(Courier { server: Rc::downgrade(self), from: at });
             let (disk, thread) = (site.disk.clone(), self.thread.clone());
-            match Shard::open(site.options, disk, thread, courier, &catalog).await {
+            let opened = match self.tiering(site) {
+                Some(it) => {
+                    Shard::open_tiered(site.options, (disk, thread), it, courier, &catalog).await
+                }
+                None => Shard::open(site.options, disk, thread, courier, &catalog).await,
+            };
+            match opened {
                 Ok(shard) => {
                     let topics = catalog.topics.after(TENANT, "");
                     let ends = topics.map(|topic| (topic.id, shard.hold(topic.id, false)));
@@ -70,7 +78,14 @@ impl Server {
         });
         join_all(opens).await;
         self.opened.notify();
+        if self.is_open() && self.is_restoring.take() {
+            self.trace.count("restores");
+        }
         self.is_open()
+    }
+
+    pub async fn until_open(&self) {
+        self.opened.until(|| self.is_open()).await;
     }
 
     pub fn is_open(&self) -> bool {
@@ -95,7 +110,9 @@ impl Server {
     /// As [`World::excuse`], and a server that stops may say so.
     #[track_caller]
     pub fn excuse(&self, shard: usize, error: &Error) {
-        if !(error.kind() == ErrorKind::Unavailable && self.is_stopping.get()) {
+        let is_stop = error.kind() == ErrorKind::Unavailable
+            || error.message().starts_with("the server is stopping");
+        if !(is_stop && self.is_stopping.get()) {
             self.world.excuse(shard, error);
         }
     }
@@ -147,8 +164,9 @@ impl Server {
             None => self.shard(at).append(batch).await?,
         };
         let last = self.model(at).accepted(batch, &receipt);
-        let waits = self.durability(at, batch.topic) == Some(Durability::Disk);
-        Ok(Accepted { receipt, vouches: if waits { last } else { 0 } })
+        let level = self.durability(at, batch.topic).unwrap_or(Durability::Buffered);
+        let vouches = if level == Durability::Buffered { 0 } else { last };
+        Ok(Accepted { receipt, vouches, is_stored: level == Durability::Store })
     }
 
     /// Stops every shard as a signal would.
@@ -157,6 +175,7 @@ impl Server {
         let stops = self.shards().enumerate().map(async |(at, shard)| {
             let last = self.model(at).last();
             match shard.stop().await {
+                Ok(()) if self.plan.tier.has_store => self.model(at).vouch_stored(last),
                 Ok(()) => self.model(at).vouch(last),
                 Err(error) => self.excuse(at, &error),
             }
@@ -166,7 +185,7 @@ impl Server {
 
     /// Takes a dead letter of shard `from` to the shard that owns its key.
     async fn carry(&self, from: usize, tenant: TenantId, records: &[u8]) -> Result<()> {
-        self.opened.until(|| self.is_open()).await;
+        self.until_open().await;
         let body = Item::decode(&mut Reader::new(records)).unwrap().body;
         let name = topic_of(str::from_utf8(body.key).unwrap());
         let source = self.model(from).letter_sent(&body);

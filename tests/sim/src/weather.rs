@@ -19,6 +19,13 @@ pub fn cast_faults(world: &World, odds: usize) {
             faults.set(fault, rate);
         }
     }
+    let plan = &world.plan.tier;
+    for site in world.sites.iter().filter(|_| plan.has_store) {
+        let rate = |rate| if world.misfortune(odds) { rate } else { 0 };
+        site.store.failure_odds.set(rate(plan.failure_odds));
+        site.store.stall_odds.set(rate(plan.stall_odds));
+        site.store.is_down.set(false);
+    }
 }
 
 /// Lets the disks age and the clock be set while the server is down. A backup may mend the rot.
@@ -60,6 +67,11 @@ fn gust(world: &World) {
         full.set(!full.get());
         say!(world, "the disk of shard {at} is full: {}", full.get());
         world.trace.add("full_disks", full.get().into());
+    }
+    let is_down = &world.sites[at].store.is_down;
+    if world.misfortune(plan.tier.outage_odds.min(if is_down.get() { 8 } else { usize::MAX })) {
+        is_down.set(!is_down.get());
+        say!(world, "the store of shard {at} is down: {}", is_down.get());
     }
     if world.misfortune(plan.clock_jump_odds) {
         let (name, sign) = world.choose(&[("clock_jumps_back", -1), ("clock_jumps_ahead", 1)]);

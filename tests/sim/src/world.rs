@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use strandlog_engine::catalog::Catalog;
 use strandlog_engine::host::{Priority, Runtime};
-use strandlog_engine::{Budget, Options};
+use strandlog_engine::{Budget, Options, Tiering};
 use strandlog_model::{Error, ErrorKind, ShardId, TenantId};
 
-use crate::host::{Fault, MemoryDisk, Thread};
+use crate::disaster::Remains;
+use crate::host::{Fault, MemoryDisk, MemoryStore, Thread};
 use crate::model::Model;
 use crate::plan::Plan;
 use crate::say;
@@ -21,6 +22,9 @@ pub const TENANT: TenantId = TenantId::DEFAULT;
 pub struct Site {
     pub options: Options,
     pub disk: Rc<MemoryDisk>,
+    pub store: MemoryStore,
+    /// What a lost machine has left, if that is to run again.
+    pub remains: RefCell<Option<Remains>>,
     pub model: RefCell<Model>,
     /// A bit is rotten.
     pub has_rot: Cell<bool>,
@@ -50,6 +54,7 @@ impl Site {
         self.has_lacked_room
             .update(|had| had || lacks_room.iter().any(|&it| self.disk.faults.has_struck(it)));
         self.disk.faults.forget();
+        self.store.has_failed.set(false);
     }
 
     pub fn repaired(&self) {
@@ -66,6 +71,9 @@ pub struct World {
     pub sites: Vec<Site>,
     /// Each change to it is durable at once. Its file is the node's, not the engine's.
     pub catalog: RefCell<Catalog>,
+    /// Who has the store, and whether some shard is still to be filled from it.
+    pub owner: Cell<u64>,
+    pub is_restoring: Cell<bool>,
     /// The uptime at which the faults ended.
     pub calm_since: Cell<Option<Duration>>,
 }
@@ -78,8 +86,9 @@ impl Deref for World {
 }
 
 impl World {
-    pub fn new(thread: Rc<Thread>) -> Rc<Self> {
+    pub fn new(thread: Rc<Thread>, has_store: bool) -> Rc<Self> {
         let plan = Plan::draw(&thread);
+        let plan = if has_store { plan.with_store(&thread) } else { plan };
         say!(thread, "{plan:#?}");
         let site = |id| Site {
             options: Options {
@@ -90,15 +99,37 @@ impl World {
                 replay_bytes: plan.replay_bytes,
             },
             disk: MemoryDisk::at(&format!("shard-{id}"), thread.clone()),
+            store: MemoryStore::new(thread.clone()),
+            remains: RefCell::default(),
             model: RefCell::new(Model::new(thread.clone())),
             has_had_rot: Cell::default(),
             has_rot: Cell::default(),
             had_met_damage: Cell::default(),
             has_lacked_room: Cell::default(),
         };
-        let (sites, (catalog, calm_since)) =
+        let (sites, (catalog, is_restoring, calm_since)) =
             ((0..plan.shards).map(site).collect(), Default::default());
-        Rc::new(Self { thread, plan, sites, catalog, calm_since })
+        Rc::new(Self {
+            thread,
+            plan,
+            sites,
+            catalog,
+            owner: Cell::new(1),
+            is_restoring,
+            calm_since,
+        })
+    }
+
+    /// How the shard of `site` uses its store, if it has one.
+    pub fn tiering(&self, site: &Site) -> Option<Tiering> {
+        let plan = Some(&self.plan.tier).filter(|plan| plan.has_store)?;
+        Some(Tiering {
+            is_restoring: self.is_restoring.get(),
+            cache_bytes: plan.cache_bytes,
+            upload_after: plan.upload_after,
+            grace: plan.grace,
+            ..Tiering::new(Rc::new(site.store.clone()), self.owner.get(), plan.local_bytes)
+        })
     }
 
     /// Whether the faults have ended. From then on the actors behave, too.
@@ -156,10 +187,12 @@ impl World {
         say!(self, "shard {shard} gives the error {:?}: {error}", error.kind());
         let site = &self.sites[shard];
         let struck = |faults: &[Fault]| faults.iter().any(|&f| site.disk.faults.has_struck(f));
-        let is_full = struck(&[Fault::NoRoom]);
+        let is_full = struck(&[Fault::NoRoom]) || error.message().contains("--local-disk");
         let is_damaged = site.is_damaged_in_this_life();
-        let is_failing =
-            struck(&[Fault::FailedRead, Fault::FailedWrite, Fault::FailedSync, Fault::FailedCall]);
+        let is_failing = struck(&[Fault::FailedRead, Fault::FailedWrite, Fault::FailedSync, Fault::FailedCall])
+ || site.store.has_failed.get()
+ // A slow disk holds uploads up too.
+ || struck(&[Fault::Slow]) && error.message().starts_with("the store takes no uploads");
         let is_excused = match error.kind() {
             ErrorKind::DiskFull => is_full,
             ErrorKind::Damaged if error.message().ends_with("since it met damage") => {

@@ -24,6 +24,12 @@ impl Client {
         self.hub().call_each(Request::Stats {}).await
     }
 
+    /// Returns once all that the server has acknowledged so far is in its object store:
+    /// records, acks, topics and groups. It does not wait for this client's unanswered appends.
+    pub async fn flush_to_store(&self) -> Result<()> {
+        self.hub().call_each::<()>(Request::Flush {}).await.map(drop)
+    }
+
     async fn ask_catalog<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
         self.hub().call(ShardId(0), request).await
     }

@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use rustix::process::{Resource, getrlimit};
 use strandlog_model::{Error, ErrorKind, Result};
 
+use crate::Settings;
+
 /// Sockets beyond the limit on connections, which are open only to be told so.
 const REFUSALS: usize = 16;
 /// Sockets that may be waiting for their preamble at once.
@@ -17,6 +19,8 @@ const PER_PROCESS: usize = 24;
 const PER_CORE: usize = 12;
 /// A shard's directory, and the files that it is writing.
 const PER_SHARD: usize = 12;
+/// With an object store, also its requests under way and the files that those read and write.
+const PER_TIERED_SHARD: usize = 80;
 /// Files that a shard keeps open for reading.
 const READ_FILES: std::ops::RangeInclusive<usize> = 4..=strandlog_engine::host::READ_FILES;
 
@@ -40,10 +44,12 @@ impl Drop for Permit {
 }
 
 impl Descriptors {
-    pub fn divide(cores: usize, shards: usize) -> Self {
+    pub fn divide(settings: &Settings) -> Self {
+        let (cores, shards) = (settings.cores.len(), settings.shards.len());
+        let per_shard = PER_SHARD + settings.remote.as_ref().map_or(0, |_| PER_TIERED_SHARD);
         let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
         let free =
-            limit.saturating_sub(REFUSALS + PER_PROCESS + PER_CORE * cores + PER_SHARD * shards);
+            limit.saturating_sub(REFUSALS + PER_PROCESS + PER_CORE * cores + per_shard * shards);
         let read_files = (free / 2 / shards).clamp(*READ_FILES.start(), *READ_FILES.end());
         // One client must get in, however low the limit.
         let most_connections = free.saturating_sub(read_files * shards).max(shards);

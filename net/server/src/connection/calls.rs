@@ -78,6 +78,7 @@ impl Connection {
         match request {
             Request::Ping {} => json(()),
             Request::Stats {} => json(self.seat.stats()),
+            Request::Flush {} => json(shard.flush().await?),
 
             // Through the writer also if this shard knows the topic, since the others may not yet.
             Request::UseTopic { name } => {

@@ -41,7 +41,8 @@ pub(super) struct Outbox {
     frames: RefCell<Vec<u8>>,
     /// The bytes of `frames`, and of those that are being written.
     bytes: Cell<usize>,
-    promises: RefCell<VecDeque<(Ticket, u64, Promise)>>,
+    /// Those that wait for the disk, and those that wait for the store and must not hold them up.
+    promises: [RefCell<VecDeque<(Ticket, u64, Promise)>>; 2],
     /// The error that the connection ends with.
     farewell: RefCell<Option<Error>>,
     changed: Signal,
@@ -50,6 +51,15 @@ pub(super) struct Outbox {
 impl Outbox {
     pub fn bytes(&self) -> usize {
         self.bytes.get()
+    }
+
+    fn promised(&self) -> usize {
+        self.promises.iter().map(|queue| queue.borrow().len()).sum()
+    }
+
+    /// The ticket of each queue's oldest promise.
+    fn first_tickets(&self) -> [Option<Ticket>; 2] {
+        self.promises.each_ref().map(|queue| queue.borrow().front().map(|&(ticket, ..)| ticket))
     }
 
     pub fn end_with(&self, why: Option<Error>) {
@@ -78,7 +88,8 @@ impl Connection {
         match self.shard().outcome(ticket) {
             Some(outcome) => self.keep(id, promise, outcome),
             None => {
-                self.outbox.promises.borrow_mut().push_back((ticket, id, promise));
+                let queue = &self.outbox.promises[usize::from(ticket.needs_store())];
+                queue.borrow_mut().push_back((ticket, id, promise));
                 self.outbox.changed.notify();
             }
         }
@@ -114,7 +125,7 @@ impl Connection {
     /// Whether its client is so far behind with its answers that it should get no more.
     pub(super) fn is_flooded(&self) -> bool {
         let most = if self.seat.is_congested() { 2 * CONGESTED_BYTES } else { 4 * FRAME_BYTES };
-        self.outbox.bytes() > most || self.outbox.promises.borrow().len() >= PROMISES
+        self.outbox.bytes() > most || self.outbox.promised() >= PROMISES
     }
 
     pub(super) async fn write_answers(&self) {
@@ -134,16 +145,18 @@ impl Connection {
 
     async fn write_until_closed(&self) -> io::Result<()> {
         let (outbox, mut frames) = (&self.outbox, Vec::new());
-        let first_ticket = || outbox.promises.borrow().front().map(|&(ticket, ..)| ticket);
         loop {
-            while let Some(outcome) = first_ticket().and_then(|ticket| self.shard().outcome(ticket))
-            {
-                let kept = outbox.promises.borrow_mut().pop_front();
-                kept.into_iter()
-                    .for_each(|(_, id, promise)| self.keep(id, promise, outcome.clone()));
+            for queue in &outbox.promises {
+                let first = || self.shard().outcome(queue.borrow().front()?.0);
+                while let Some(outcome) = first() {
+                    let kept = queue.borrow_mut().pop_front();
+                    kept.into_iter()
+                        .for_each(|(_, id, promise)| self.keep(id, promise, outcome.clone()));
+                }
             }
-            let ticket = first_ticket();
-            if self.closed.get() && ticket.is_none() {
+            let tickets = outbox.first_tickets();
+            let is_over = || self.closed.get() && tickets == [None, None];
+            if is_over() {
                 outbox.farewell.take().iter().for_each(|why| self.fail(0, why));
             }
             std::mem::swap(&mut frames, &mut outbox.frames.borrow_mut());
@@ -158,22 +171,17 @@ impl Connection {
                 frames.shrink_to(if frames.capacity() > 4096 { 0 } else { 4096 });
                 continue;
             }
-            let has_frames = || !outbox.frames.borrow().is_empty();
-            match ticket {
-                Some(ticket) => {
-                    or(outbox.changed.until(has_frames), async {
-                        _ = self.shard().durable(ticket).await
-                    })
-                    .await
-                }
-                None if self.closed.get() => return Ok(()),
-                None => {
-                    outbox
-                        .changed
-                        .until(|| has_frames() || first_ticket().is_some() || self.closed.get())
-                        .await
-                }
+            if is_over() {
+                return Ok(());
             }
+            let has_news = || {
+                !outbox.frames.borrow().is_empty() || outbox.first_tickets() != tickets || is_over()
+            };
+            let [on_disk, in_store] = tickets.map(async |ticket| match ticket {
+                Some(ticket) => _ = self.shard().durable(ticket).await,
+                None => std::future::pending().await,
+            });
+            or(outbox.changed.until(has_news), or(on_disk, in_store)).await;
         }
     }
 

@@ -173,12 +173,12 @@ impl Seat {
             let ticket = self.consumer.commit().await?;
             server.model(self.shard).logged(&acked);
             let topic = shard.catalog().topics.find(TENANT, self.info.pattern.topic()).cloned();
-            let waits = topic.is_some_and(|topic| topic.settings.durability == Durability::Disk);
-            shard.durable(ticket).await.map(|()| waits)
+            shard.durable(ticket).await.map(|()| topic.map(|topic| topic.settings.durability))
         };
         match confirmed.await {
-            Ok(true) => server.model(self.shard).confirmed(&acked),
-            Ok(false) => {}
+            Ok(Some(Durability::Disk)) => server.model(self.shard).confirmed(&acked),
+            Ok(Some(Durability::Store)) => server.model(self.shard).stored(&acked),
+            Ok(_) => {}
             Err(error) => server.excuse(self.shard, &error),
         }
     }

@@ -1,6 +1,7 @@
 //! The server's users. They outlive its crashes, and show the model all that it tells them.
 
 mod consumer;
+mod flusher;
 mod operator;
 mod producer;
 mod reader;
@@ -10,6 +11,7 @@ use std::rc::Rc;
 use futures_util::future::LocalBoxFuture;
 use strandlog_model::Pattern;
 
+use self::flusher::Flusher;
 use self::{consumer::Consumer, operator::Operator, producer::Producer, reader::Reader};
 use crate::server::Server;
 use crate::world::World;
@@ -49,6 +51,9 @@ pub fn cast(world: &World) -> Vec<Rc<dyn Actor>> {
     }
     for (_, shard) in on_each_shard(1) {
         cast.push(Rc::new(Reader::auditor(shard)));
+    }
+    for (_, shard) in on_each_shard(plan.tier.has_store.into()) {
+        cast.push(Rc::new(Flusher(shard)));
     }
     cast
 }

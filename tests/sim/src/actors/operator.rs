@@ -87,7 +87,11 @@ async fn provide(server: &Server) {
 }
 
 fn any_durability(server: &Server) -> Durability {
-    if server.one_in(server.plan.buffered_odds) { Durability::Buffered } else { Durability::Disk }
+    match () {
+        () if server.one_in(server.plan.tier.store_topic_odds) => Durability::Store,
+        () if server.one_in(server.plan.buffered_odds) => Durability::Buffered,
+        () => Durability::Disk,
+    }
 }
 
 async fn meddle(server: &Rc<Server>) {

@@ -133,7 +133,12 @@ impl Producer {
         let Unanswered { number, topic, .. } = self.unanswered.borrow()[0];
         let is_last = self.unanswered.borrow().len() == 1;
         match &answer {
-            Ok(accepted) => server.model(self.shard).answered(self.id, number, accepted.vouches),
+            Ok(accepted) => {
+                let mut model = server.model(self.shard);
+                model.answered(self.id, number, accepted.vouches);
+                model.vouch_stored(if accepted.is_stored { accepted.vouches } else { 0 });
+                server.trace.add("store_appends", accepted.is_stored.into());
+            }
             // A server that stops closes the connection in place of refusing.
             Err(_) if server.is_stopping.get() => return std::future::pending().await,
             Err(error) => {

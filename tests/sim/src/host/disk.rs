@@ -73,6 +73,20 @@ impl MemoryDisk {
         self.present.replace(directory.clone());
     }
 
+    /// Moves all its files to another disk, and is empty.
+    pub fn take_away(&self) -> Rc<Self> {
+        let other = Self::at(&format!("former-{}", self.path), self.device.thread.clone());
+        other.present.swap(&self.present);
+        other.durable.swap(&self.durable);
+        other.unsynced.swap(&self.unsynced);
+        other
+    }
+
+    /// The length of all its files.
+    pub fn bytes(&self) -> u64 {
+        self.present.borrow().values().map(|file| file.borrow().len() as u64).sum()
+    }
+
     /// The changes to the directory that a loss of power could undo, each without the others.
     pub fn unsynced_edits(&self) -> usize {
         self.unsynced.borrow().len()

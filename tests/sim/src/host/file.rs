@@ -27,6 +27,10 @@ pub(super) struct Inode {
 }
 
 impl Inode {
+    pub fn len(&self) -> usize {
+        self.present.len
+    }
+
     pub fn read(&self, position: usize, len: usize) -> Vec<u8> {
         let mut bytes = self.present.read(position, len);
         for (at, bits) in self.rot.range(position..position + bytes.len()) {

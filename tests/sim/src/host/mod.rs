@@ -4,10 +4,12 @@ mod disk;
 mod faults;
 mod file;
 mod image;
+mod store;
 mod thread;
 mod trace;
 
 pub use disk::MemoryDisk;
 pub use faults::{Fault, Faults, Operation};
+pub use store::MemoryStore;
 pub use thread::Thread;
 pub use trace::{Counts, Trace};

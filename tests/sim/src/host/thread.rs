@@ -185,6 +185,19 @@ impl Thread {
         self.attempt(future).expect("the call waits for something that will not happen")
     }
 
+    /// Runs `future` to its end, and moves the clock whenever all tasks wait for it.
+    #[track_caller]
+    pub fn finish_in_time<T>(&self, future: impl Future<Output = T>) -> T {
+        let (mut future, deadline) = (pin!(future), self.uptime() + Duration::from_secs(3600));
+        loop {
+            if let Some(value) = self.attempt(future.as_mut()) {
+                return value;
+            }
+            let wait = self.until_alarm().filter(|_| self.uptime() < deadline);
+            self.advance(wait.expect("the call waits for something that will not happen"));
+        }
+    }
+
     /// Moves both clocks in one leap. No task runs.
     pub fn advance(&self, span: Duration) {
         self.clock.uptime.set(self.uptime() + span);

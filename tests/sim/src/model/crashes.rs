@@ -84,6 +84,13 @@ impl Model {
         self.is_repaired = true;
     }
 
+    /// Notes that only what is in the store is left.
+    pub fn lose_machine(&mut self) {
+        (self.vouched, self.is_restored) = (self.stored, true);
+        let records = self.topics.values_mut().flat_map(|topic| &mut topic.records);
+        records.flat_map(|record| record.marks.values_mut()).for_each(Mark::lose_machine);
+    }
+
     /// Checks the offset at which a start has each topic go on, and forgets the deleted ones.
     pub fn recovered(&mut self, ends: &BTreeMap<TopicId, u64>) {
         say!(self.thread, "its topics end at {ends:?}; batch {} was vouched for", self.vouched);
@@ -119,7 +126,9 @@ impl Model {
         let known = self.topics.iter().filter(|(id, _)| kept.contains_key(id) || !is_repaired);
         let known = known.flat_map(|(_, topic)| &topic.records);
         let known = known.filter(|record| record.serial <= survived && record.fate == Fate::Kept);
-        let before = if is_repaired { Timestamp::default() } else { self.durable_time };
+        let is_restored = std::mem::take(&mut self.is_restored);
+        let before =
+            if is_repaired || is_restored { Timestamp::default() } else { self.durable_time };
         self.durable_time = known.map(|record| record.stamp.time).fold(before, Timestamp::max);
         self.topics.retain(|id, _| kept.contains_key(id));
         if is_repaired {

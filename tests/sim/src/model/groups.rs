@@ -37,11 +37,19 @@ enum Ack {
     /// An operator has been told that it is skipped. A delivery may be on its way even so.
     Skipped,
     Confirmed,
+    /// And in the store.
+    Stored,
 }
 
 impl Mark {
     pub fn is_acked(&self) -> bool {
         self.ack != Ack::None
+    }
+
+    pub fn lose_machine(&mut self) {
+        if ![Ack::None, Ack::Stored].contains(&self.ack) {
+            self.ack = Ack::Doubtful;
+        }
     }
 
     pub fn recovered(&mut self, survived: Serial, has_lost_acks: bool) {
@@ -195,7 +203,30 @@ impl Model {
     /// Notes that a consumer was told that its acks are on the disk.
     pub fn confirmed(&mut self, records: &[Owed]) {
         self.thread.trace.add("confirmed_acks", records.len() as u64);
-        records.iter().for_each(|&owed| self.mark(owed).ack = Ack::Confirmed);
+        for &owed in records {
+            let ack = &mut self.mark(owed).ack;
+            *ack = if *ack == Ack::Stored { *ack } else { Ack::Confirmed };
+        }
+    }
+
+    /// The records whose acks are on the disk.
+    pub fn confirmed_acks(&self) -> Vec<Owed> {
+        let records = self.topics.values().flat_map(|topic| &topic.records);
+        let acks = records.flat_map(|Record { stamp, marks, .. }| {
+            let confirmed = marks.iter().filter(|(_, mark)| mark.ack == Ack::Confirmed);
+            confirmed.map(|(&group, _)| Owed {
+                group,
+                topic: stamp.topic,
+                offset: stamp.offset.0 as usize,
+            })
+        });
+        acks.collect()
+    }
+
+    /// Notes that somebody was told that acks are in the store.
+    pub fn stored(&mut self, records: &[Owed]) {
+        self.thread.trace.add("stored_acks", records.len() as u64);
+        records.iter().for_each(|&owed| self.mark(owed).ack = Ack::Stored);
     }
 
     /// Checks the epoch of a takeover on the group's home shard.
@@ -257,7 +288,7 @@ impl Model {
     pub fn skipped(&mut self, owed: Owed) {
         self.thread.trace.count("operator_skips");
         let ack = &mut self.mark(owed).ack;
-        *ack = if *ack == Ack::Confirmed { *ack } else { Ack::Skipped };
+        *ack = if matches!(*ack, Ack::Confirmed | Ack::Stored) { *ack } else { Ack::Skipped };
     }
 
     /// Checks that the group has a cause to block keys.

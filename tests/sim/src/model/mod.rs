@@ -65,6 +65,8 @@ struct Topic {
     answered: usize,
     /// If it never was, then whatever it has shown to anybody is on the disk.
     was_buffered: bool,
+    /// If its durability always was `store`, then that is in the store.
+    was_local: bool,
     gaps: Vec<Gap>,
 }
 
@@ -99,6 +101,8 @@ pub struct Model {
     last: Serial,
     /// The batches up to this one must survive any crash.
     vouched: Serial,
+    /// And those up to this one the loss of the machine.
+    stored: Serial,
     /// The newest broker time, and that of the records which have survived a crash.
     time: Timestamp,
     durable_time: Timestamp,
@@ -107,12 +111,14 @@ pub struct Model {
     pub is_scarred: bool,
     /// There has been a repair since the last start.
     is_repaired: bool,
+    /// The machine has been lost since then.
+    is_restored: bool,
 }
 
 impl Model {
     pub fn new(thread: Rc<Thread>) -> Self {
         let (topics, groups, answers, last, vouched, time, durable_time) = Default::default();
-        let (at_risk, is_scarred, is_repaired) = Default::default();
+        let (stored, at_risk, is_scarred, is_repaired, is_restored) = Default::default();
         Self {
             thread,
             topics,
@@ -120,11 +126,13 @@ impl Model {
             answers,
             last,
             vouched,
+            stored,
             time,
             durable_time,
             at_risk,
             is_scarred,
             is_repaired,
+            is_restored,
         }
     }
 
@@ -132,11 +140,19 @@ impl Model {
     pub fn follow(&mut self, change: &Change) {
         match change {
             Change::PutTopic { topic: info, .. } => {
-                let (records, heads, answered, was_buffered, gaps) = Default::default();
-                let new =
-                    Topic { info: info.clone(), records, heads, answered, was_buffered, gaps };
+                let (records, heads, answered, was_buffered, was_local, gaps) = Default::default();
+                let new = Topic {
+                    info: info.clone(),
+                    records,
+                    heads,
+                    answered,
+                    was_buffered,
+                    was_local,
+                    gaps,
+                };
                 let topic = self.topics.entry(info.id).or_insert(new);
                 topic.was_buffered |= info.settings.durability == Durability::Buffered;
+                topic.was_local |= info.settings.durability != Durability::Store;
             }
             Change::PutGroup { group: info, .. } => {
                 self.groups.entry(info.id).or_insert_with(|| Group::new(info.clone()));
@@ -155,6 +171,12 @@ impl Model {
         self.vouched = self.vouched.max(serial);
     }
 
+    /// The same, and in the store.
+    pub fn vouch_stored(&mut self, serial: Serial) {
+        self.vouch(serial);
+        self.stored = self.stored.max(serial);
+    }
+
     /// Checks a record that a reader or a consumer was given, and gives its offset.
     fn shown(&mut self, Stored { stamp, body, .. }: &Stored<'_>) -> usize {
         let (topic, offset) = (&self.topics[&stamp.topic], stamp.offset.0 as usize);
@@ -163,7 +185,9 @@ impl Model {
         assert_eq!(record.fate, Fate::Kept, "{stamp:?} is served from a gap");
         assert_eq!(*stamp, record.stamp, "{} is served with another stamp", record.name());
         assert!(*body == record.body(), "{} is served with other bytes", record.name());
-        if !topic.was_buffered {
+        if !topic.was_local {
+            self.vouch_stored(record.serial);
+        } else if !topic.was_buffered {
             self.vouch(record.serial);
         }
         offset

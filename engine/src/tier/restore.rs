@@ -1,0 +1,147 @@
+//! The log from the manifest's checkpoint on, which the store has as one replica and many tails.
+//!
+//! A restore writes it and the checkpoint to an empty directory, which is all that a recovery
+//! reads. The same bytes mend those segments where they are damaged on the local disk.
+
+use std::rc::Rc;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use strandlog_model::file::Header;
+use strandlog_model::{Error, Result};
+use strandlog_tier::{Body, Chain, Head};
+
+use super::Tier;
+use super::open::end_of;
+use super::send::READ_BYTES;
+use crate::files::{Files, Name, Sink};
+use crate::host::Mode;
+use crate::log::{Place, SegmentId};
+
+/// Tails that are fetched at once. Most are a few pages.
+const TAILS: usize = 16;
+
+impl Tier {
+    /// Hands `take` the stored log as of `head` in order, each byte once and with its place.
+    async fn walk_log(
+        &self,
+        head: Head,
+        mut take: impl AsyncFnMut(Place, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let (segment, manifest) = {
+            let published = self.published.borrow();
+            (published.checkpoint.snapshot.place.segment, published.manifest.clone())
+        };
+        let hole =
+            || Error::damaged(format!("the log in {} has a hole", self.store().describe("")));
+        let mut next = Place { segment: segment.max(SegmentId(1)), position: 0 };
+        let mut add = async |bytes: &[u8], end: Place| {
+            if end.segment.0 == next.segment.0 + 1 {
+                next = Place { position: 0, ..end };
+            }
+            if end > next {
+                let new =
+                    end.position.checked_sub(next.position).filter(|_| end.segment == next.segment);
+                let had =
+                    new.and_then(|new| bytes.len().checked_sub(new as usize)).ok_or_else(hole)?;
+                take(std::mem::replace(&mut next, end), &bytes[had..]).await?;
+            }
+            Ok::<_, Error>(())
+        };
+        if let Some(replica) = manifest.open_segment {
+            let (mut chunks, mut position) = (self.download(replica), 0);
+            while let Some(chunk) = chunks.try_next().await? {
+                position += chunk.len() as u32;
+                add(&chunk, Place { segment, position }).await?;
+            }
+        }
+        let links = stream::iter(manifest.first_tail.max(1)..=head.number);
+        let mut links = links.map(|number| Chain::read(self.store(), number)).buffered(TAILS);
+        while let Some((link, body)) = links.try_next().await? {
+            if let Body::Tail(bytes) = body {
+                add(&bytes, end_of(link)).await?;
+            }
+        }
+        if next < end_of(head) { Err(hole()) } else { Ok(()) }
+    }
+
+    /// The checkpoint comes last, so a crash leaves a directory that is simply restored again.
+    pub(super) async fn restore(&self, files: &Rc<Files>, head: Head) -> Result<()> {
+        let mut open = None::<Sink>;
+        self.walk_log(head, async |at, bytes| {
+            if let Some(sealed) = open.take_if(|_| at.position == 0) {
+                sealed.finish().await?;
+            }
+            let sink = match &mut open {
+                Some(sink) => sink,
+                None => open.insert(Sink::create(files.clone(), Name::Segment(at.segment)).await?),
+            };
+            sink.write(bytes).await
+        })
+        .await?;
+        if let Some(last) = open {
+            last.finish().await?;
+        }
+        files.sync_directory().await?;
+        let checkpoint = self.published.borrow().checkpoint.clone();
+        checkpoint.write(files).await
+    }
+
+    /// Whether the log in the store as of `head` has `segment` below `position`.
+    pub(super) fn has_log(&self, head: Head, segment: SegmentId, position: u32) -> bool {
+        let first = self.published.borrow().checkpoint.snapshot.place.segment;
+        segment >= first && Place { segment, position } <= end_of(head)
+    }
+
+    /// Writes the stored log over the local one wherever they differ, and says whether they did.
+    /// A file that is missing or too short is made whole only if the shard `is_stopped`.
+    pub(super) async fn mend_log(
+        self: &Rc<Self>,
+        files: &Files,
+        head: Head,
+        is_stopped: bool,
+    ) -> Result<bool> {
+        let (mut open, mut is_mended) = (None, false);
+        self.walk_log(head, async |at, bytes| {
+            let name = Name::Segment(at.segment);
+            let find = |name: Name| self.holdings.borrow().local(&name.to_string());
+            if at.position == 0 {
+                open = None;
+                let is_lost = is_stopped && find(Name::Packed(at.segment)).is_none();
+                if find(name).is_none() && !is_lost {
+                    return Ok(());
+                }
+                let mode = if is_lost { Mode::Commit } else { Mode::Read };
+                let start = files.read_surely(&files.open(name, mode).await?, 0, 64).await?;
+                // A repair may have given the number to another segment.
+                let is_same =
+                    Header::salt_of(&start).is_none_or(|it| Some(it) == Header::salt_of(bytes));
+                open = find(name).filter(|_| is_same);
+            }
+            let Some(local) = &open else { return Ok(()) };
+            for (position, stored) in
+                (u64::from(at.position)..).step_by(READ_BYTES).zip(bytes.chunks(READ_BYTES))
+            {
+                let here =
+                    files.read_surely(&files.reader(name).await?, position, stored.len()).await?;
+                if *here == *stored || (here.len() < stored.len() && !is_stopped) {
+                    continue;
+                }
+                let handle = self.open_if_still(name, local).await;
+                let handle = handle.map_err(|error| files.failed("open", name, &error))?;
+                let Some((handle, turn)) = handle else { return Ok(()) };
+                // A packed segment's file is used again, and this write must not land after that.
+                let _turn = (!is_stopped).then_some(turn);
+                files.write(&handle, position, files.padded(stored, stored.len())).await?;
+                is_mended = true;
+                self.counters.files_healed.add(1);
+                let path = files.describe(name);
+                tracing::warn!(
+                    "{path} was damaged after byte {position}, and has been mended from the store"
+                );
+            }
+            Ok(())
+        })
+        .await?;
+        Ok(is_mended)
+    }
+}

@@ -1,0 +1,188 @@
+//! Whether a start may take its store, and the restore of an empty directory's own files.
+//!
+//! All that can refuse a start comes before the claim, since that fences whoever has the store.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures_lite::future::block_on;
+use strandlog_engine::catalog::Catalog;
+use strandlog_model::{Error, ErrorKind, Result};
+use strandlog_tier::{Bucket, Chain, Head, Store};
+
+use super::keeper::{Contents, Keeper};
+use super::{Tenure, Tie};
+use crate::directory::{self, Directory, Identity};
+use crate::{Config, catalog};
+
+/// What `--local-disk` keeps for the files beside the shards' directories.
+const SMALL_FILES: u64 = 1 << 20;
+
+/// The right to a store, and its chain, claimed.
+pub(crate) struct Claim {
+    bucket: Bucket,
+    tie: Tie,
+    keeper: Keeper,
+    /// As in the store's [`Contents`], but never of another owner.
+    served: (u64, u64),
+}
+
+/// The highest id in the local catalog. If that cannot be read, opening it will say why.
+fn last_id(directory: &Directory) -> u32 {
+    let bytes = std::fs::read(directory.file(catalog::NAME)).unwrap_or_default();
+    catalog::decode(&bytes).map_or(u32::MAX, |(_, catalog, _)| catalog.last_id())
+}
+
+impl Claim {
+    /// Takes the store of `config`, if it has one. For a restore it makes the directory too.
+    pub fn make(config: &Config, directory: &Directory) -> Result<Option<Self>> {
+        let mut tie = Tie::read(directory)?;
+        let Some(url) = &config.store else {
+            return tie.map_or(Ok(None), |tie| {
+                let data = config.data.display();
+                Err(Error::bad_input(format!(
+                    "{data} keeps its files in a store; start it with --store {}",
+                    tie.url
+                )))
+            });
+        };
+        let bucket = Bucket::open(url)?;
+        let head = block_on(Chain::newest(&bucket))?;
+        let stored = block_on(Contents::read(&bucket, head))?;
+        if let Some(stored) = &stored {
+            config.check_fits(stored.identity.shards)?;
+        }
+        let served = stored.as_ref().map(|stored| stored.served).unwrap_or_default();
+        if let Some(tie) = &mut tie
+            && served.0 == tie.owner
+            && tie.starts.contains(&served.1)
+            && !tie.starts.contains(&head.owner)
+        {
+            // A copy of this directory has claimed the store, and its shards have refused to open.
+            tie.starts.push(head.owner);
+        }
+        let restores = directory.is_empty() && stored.is_some();
+        let (start, data, store) =
+            (directory::random()?, config.data.display(), bucket.describe(""));
+        let resumes = tie.as_ref().is_some_and(|tie| tie.is_restoring);
+        match (tie, stored) {
+            (_, Some(_)) if restores && (config.restore || resumes) => {
+                Self::restore(directory, bucket, url, start)
+            }
+            (_, Some(_)) if restores => Err(Error::bad_input(format!(
+                "{store} has the data of a server, and {data} is empty; add --restore to take \
+                 that data over, or give a store of its own"
+            ))),
+            (Some(tie), Some(stored))
+                if tie.admit(&bucket, head).is_ok()
+                    && stored.catalog().last_id() > last_id(directory) =>
+            {
+                let message = format!(
+                    "{store} has topics or groups that {data} lacks, so that is an old copy; \
+                     use --restore with an empty --data"
+                );
+                Err(Error::new(ErrorKind::Failed, message))
+            }
+            (Some(tie), _) => Self::renew(
+                directory,
+                bucket,
+                (Tie { url: url.clone(), ..tie }, head, served.1),
+                start,
+            ),
+            (None, Some(_)) => Err(Error::bad_input(format!(
+                "{store} has the data of another server than {data}; give a store of its own, \
+                 or use --restore with an empty --data"
+            ))),
+            (None, None) if config.restore => {
+                Err(Error::bad_input(format!("{store} has nothing to restore; check --store")))
+            }
+            (None, None) => {
+                let store = bucket.clone();
+                let admit = move |head: Head| match head.manifest {
+                    0 => Ok(()),
+                    _ => Err(Chain::fenced(&store)),
+                };
+                Self::begin(directory, bucket, (url, start, false), admit).map(|it| it.0)
+            }
+        }
+        .map(|claim| {
+            let owner = claim.tie.owner;
+            Some(Self { served: if served.0 == owner { served } else { (owner, 0) }, ..claim })
+        })
+    }
+
+    /// Makes the directory a new owner of the store.
+    fn begin(
+        directory: &Directory,
+        bucket: Bucket,
+        (url, start, is_restoring): (&str, u64, bool),
+        admit: impl Fn(Head) -> Result<()> + Send + 'static,
+    ) -> Result<(Self, Head)> {
+        let (keeper, head) = Self::claim(&bucket, start, admit)?;
+        let tie = Tie { url: url.to_owned(), owner: head.claim, starts: vec![start], is_restoring };
+        tie.write(directory)?;
+        Ok((Self { bucket, tie, keeper, served: (0, 0) }, head))
+    }
+
+    fn restore(directory: &Directory, bucket: Bucket, url: &str, start: u64) -> Result<Self> {
+        let (claim, head) = Self::begin(directory, bucket, (url, start, true), |_| Ok(()))?;
+        // Only now is the former owner sure to add no topic or group.
+        let stored = block_on(Contents::read(&claim.bucket, head))?;
+        let stored = stored.ok_or_else(|| Chain::fenced(&claim.bucket))?;
+        directory.make(&stored.identity, &stored.catalog())?;
+        tracing::info!("restoring from {url}");
+        Ok(claim)
+    }
+
+    /// Claims the store again for the owner of `tie`.
+    fn renew(
+        directory: &Directory,
+        bucket: Bucket,
+        (tie, head, served): (Tie, Head, u64),
+        start: u64,
+    ) -> Result<Self> {
+        tie.admit(&bucket, head)?;
+        let mut next = tie.clone();
+        next.starts.retain(|&it| it == head.owner || it == served);
+        next.starts.push(start);
+        // On a full disk it must still start, and so goes on under its last name.
+        let (tie, start) = match next.write(directory) {
+            Ok(()) => (next, start),
+            Err(_) => (Tie { starts: vec![head.owner], ..tie }, head.owner),
+        };
+        let (own, store) = (tie.clone(), bucket.clone());
+        let (keeper, _) = Self::claim(&bucket, start, move |head| own.admit(&store, head))?;
+        Ok(Self { bucket, tie, keeper, served: (0, 0) })
+    }
+
+    fn claim(
+        bucket: &Bucket,
+        start: u64,
+        admit: impl Fn(Head) -> Result<()> + Send + 'static,
+    ) -> Result<(Keeper, Head)> {
+        let (bucket, nonce) = (bucket.clone(), directory::random()?);
+        Keeper::spawn(async move || {
+            let chain = Chain::claim(Rc::new(bucket), (start, nonce), admit).await?;
+            chain.probe().await.map(|()| chain)
+        })
+    }
+
+    pub fn is_restoring(&self) -> bool {
+        self.tie.is_restoring
+    }
+
+    /// Puts the catalog in the store, and keeps it there from now on.
+    pub fn start(
+        self,
+        config: &Config,
+        identity: &Identity,
+        catalog: &Catalog,
+    ) -> Result<Arc<Tenure>> {
+        let Self { bucket, tie, keeper, served } = self;
+        keeper.begin(identity.clone(), served, catalog.clone(), config.upload_after);
+        block_on(keeper.stored())?;
+        let local_bytes =
+            config.local_disk.map(|it| it.saturating_sub(SMALL_FILES) / u64::from(identity.shards));
+        Ok(Arc::new(Tenure { bucket, tie, keeper, local_bytes, upload_after: config.upload_after }))
+    }
+}

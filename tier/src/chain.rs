@@ -1,0 +1,201 @@
+//! A series of numbered objects with one writer, who is fenced by put-if-absent alone.
+//!
+//! An owner puts one link at a time, each at the next number. A new owner puts a *claim* there,
+//! and claims are never deleted. So however long the former owner stalls, its next new link
+//! meets that claim:
+//!
+//! ```text
+//! former owner:  7 ── 8 ············································ 9? it is taken: fenced
+//! new owner:            lists ── claims 9 ── 10 ── 11 ── deletes 7, 8, 10
+//! ```
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use futures_util::TryStreamExt;
+use strandlog_model::{Error, ErrorKind, Result};
+
+use crate::{Body, Head, Mark, Store};
+
+const FOLDER: &str = "chain";
+/// How often a claim is tried while a former owner is still adding links.
+const CLAIMS: usize = 2000;
+/// The most links that one request deletes.
+const DELETES: usize = 1000;
+
+/// A chain that has been claimed.
+pub struct Chain {
+    store: Rc<dyn Store>,
+    head: Cell<Head>,
+    /// The next link, from before its first put until the store is known to have it.
+    pending: RefCell<Option<(Head, Vec<u8>)>>,
+    /// The links that are there and are no claims.
+    links: RefCell<BTreeSet<u64>>,
+}
+
+fn name(number: u64) -> String {
+    format!("{FOLDER}/{number:020}")
+}
+
+async fn numbers(store: &dyn Store) -> Result<BTreeSet<u64>> {
+    let (mut numbers, mut pages) = (BTreeSet::new(), store.list(FOLDER));
+    while let Some(page) = pages.try_next().await? {
+        numbers.extend(page.iter().filter_map(|name| name.parse::<u64>().ok()));
+    }
+    Ok(numbers)
+}
+
+async fn find(store: &dyn Store, number: u64) -> Result<Option<(Head, Body)>> {
+    let link = store.get(&name(number)).await?.map(|link| Head::decode(number, &link));
+    link.transpose().map_err(|error| error.at(store.describe(&name(number))))
+}
+
+impl Chain {
+    /// The link with `number`, which must be there.
+    pub async fn read(store: &dyn Store, number: u64) -> Result<(Head, Body)> {
+        let missing = || Error::damaged(format!("{} is missing", store.describe(&name(number))));
+        find(store, number).await?.ok_or_else(missing)
+    }
+
+    /// The manifest that `head` rests on, if it has one.
+    pub async fn manifest(store: &dyn Store, head: Head) -> Result<Option<Vec<u8>>> {
+        if head.manifest == 0 {
+            return Ok(None);
+        }
+        match Self::read(store, head.manifest).await? {
+            (_, Body::Manifest(manifest)) => Ok(Some(manifest)),
+            _ => Err(Error::damaged("it is no manifest").at(store.describe(&name(head.manifest)))),
+        }
+    }
+
+    /// The state of the chain in `store`, which this leaves as it is. An empty one has number 0.
+    pub async fn newest(store: &dyn Store) -> Result<Head> {
+        match numbers(store).await?.last() {
+            Some(&number) => Ok(Self::read(store, number).await?.0),
+            None => Ok(Head::default()),
+        }
+    }
+
+    /// Takes the chain for `owner`, if `admit` lets it go on from the newest link.
+    /// It raises the mark's epoch by one. `nonce` must be random.
+    pub async fn claim(
+        store: Rc<dyn Store>,
+        (owner, nonce): (u64, u64),
+        admit: impl Fn(Head) -> Result<()>,
+    ) -> Result<Self> {
+        for _ in 0..CLAIMS {
+            let newest = Self::newest(&*store).await?;
+            admit(newest)?;
+            let mut claims = match newest.claim {
+                0 => Vec::new(),
+                claim => match Self::read(&*store, claim).await? {
+                    (_, Body::Claim(claims)) => claims,
+                    _ => {
+                        return Err(
+                            Error::damaged("it is no claim").at(store.describe(&name(claim)))
+                        );
+                    }
+                },
+            };
+            let number = newest.number + 1;
+            claims.push(number);
+            let mark = Mark { epoch: newest.mark.epoch.saturating_add(1), ..newest.mark };
+            let head = Head { number, owner, claim: number, mark, nonce, ..newest };
+            let link = head.encode(&Body::Claim(claims.clone()));
+            if !store.create(&name(number), link).await?
+                && find(&*store, number).await?.is_none_or(|(found, _)| found.nonce != nonce)
+            {
+                continue;
+            }
+            // After a stall, the number may have been free only because its link was deleted.
+            let mut links = numbers(&*store).await?;
+            if links.last() == Some(&number) {
+                claims.iter().for_each(|claim| _ = links.remove(claim));
+                let (head, links) = (Cell::new(head), RefCell::new(links));
+                return Ok(Self { store, head, pending: RefCell::default(), links });
+            }
+        }
+        let message = format!("another server keeps writing to {}; stop it", store.describe(""));
+        Err(Error::new(ErrorKind::Fenced, message))
+    }
+
+    /// Checks that the store refuses to create an object that is there, as all fencing needs.
+    pub async fn probe(&self) -> Result<()> {
+        let claim = self.head().claim;
+        let (head, body) = Self::read(&*self.store, claim).await?;
+        if !self.store.create(&name(claim), head.encode(&body)).await? {
+            return Ok(());
+        }
+        let message = format!(
+            "{} ignores conditional puts, so two servers could overwrite each other's data; \
+             use a store that honours If-None-Match",
+            self.store.describe("")
+        );
+        Err(Error::new(ErrorKind::Unsupported, message))
+    }
+
+    /// The newest link that the store is known to have.
+    pub fn head(&self) -> Head {
+        self.head.get()
+    }
+
+    /// Makes the next link, for [`Chain::commit`] to put. The one before must be committed.
+    pub fn stage(&self, mark: Mark, body: &Body) {
+        let mut head = Head { number: self.head().number + 1, mark, ..self.head() };
+        if matches!(body, Body::Manifest(_)) {
+            head.manifest = head.number;
+        }
+        let before = self.pending.replace(Some((head, head.encode(body))));
+        assert!(before.is_none(), "a link that may be in the store cannot be replaced");
+    }
+
+    /// Puts the staged link, if there is one. After an error other than
+    /// [`ErrorKind::Fenced`] it may or may not be there; call this again.
+    pub async fn commit(&self) -> Result<()> {
+        let Some((head, link)) = self.pending.borrow().clone() else { return Ok(()) };
+        if !self.store.create(&name(head.number), link).await? && !self.is_own(head.number).await? {
+            // A store may refuse a put while another of the same name is under way.
+            let link = self.store.describe(&name(head.number));
+            return Err(Error::new(ErrorKind::Failed, format!("{link} is taken, but not there")));
+        }
+        self.pending.take();
+        self.head.set(head);
+        self.links.borrow_mut().insert(head.number);
+        Ok(())
+    }
+
+    /// Fails with [`ErrorKind::Fenced`] if another owner has claimed the chain. It writes nothing.
+    pub async fn check(&self) -> Result<()> {
+        self.is_own(self.head().number + 1).await.map(drop)
+    }
+
+    /// Whether this owner's link is at `number`, or none is.
+    async fn is_own(&self, number: u64) -> Result<bool> {
+        match find(&*self.store, number).await? {
+            Some((found, _)) if found.nonce != self.head().nonce => Err(Self::fenced(&*self.store)),
+            found => Ok(found.is_some()),
+        }
+    }
+
+    /// The error for an owner whose chain in `store` another has claimed.
+    pub fn fenced(store: &dyn Store) -> Error {
+        let message = format!(
+            "another server has taken over {}; use that one, or `serve --restore` with an empty --data",
+            store.describe("")
+        );
+        Error::new(ErrorKind::Fenced, message)
+    }
+
+    /// Deletes the links before `first`, which no manifest may need. Claims stay.
+    pub async fn prune(&self, first: u64) -> Result<()> {
+        loop {
+            let old: Vec<_> = self.links.borrow().range(..first).take(DELETES).copied().collect();
+            if old.is_empty() {
+                return Ok(());
+            }
+            self.store.delete(old.iter().copied().map(name).collect()).await?;
+            old.iter().for_each(|number| _ = self.links.borrow_mut().remove(number));
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! The five requests that Strandlog makes of an object store.
+
+use futures_util::future::LocalBoxFuture;
+use futures_util::stream::LocalBoxStream;
+use strandlog_model::Result;
+
+/// A request that is under way from the moment it is made. Dropping it does not undo it,
+/// and one that fails may take effect all the same, even much later.
+pub type Request<T> = LocalBoxFuture<'static, Result<T>>;
+
+/// The names in a folder, some at a time and in any order.
+pub type Names = LocalBoxStream<'static, Result<Vec<String>>>;
+
+/// A part of an object store. It gives back exactly the contents that it was given, or an error.
+pub trait Store {
+    /// Stores an object, whether or not there is one of that name.
+    fn put(&self, name: &str, contents: Vec<u8>) -> Request<()>;
+    /// Stores an object unless there is one of that name, and says whether it did.
+    fn create(&self, name: &str, contents: Vec<u8>) -> Request<bool>;
+    /// The contents of an object, if there is one.
+    fn get(&self, name: &str) -> Request<Option<Vec<u8>>>;
+    /// The objects in `folder`, each without the folder's name.
+    fn list(&self, folder: &str) -> Names;
+    /// Deletes those of the objects that are there.
+    fn delete(&self, names: Vec<String>) -> Request<()>;
+    /// How a message to a person names an object.
+    fn describe(&self, name: &str) -> String;
+}
