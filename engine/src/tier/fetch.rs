@@ -31,11 +31,6 @@ impl Tier {
         let may_be_in_tails = matches!(name, Name::Segment(_));
         self.suspects.borrow_mut().extend((may_be_in_tails || self.has(name)).then_some(name));
     }
-
-    /// Mends the log that a recovery has found damaged, and says whether the store had better bytes.
-    pub async fn mend_for_recovery(self: &Rc<Self>) -> Result<bool> {
-        self.mend_log(&self.files(), self.chain().head(), true).await
-    }
 }
 
 impl Files {

@@ -10,6 +10,7 @@ mod disk;
 mod fetch;
 mod holdings;
 mod inspect;
+mod mend;
 mod open;
 mod restore;
 mod room;

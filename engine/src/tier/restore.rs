@@ -1,20 +1,17 @@
 //! The log from the manifest's checkpoint on, which the store has as one replica and many tails.
 //!
 //! A restore writes it and the checkpoint to an empty directory, which is all that a recovery
-//! reads. The same bytes mend those segments where they are damaged on the local disk.
+//! reads.
 
 use std::rc::Rc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use strandlog_model::file::Header;
 use strandlog_model::{Error, Result};
 use strandlog_tier::{Body, Chain, Head};
 
 use super::Tier;
 use super::open::end_of;
-use super::send::READ_BYTES;
 use crate::files::{Files, Name, Sink};
-use crate::host::Mode;
 use crate::log::{Place, SegmentId};
 
 /// Tails that are fetched at once. Most are a few pages.
@@ -22,7 +19,7 @@ const TAILS: usize = 16;
 
 impl Tier {
     /// Hands `take` the stored log as of `head` in order, each byte once and with its place.
-    async fn walk_log(
+    pub(super) async fn walk_log(
         &self,
         head: Head,
         mut take: impl AsyncFnMut(Place, &[u8]) -> Result<()>,
@@ -84,64 +81,5 @@ impl Tier {
         files.sync_directory().await?;
         let checkpoint = self.published.borrow().checkpoint.clone();
         checkpoint.write(files).await
-    }
-
-    /// Whether the log in the store as of `head` has `segment` below `position`.
-    pub(super) fn has_log(&self, head: Head, segment: SegmentId, position: u32) -> bool {
-        let first = self.published.borrow().checkpoint.snapshot.place.segment;
-        segment >= first && Place { segment, position } <= end_of(head)
-    }
-
-    /// Writes the stored log over the local one wherever they differ, and says whether they did.
-    /// A file that is missing or too short is made whole only if the shard `is_stopped`.
-    pub(super) async fn mend_log(
-        self: &Rc<Self>,
-        files: &Files,
-        head: Head,
-        is_stopped: bool,
-    ) -> Result<bool> {
-        let (mut open, mut is_mended) = (None, false);
-        self.walk_log(head, async |at, bytes| {
-            let name = Name::Segment(at.segment);
-            let find = |name: Name| self.holdings.borrow().local(&name.to_string());
-            if at.position == 0 {
-                open = None;
-                let is_lost = is_stopped && find(Name::Packed(at.segment)).is_none();
-                if find(name).is_none() && !is_lost {
-                    return Ok(());
-                }
-                let mode = if is_lost { Mode::Commit } else { Mode::Read };
-                let start = files.read_surely(&files.open(name, mode).await?, 0, 64).await?;
-                // A repair may have given the number to another segment.
-                let is_same =
-                    Header::salt_of(&start).is_none_or(|it| Some(it) == Header::salt_of(bytes));
-                open = find(name).filter(|_| is_same);
-            }
-            let Some(local) = &open else { return Ok(()) };
-            for (position, stored) in
-                (u64::from(at.position)..).step_by(READ_BYTES).zip(bytes.chunks(READ_BYTES))
-            {
-                let here =
-                    files.read_surely(&files.reader(name).await?, position, stored.len()).await?;
-                if *here == *stored || (here.len() < stored.len() && !is_stopped) {
-                    continue;
-                }
-                let handle = self.open_if_still(name, local).await;
-                let handle = handle.map_err(|error| files.failed("open", name, &error))?;
-                let Some((handle, turn)) = handle else { return Ok(()) };
-                // A packed segment's file is used again, and this write must not land after that.
-                let _turn = (!is_stopped).then_some(turn);
-                files.write(&handle, position, files.padded(stored, stored.len())).await?;
-                is_mended = true;
-                self.counters.files_healed.add(1);
-                let path = files.describe(name);
-                tracing::warn!(
-                    "{path} was damaged after byte {position}, and has been mended from the store"
-                );
-            }
-            Ok(())
-        })
-        .await?;
-        Ok(is_mended)
     }
 }

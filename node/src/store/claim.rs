@@ -10,7 +10,7 @@ use strandlog_engine::catalog::Catalog;
 use strandlog_model::{Error, ErrorKind, Result};
 use strandlog_tier::{Bucket, Chain, Head, Store};
 
-use super::keeper::{Contents, Keeper};
+use super::keeper::{Contents, Keeper, Served};
 use super::{Tenure, Tie};
 use crate::directory::{self, Directory, Identity};
 use crate::{Config, catalog};
@@ -24,7 +24,7 @@ pub(crate) struct Claim {
     tie: Tie,
     keeper: Keeper,
     /// As in the store's [`Contents`], but never of another owner.
-    served: (u64, u64),
+    served: Served,
 }
 
 /// The highest id in the local catalog. If that cannot be read, opening it will say why.
@@ -54,8 +54,8 @@ impl Claim {
         }
         let served = stored.as_ref().map(|stored| stored.served).unwrap_or_default();
         if let Some(tie) = &mut tie
-            && served.0 == tie.owner
-            && tie.starts.contains(&served.1)
+            && served.owner == tie.owner
+            && tie.starts.contains(&served.start)
             && !tie.starts.contains(&head.owner)
         {
             // A copy of this directory has claimed the store, and its shards have refused to open.
@@ -86,7 +86,7 @@ impl Claim {
             (Some(tie), _) => Self::renew(
                 directory,
                 bucket,
-                (Tie { url: url.clone(), ..tie }, head, served.1),
+                (Tie { url: url.clone(), ..tie }, head, served.start),
                 start,
             ),
             (None, Some(_)) => Err(Error::bad_input(format!(
@@ -107,7 +107,10 @@ impl Claim {
         }
         .map(|claim| {
             let owner = claim.tie.owner;
-            Some(Self { served: if served.0 == owner { served } else { (owner, 0) }, ..claim })
+            Some(Self {
+                served: if served.owner == owner { served } else { Served { owner, start: 0 } },
+                ..claim
+            })
         })
     }
 
@@ -121,7 +124,7 @@ impl Claim {
         let (keeper, head) = Self::claim(&bucket, start, admit)?;
         let tie = Tie { url: url.to_owned(), owner: head.claim, starts: vec![start], is_restoring };
         tie.write(directory)?;
-        Ok((Self { bucket, tie, keeper, served: (0, 0) }, head))
+        Ok((Self { bucket, tie, keeper, served: Served::default() }, head))
     }
 
     fn restore(directory: &Directory, bucket: Bucket, url: &str, start: u64) -> Result<Self> {
@@ -152,7 +155,7 @@ impl Claim {
         };
         let (own, store) = (tie.clone(), bucket.clone());
         let (keeper, _) = Self::claim(&bucket, start, move |head| own.admit(&store, head))?;
-        Ok(Self { bucket, tie, keeper, served: (0, 0) })
+        Ok(Self { bucket, tie, keeper, served: Served::default() })
     }
 
     fn claim(

@@ -20,12 +20,18 @@ const WATCH: Duration = Duration::from_secs(10);
 /// The least wait before an upload that has failed, and that nobody waits for, is tried again.
 const RETRY: Duration = Duration::from_secs(1);
 
+/// The start under which every shard last opened.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(super) struct Served {
+    pub owner: u64,
+    pub start: u64,
+}
+
 /// A manifest of the store's own chain.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Contents {
     pub identity: Identity,
-    /// The owner and the start under which every shard last opened.
-    pub served: (u64, u64),
+    pub served: Served,
     changes: Vec<Change>,
 }
 
@@ -54,7 +60,7 @@ impl Contents {
 #[derive(Default)]
 struct State {
     identity: Option<Identity>,
-    served: (u64, u64),
+    served: Served,
     catalog: Catalog,
     upload_after: Duration,
     /// Counts the catalog's changes, and says how many of them the store has.
@@ -100,7 +106,7 @@ impl Keeper {
     pub fn begin(
         &self,
         identity: Identity,
-        served: (u64, u64),
+        served: Served,
         catalog: Catalog,
         upload_after: Duration,
     ) {
@@ -109,7 +115,7 @@ impl Keeper {
         (state.served, state.upload_after, state.version) = (served, upload_after, 1);
     }
 
-    pub fn note_served(&self, served: (u64, u64)) {
+    pub fn note_served(&self, served: Served) {
         self.0.lock().served = served;
         self.follow(&[]);
     }

@@ -21,7 +21,7 @@ use strandlog_server::{CatalogStore, Remote};
 use strandlog_tier::{Bucket, Chain};
 
 pub(crate) use self::claim::Claim;
-use self::keeper::Keeper;
+use self::keeper::{Keeper, Served};
 pub(crate) use self::tie::{TIE, Tie};
 use crate::catalog::CatalogLog;
 use crate::directory::{self, Directory};
@@ -43,7 +43,8 @@ fn tiering(bucket: &Bucket, tie: &Tie, shard: ShardId, local_bytes: Option<u64>)
 impl Tenure {
     /// Notes that every shard has opened, so that one without its files is damage from now on.
     pub fn finish_start(&self, directory: &Directory) -> Result<()> {
-        self.keeper.note_served((self.tie.owner, self.tie.starts.last().copied().unwrap_or(0)));
+        let start = self.tie.starts.last().copied().unwrap_or(0);
+        self.keeper.note_served(Served { owner: self.tie.owner, start });
         block_on(self.keeper.stored())?;
         match self.tie.is_restoring {
             true => Tie { is_restoring: false, ..self.tie.clone() }.write(directory),
