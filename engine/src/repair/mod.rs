@@ -57,7 +57,8 @@ pub async fn repair(
         return Err(Error::damaged(format!("{file} {fault}; restore it from a backup")));
     }
     if report.findings.is_empty() {
-        return Ok(report);
+        // A repair that was killed at its last step has left its checkpoint in the cache.
+        return files.sync_directory().await.map(|()| report);
     }
     let segment = SegmentId(inventory.segments.len() as u32 + 1);
     sync_last(&files, &inventory).await?;

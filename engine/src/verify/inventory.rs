@@ -189,7 +189,18 @@ impl Inventory {
             let mapped = layout.filter(|it| segment.file.is_none() || it.salt == segment.salt);
             let sealed = std::mem::replace(&mut sealed_at, opening.map(|it| it.previous_len));
             let vouched = if id == place.segment { place.position } else { 0 };
-            let known = match (sealed.filter(|_| !segment.is_packed()), mapped) {
+            let mut sealed = sealed.filter(|_| !segment.is_packed());
+            // An opening that a repair has written gives the length of the packed file, if there was one.
+            if let (Some(len), Some(salvage)) = (&mut sealed, &mut salvage)
+                && segments.last().is_some_and(Segment::is_packed)
+            {
+                *len = match mapped {
+                    Some(layout) => layout.len,
+                    None => salvage.last_end().await?,
+                }
+                .max(*len);
+            }
+            let known = match (sealed, mapped) {
                 (Some(len), _) | (None, Some(Layout { len, .. })) => Some(len.min(1 << 31)),
                 (None, None) => None,
             };

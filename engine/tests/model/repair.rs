@@ -10,6 +10,7 @@ use strandlog_model::{
     ErrorKind, Gap, GapReason, GroupChange, Key, Offset, Order, Selection, Start, Timestamp,
     TopicChange,
 };
+use strandlog_sim::host::Fault;
 
 use crate::rig::{Record, Rig, SECOND, TENANT, decode, drafts, names, pattern};
 use crate::seeds;
@@ -205,6 +206,33 @@ fn a_segments_last_write_is_not_lost_in_silence_with_the_next_opening() {
         rig.disk.flip("0000000002.log", 64);
         assert_eq!(check(&rig).losses.first().map(|gap| gap.offsets.start), Some(Offset(0)));
     }
+}
+
+#[test]
+fn a_former_file_is_read_to_its_end_though_a_repair_has_only_seen_it_packed() {
+    let (mut rig, name) = (Rig::new(0, TopicChange::new()), "0000000001.log");
+    (0..100).for_each(|_| _ = rig.append(None, &drafts("a", "lone")).unwrap());
+    rig.stop();
+    let former = rig.disk.durable_bytes(name);
+    for value in ["doomed", "sound", "last"] {
+        rig.start().unwrap();
+        rig.append(None, &drafts("b", value)).unwrap();
+        rig.wait(SECOND);
+        rig.stop();
+    }
+    assert!(!rig.disk.has(name));
+    rot(&rig, b"doomed");
+    repair(&rig, 0);
+    // As a loss of power may leave it, or an operator with a backup.
+    let mut buffer = rig.disk.buffer(former.len());
+    Rc::get_mut(&mut buffer).unwrap().as_mut().copy_from_slice(&former);
+    rig.disk.faults.set(Fault::ShortWrite, 0);
+    rig.thread
+        .finish(async { rig.disk.open(name, Mode::Commit).await?.write(0, buffer).await })
+        .unwrap();
+    remove(&rig, "0000000001.map");
+    let report = check(&rig);
+    assert_eq!((report.records, report.losses), (102, Vec::new()));
 }
 
 #[test]

@@ -50,7 +50,7 @@ fn a_seed_fixes_every_event_and_every_byte_written() {
 /// by time in a topic that is deleted and half gone from the index; a fault there is a hang.
 #[test]
 fn the_seeds_of_rare_races_keep_every_promise() {
-    for seed in [20_803, 36_159, 44_742, 74_194] {
+    for seed in [20_803, 20_056, 31_262, 36_159, 44_742, 74_194] {
         assert!(strandlog_sim::run(seed, false)["records_appended"] > 0);
     }
 }

@@ -57,6 +57,10 @@ impl Topic {
                     (record.fate, lost) = (Fate::Lost, lost + 1);
                 }
                 (Some(record), gap) => {
+                    // The same holds once the notes of an earlier repair are lost.
+                    let guess =
+                        gap.as_ref().filter(|gap| gap.records.is_none()).and_then(|it| it.until);
+                    record.stamp.time = guess.into_iter().fold(record.stamp.time, Timestamp::min);
                     assert_eq!(
                         record.fate == Fate::Kept,
                         gap.is_none(),
