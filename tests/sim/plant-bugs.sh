@@ -35,7 +35,7 @@ plant() {
 }
 
 plant append-answered-before-its-write append/mod.rs \
-  'receipt(answer, ticket)' 'receipt(answer, if BUG { Ticket::default() } else { ticket })'
+  'self.at_level(&topic, ticket);' 'OLD let ticket = if BUG { Ticket::default() } else { ticket };'
 plant log-written-without-sync log/space.rs \
   'Mode::Commit' 'if BUG { Mode::Create } else { OLD }'
 plant table-not-synced files.rs \
