@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use strandlog_model::{Durability, Error, Order, TopicChange, TopicInfo};
+use strandlog_model::{Durability, Error, Order, Result, TopicChange, TopicInfo};
 
 use crate::args::{Global, name_of};
 use crate::exit::Done;
-use crate::notation::duration;
+use crate::notation::{duration, size};
 use crate::output::{Facts, confirm, count};
 
 /// What to do with topics.
@@ -47,6 +47,38 @@ pub struct Settings {
     /// How long append ids are remembered [default: 1d]
     #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
     dedupe_window: Option<Duration>,
+    /// Remove records that are older than this [default: none]
+    #[arg(long, value_name = "DURATION|none", value_parser = unless_none(duration::parse))]
+    retain_for: Option<Liftable<Duration>>,
+    /// Remove the oldest records beyond this size, of which each shard has an even share [default: none]
+    #[arg(long, value_name = "SIZE|none", value_parser = unless_none(size::parse))]
+    retain_bytes: Option<Liftable<u64>>,
+    /// Remove all but each key's newest N records [default: none]
+    #[arg(long, value_name = "N|none", value_parser = unless_none(number))]
+    keep_last: Option<Liftable<u64>>,
+    /// Let those limits also take records that a group is owed, and count them in its `dropped`
+    #[arg(long, value_name = "true|false", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    drop_unacked: Option<bool>,
+    /// How long a key with no record left keeps its last version [default: 7d]
+    #[arg(long, value_name = "DURATION|never", value_parser = unless_none(duration::parse))]
+    forget_after: Option<Liftable<Duration>>,
+    /// Have appends wait until this group has acknowledged them; '' for none
+    #[arg(long, value_name = "GROUP")]
+    commit_group: Option<String>,
+}
+
+/// A limit, or the word that lifts it. Clap would take a plain `Option` for a flag without a value.
+type Liftable<T> = Option<T>;
+
+fn unless_none<T>(parse: fn(&str) -> Result<T>) -> impl Fn(&str) -> Result<Liftable<T>> + Clone {
+    move |text| match &*text.trim().to_ascii_lowercase() {
+        "none" | "never" | "forever" | "unlimited" | "off" => Ok(None),
+        _ => parse(text).map(Some),
+    }
+}
+
+fn number(text: &str) -> Result<u64> {
+    text.trim().parse().map_err(|_| Error::bad_input(format!("{text:?} is not a whole number")))
 }
 
 impl Settings {
@@ -55,6 +87,13 @@ impl Settings {
         change.order = self.order;
         change.durability = self.durability;
         change.dedupe_window = self.dedupe_window;
+        change.retain_for = self.retain_for;
+        change.retain_bytes = self.retain_bytes;
+        change.keep_last = self.keep_last;
+        change.drop_unacked = self.drop_unacked;
+        change.forget_after = self.forget_after;
+        change.commit_group =
+            self.commit_group.clone().map(|name| Some(name).filter(|name| !name.is_empty()));
         change
     }
 }
@@ -67,18 +106,21 @@ pub async fn run(command: Command, global: &Global) -> Done {
             facts(&client.create_topic(&settings.name, settings.change()).await?).print(json)
         }
         Command::Set(settings) if settings.change() == TopicChange::new() => {
-            Err(Error::bad_input("name a setting: --order, --durability or --dedupe-window").into())
+            Err(Error::bad_input("name a setting; `strandlog topic set --help` lists them").into())
         }
         Command::Set(settings) => {
             facts(&client.set_topic(&settings.name, settings.change()).await?).print(json)
         }
         Command::Show { name } => {
             let (topic, usage) = tokio::try_join!(client.topic(&name), client.topic_usage(&name))?;
-            facts(&topic).with("records", usage.records).with("bytes", usage.bytes).print(json)
+            let facts = facts(&topic).with("records", usage.records).with("bytes", usage.bytes);
+            facts.with("kept_for_groups", usage.owed).print(json)
         }
         Command::List => {
             let topics: Vec<_> = client.topics().await?.iter().map(facts).collect();
-            Facts::print_list(&topics, json, &["name", "order", "durability", "dedupe_window"])
+            let columns =
+                ["name", "order", "durability", "retain_for", "retain_bytes", "keep_last"];
+            Facts::print_list(&topics, json, &columns)
         }
         Command::Delete { name, yes } => {
             if !yes {
@@ -101,4 +143,10 @@ fn facts(topic: &TopicInfo) -> Facts {
         .with("order", topic.settings.order.to_string())
         .with("durability", topic.settings.durability.to_string())
         .with("dedupe_window", duration::exact(topic.settings.dedupe_window))
+        .with("retain_for", topic.settings.retain_for.map(duration::exact))
+        .with("retain_bytes", topic.settings.retain_bytes)
+        .with("keep_last", topic.settings.keep_last)
+        .with("drop_unacked", topic.settings.drop_unacked)
+        .with("forget_after", topic.settings.forget_after.map_or("never".into(), duration::exact))
+        .with("commit_group", topic.settings.commit_group.clone())
 }

@@ -37,7 +37,7 @@ impl<'a> Shown<'a> {
         record.headers().for_each(|(name, value)| put_header(headers, name, value));
         let (key, event_time, value) = (record.key_bytes(), record.event_time(), record.value());
         Self {
-            body: Body { key, event_time, id: None, headers, value },
+            body: Body { key, event_time, id: None, headers, value, is_snapshot: false },
             version: record.version(),
             time: record.time(),
             seq: record.seq(),

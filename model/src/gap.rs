@@ -17,12 +17,14 @@ pub enum GapReason {
     Lost,
     /// They fail their checks, and nobody has repaired or restored them yet.
     Damaged,
+    /// Retention, a snapshot or a deletion of their key has removed them.
+    Removed,
     /// A reason that only a newer server knows.
     #[serde(other)]
     Other,
 }
 
-/// Consecutive records of one topic on one shard that cannot be given.
+/// Records of one topic on one shard that cannot be given.
 ///
 /// Their keys may be unknown, so some or all may not have matched the reader's pattern.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,7 +37,8 @@ pub struct Gap {
     pub topic: String,
     /// Their shard.
     pub shard: ShardId,
-    /// Their offsets, which in a `total` topic are their `seq`.
+    /// The span of their offsets, which in a `total` topic are their `seq`. Removed
+    /// records may have others between them, which the read still gives.
     pub offsets: Range<Offset>,
     /// How many they are. `None` if that cannot be known; there may then be none at all.
     pub records: Option<u64>,
@@ -58,6 +61,7 @@ impl fmt::Display for Gap {
         match self.reason {
             GapReason::Lost => write!(f, "{were} lost to damage")?,
             GapReason::Damaged => write!(f, "{are} unreadable")?,
+            GapReason::Removed => write!(f, "{were} removed by retention, a snapshot or a delete")?,
             GapReason::Other => write!(f, "{are} gone")?,
         }
         self.cause.iter().try_for_each(|cause| write!(f, ": {cause}"))

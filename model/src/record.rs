@@ -10,6 +10,7 @@ const HAS_VALUE: u8 = 1;
 const HAS_EVENT_TIME: u8 = 2;
 const HAS_HEADERS: u8 = 4;
 const HAS_ID: u8 = 8;
+const IS_SNAPSHOT: u8 = 16;
 
 /// The part of a record that its producer decides.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -24,6 +25,8 @@ pub struct Body<'a> {
     pub headers: &'a [u8],
     /// The value. `None` is null, which differs from empty.
     pub value: Option<&'a [u8]>,
+    /// It stands for all of its key's versions up to its own. Only a read gives such a record.
+    pub is_snapshot: bool,
 }
 
 impl<'a> Body<'a> {
@@ -35,7 +38,8 @@ impl<'a> Body<'a> {
             flag(self.value.is_some(), HAS_VALUE)
                 | flag(self.event_time.is_some(), HAS_EVENT_TIME)
                 | flag(!self.headers.is_empty(), HAS_HEADERS)
-                | flag(self.id.is_some(), HAS_ID),
+                | flag(self.id.is_some(), HAS_ID)
+                | flag(self.is_snapshot, IS_SNAPSHOT),
         );
         out.put_sized(self.key);
         if let Some(time) = self.event_time {
@@ -69,7 +73,7 @@ impl<'a> Body<'a> {
     #[inline(always)]
     pub fn decode(input: &mut Reader<'a>) -> Result<Self> {
         let flags = input.u8()?;
-        if flags & !(HAS_VALUE | HAS_EVENT_TIME | HAS_HEADERS | HAS_ID) != 0 {
+        if flags & !(HAS_VALUE | HAS_EVENT_TIME | HAS_HEADERS | HAS_ID | IS_SNAPSHOT) != 0 {
             return Err(Error::damaged(format!("a record has the unknown flags {flags:#04x}")));
         }
         let has = |flag: u8| flags & flag != 0;
@@ -79,6 +83,7 @@ impl<'a> Body<'a> {
             id: if has(HAS_ID) { Some(input.sized()?) } else { None },
             headers: if has(HAS_HEADERS) { input.sized()? } else { &[] },
             value: if has(HAS_VALUE) { Some(input.sized()?) } else { None },
+            is_snapshot: has(IS_SNAPSHOT),
         };
         // A body has one encoding, so that its size is the same whoever counts it.
         if has(HAS_HEADERS) && body.headers.is_empty() {
@@ -267,6 +272,7 @@ mod tests {
                 id: id.as_deref(),
                 headers: &list,
                 value: value.as_deref(),
+                is_snapshot: first,
             };
             let previous = (!first).then_some(Offset(offset / 2));
             let stamp = Stamp { offset: Offset(offset), previous, ..Stamp::default() };

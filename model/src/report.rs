@@ -104,10 +104,12 @@ pub struct KeyStatus {
 #[serde(default)]
 #[non_exhaustive]
 pub struct TopicUsage {
-    /// Records appended.
+    /// The records that can be read.
     pub records: u64,
-    /// The bytes of those records, as encoded.
+    /// Their bytes, as encoded. It is an estimate once some have been removed.
     pub bytes: u64,
+    /// The records that cannot be read any more, and stay because a group is owed them.
+    pub owed: u64,
 }
 
 impl TopicUsage {
@@ -115,6 +117,7 @@ impl TopicUsage {
     pub fn add(&mut self, other: &Self) {
         self.records += other.records;
         self.bytes += other.bytes;
+        self.owed += other.owed;
     }
 }
 
@@ -143,4 +146,15 @@ impl Stats {
     pub fn get(&self, name: &str) -> Option<u64> {
         self.shard.get(name).or_else(|| self.process.get(name)).copied()
     }
+}
+
+/// What a deletion of a key has done.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Deletion {
+    /// The key's last version, which its next record follows; 0 if it has had none.
+    pub version: Version,
+    /// The records that could be read before.
+    pub records: u64,
 }

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr, time::Duration};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::{Error, GroupId, KeyHash, Pattern, Result, ShardId, Timestamp, TopicId};
 use crate::{check_name, limits};
@@ -43,13 +43,40 @@ pub struct TopicSettings {
     pub durability: Durability,
     /// How long it remembers an append id.
     pub dedupe_window: Duration,
+    /// How long it keeps a record, by broker time; `None` for ever.
+    pub retain_for: Option<Duration>,
+    /// About how many bytes of its newest records it keeps. Each of its shards has an even share.
+    pub retain_bytes: Option<u64>,
+    /// How many versions of each key it keeps.
+    pub keep_last: Option<u64>,
+    /// Whether those limits also take the records that a group is owed.
+    pub drop_unacked: bool,
+    /// How long a key with no record left keeps its last version; `None` for ever.
+    pub forget_after: Option<Duration>,
+    /// The group whose ack its appends wait for.
+    pub commit_group: Option<String>,
 }
 
 impl Default for TopicSettings {
     fn default() -> Self {
-        let dedupe_window = Duration::from_secs(24 * 3600);
-        Self { order: Order::Key, durability: Durability::Disk, dedupe_window }
+        const DAY: Duration = Duration::from_secs(24 * 3600);
+        Self {
+            order: Order::Key,
+            durability: Durability::Disk,
+            dedupe_window: DAY,
+            retain_for: None,
+            retain_bytes: None,
+            keep_last: None,
+            drop_unacked: false,
+            forget_after: Some(7 * DAY),
+            commit_group: None,
+        }
     }
+}
+
+/// Reads a setting that is named, also one that is named as `null`.
+fn named<'de, D: Deserializer<'de>, T: Deserialize<'de>>(input: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(input).map(Some)
 }
 
 /// Defines a set of optional settings, with a method to name each.
@@ -62,7 +89,7 @@ macro_rules! change {
         pub struct $name {
             $(
                 $(#[$field_doc])*
-                #[serde(skip_serializing_if = "Option::is_none")]
+                #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "named")]
                 pub $field: Option<$type>,
             )*
         }
@@ -94,19 +121,58 @@ change! {
         durability: Durability,
         /// How long it remembers an append id.
         dedupe_window: Duration,
+        /// How long it keeps a record, by broker time; `None` for ever.
+        retain_for: Option<Duration>,
+        /// About how many bytes of its newest records it keeps; `None` for all.
+        retain_bytes: Option<u64>,
+        /// How many versions of each key it keeps; `None` for all.
+        keep_last: Option<u64>,
+        /// Whether those limits also take the records that a group is owed.
+        drop_unacked: bool,
+        /// How long a key with no record left keeps its last version; `None` for ever.
+        forget_after: Option<Duration>,
+        /// The group whose ack its appends wait for; `None` for none.
+        commit_group: Option<String>,
     }
 }
 
 impl TopicSettings {
     /// These settings with `change` applied, if the result is valid.
     pub fn with(&self, change: &TopicChange) -> Result<Self> {
-        let dedupe_window = change.dedupe_window.unwrap_or(self.dedupe_window);
-        check_span("dedupe-window", dedupe_window, Duration::from_secs(1))?;
-        Ok(Self {
+        let settings = Self {
             order: change.order.unwrap_or(self.order),
             durability: change.durability.unwrap_or(self.durability),
-            dedupe_window,
-        })
+            dedupe_window: change.dedupe_window.unwrap_or(self.dedupe_window),
+            retain_for: change.retain_for.unwrap_or(self.retain_for),
+            retain_bytes: change.retain_bytes.unwrap_or(self.retain_bytes),
+            keep_last: change.keep_last.unwrap_or(self.keep_last),
+            drop_unacked: change.drop_unacked.unwrap_or(self.drop_unacked),
+            forget_after: change.forget_after.unwrap_or(self.forget_after),
+            commit_group: change.commit_group.as_ref().unwrap_or(&self.commit_group).clone(),
+        };
+        for (name, span) in [
+            ("dedupe-window", Some(settings.dedupe_window)),
+            ("retain-for", settings.retain_for),
+            ("forget-after", settings.forget_after),
+        ] {
+            span.map_or(Ok(()), |span| check_span(name, span, Duration::from_secs(1)))?;
+        }
+        for (name, most) in
+            [("retain-bytes", settings.retain_bytes), ("keep-last", settings.keep_last)]
+        {
+            if most == Some(0) {
+                return Err(Error::bad_input(format!(
+                    "a {name} of 0 would keep nothing; raise it, or say none to lift the limit"
+                )));
+            }
+        }
+        settings.commit_group.iter().try_for_each(|name| check_name("group", name))?;
+        Ok(settings)
+    }
+
+    /// Whether records leave it by themselves.
+    pub fn has_retention(&self) -> bool {
+        self.retain_for.is_some() || self.retain_bytes.is_some() || self.keep_last.is_some()
     }
 }
 
@@ -356,6 +422,15 @@ impl FromStr for OnExhausted {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_change_tells_a_lifted_limit_from_one_that_it_does_not_name() {
+        let limited = TopicChange::new().keep_last(Some(3)).retain_bytes(Some(9));
+        let sent = serde_json::to_string(&TopicChange::new().keep_last(None)).unwrap();
+        let settings = TopicSettings::default().with(&limited).unwrap();
+        let settings = settings.with(&serde_json::from_str(&sent).unwrap()).unwrap();
+        assert_eq!((settings.keep_last, settings.retain_bytes), (None, Some(9)));
+    }
 
     #[test]
     fn backoff_doubles_up_to_five_minutes() {

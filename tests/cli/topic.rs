@@ -20,7 +20,7 @@ fn settings_are_kept_and_changed() {
     let listed = server.json(&["topic", "list"]);
     assert_eq!(listed.iter().map(|topic| &topic["name"]).collect::<Vec<_>>(), ["t", "u"]);
     server.run(&["topic", "set", "t", "--order", "key"]).fails(2, "order");
-    server.run(&["topic", "set", "t"]).fails(2, "--order");
+    server.run(&["topic", "set", "t"]).fails(2, "name a setting");
     server.run(&["topic", "show", "none"]).fails(1, "none");
 }
 

@@ -97,6 +97,7 @@ impl RecordLine {
             id: id.map(str::as_bytes),
             headers: &self.headers,
             value,
+            is_snapshot: false,
         };
         Ok(Some((expect, body)))
     }

@@ -95,6 +95,9 @@ impl<'a> Checked<'a> {
             prefetch_after(item.encoded);
             let key = item.body.key;
             item.body.check()?;
+            if item.body.is_snapshot {
+                return Err(Error::bad_input("a batch has a snapshot, which cannot be appended"));
+            }
             if places.len() == limits::BATCH_RECORDS {
                 let limit = limits::BATCH_RECORDS;
                 return Err(Error::bad_input(format!("a batch has over {limit} records")));

@@ -15,6 +15,7 @@ use super::ledger::{Failure, Ledger};
 use super::marks::{FAILED, HELD, UNACKED};
 use super::sheet::Line;
 use super::tails::OutRef;
+use crate::cache::Map;
 use crate::signal::Signal;
 
 /// A run ends at about this size.
@@ -23,6 +24,9 @@ const RUN_BYTES: usize = 256 << 10;
 const SLOT_BITS: u32 = limits::CONSUMER_DELIVERIES.ilog2();
 /// The deliveries that are failed in one step, which bounds the delta that it makes.
 const FAILURES: usize = 2048;
+
+/// Records, each with the holder and the slot of a delivery.
+pub(super) type Keepers = Map<Offset, (usize, usize)>;
 
 /// A delivery as its consumer is told of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -423,13 +427,27 @@ impl Ledger {
         self.take_back(holder, slot);
     }
 
-    /// Clears the head at `offset` if a delivery keeps it back, whether it holds that record
+    /// The delivery that holds or keeps back each record that `picks`.
+    pub fn keepers(&self, picks: impl Fn(Offset) -> bool) -> Keepers {
+        let mut keepers = Keepers::default();
+        for (holder, slot) in self.find(|out| out.touches(&picks)) {
+            let items = self.holders[holder].out[slot].items.iter();
+            for offset in items.flat_map(|item| [Some(item.offset), item.next()]).flatten() {
+                keepers.entry(offset).or_insert((holder, slot));
+            }
+        }
+        keepers
+    }
+
+    /// Clears the head at `offset`, which a delivery keeps back, whether it holds that record
     /// or only earlier ones. The key stays out with that consumer, and `next` waits for it.
-    pub fn undercut_delivery(&mut self, offset: Offset, next: Option<Offset>) -> bool {
+    pub fn undercut_delivery(
+        &mut self,
+        (holder, slot): (usize, usize),
+        offset: Offset,
+        next: Option<Offset>,
+    ) -> bool {
         debug_assert!(!self.marks.has(offset, HELD));
-        let Some(&(holder, slot)) = self.find(|out| out.touches(|at| at == offset)).first() else {
-            return false;
-        };
         let out = &mut self.holders[holder].out[slot];
         self.undercut += usize::from(!std::mem::replace(&mut out.undercut, true));
         if out.head() == Some(offset) {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use slab::Slab;
 use strandlog_model::{GroupSettings, Offset, OnExhausted, Timestamp, limits};
 
-use super::holders::Holder;
+use super::holders::{Holder, Keepers};
 use super::marks::{BLOCKED, FAILED, HEAD, HELD, LAST, Marks, UNACKED};
 use super::progress::Progress;
 use super::ready::Ready;
@@ -126,10 +126,22 @@ impl Ledger {
 
     /// Stops owing a head without a consumer's ack.
     pub fn give_up(&mut self, offset: Offset, next: Option<Offset>) {
-        let is_out = !self.ready.remove(offset) && !self.marks.has(offset, HELD);
-        if !(is_out && self.undercut_delivery(offset, next)) {
-            self.clear(offset, next);
-            next.into_iter().for_each(|next| self.offer(next));
+        let is_out = !self.ready.contains(offset) && !self.marks.has(offset, HELD);
+        let keepers = if is_out { self.keepers(|at| at == offset) } else { Keepers::default() };
+        self.give_up_run(&[offset], next, &keepers);
+    }
+
+    /// The same for a head and the records that follow it in its key, before `next`.
+    /// `keepers` has the head, if that is out.
+    pub fn give_up_run(&mut self, run: &[Offset], next: Option<Offset>, keepers: &Keepers) {
+        let keeper = run.first().and_then(|head| keepers.get(head));
+        for (at, &offset) in run.iter().enumerate() {
+            let next = run.get(at + 1).copied().or(next);
+            let is_out = !self.ready.remove(offset) && !self.marks.has(offset, HELD);
+            if !(is_out && keeper.is_some_and(|&it| self.undercut_delivery(it, offset, next))) {
+                self.clear(offset, next);
+                next.into_iter().for_each(|next| self.offer(next));
+            }
         }
     }
 

@@ -104,6 +104,7 @@ impl<'a> NewRecord<'a> {
             id: self.id.as_deref(),
             headers: &self.headers,
             value: self.value.as_deref(),
+            is_snapshot: false,
         }
     }
 

@@ -231,6 +231,7 @@ impl Producer {
             id: id.as_ref().map(|id| &id[..]),
             headers: &headers,
             value: (!server.one_in(30)).then_some(&value),
+            is_snapshot: false,
         };
         Item::encode(Terms { joined, expect }, &body, out);
     }
