@@ -47,7 +47,9 @@ impl ReplicaId {
 
     /// The replica that has a chunk called `name` in that folder.
     pub fn of(name: &str) -> Option<Self> {
-        let mut numbers = name.split('-').map(|number| number.parse().ok());
+        // Orphans are deleted by this, so no other spelling of a number may pass.
+        let number = |text: &str| text.parse().ok().filter(|it: &u64| it.to_string() == text);
+        let mut numbers = name.split('-').map(number);
         let [claim, serial, _] = [numbers.next()??, numbers.next()??, numbers.next()??];
         numbers.next().is_none().then_some(Self { claim, serial })
     }
@@ -109,5 +111,18 @@ impl Chunk {
                 None => Err(Error::damaged(format!("{object} is missing"))),
             }
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_name_that_a_chunk_can_have_belongs_to_a_replica() {
+        assert_eq!(ReplicaId::of("1-20-0"), Some(ReplicaId { claim: 1, serial: 20 }));
+        for stranger in ["2026-01-05", "+1-20-0", "1-20", "1-20-0-0", "1-20-0.bak", ""] {
+            assert_eq!(ReplicaId::of(stranger), None, "{stranger}");
+        }
     }
 }
