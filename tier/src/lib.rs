@@ -6,6 +6,9 @@
 #[cfg(feature = "bucket")]
 mod bucket;
 mod chain;
+#[cfg(feature = "bucket")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod link;
 mod manifest;
 #[cfg(feature = "bucket")]
