@@ -13,7 +13,8 @@ use strandlog_model::{Error, Result};
 use url::Url;
 
 /// The client, and the path under which all objects lie. It makes no request.
-pub(super) fn connect(text: &str) -> Result<(Arc<dyn ObjectStore>, Path)> {
+/// `s3` has the settings for an `s3://` URL.
+pub(super) fn connect(text: &str, s3: AmazonS3Builder) -> Result<(Arc<dyn ObjectStore>, Path)> {
     let malformed = || {
         Error::bad_input(format!(
             "--store {text:?} is no URL like s3://BUCKET/PREFIX, gs://…, az://… or file:///PATH"
@@ -42,7 +43,7 @@ pub(super) fn connect(text: &str) -> Result<(Arc<dyn ObjectStore>, Path)> {
         RetryConfig { max_retries: 4, retry_timeout: Duration::from_secs(5), ..Default::default() };
     let store: Arc<dyn ObjectStore> = match url.scheme() {
         "s3" => {
-            let mut builder = AmazonS3Builder::from_env().with_url(text).with_retry(retry);
+            let mut builder = s3.with_url(text).with_retry(retry);
             let endpoints = [AmazonS3ConfigKey::S3Endpoint, AmazonS3ConfigKey::Endpoint];
             let endpoint = endpoints.iter().find_map(|key| builder.get_config_value(key));
             if endpoint.is_some_and(|endpoint| endpoint.starts_with("http://")) {
@@ -61,6 +62,14 @@ pub(super) fn connect(text: &str) -> Result<(Arc<dyn ObjectStore>, Path)> {
         _ => return Err(malformed()),
     };
     Ok((store, prefix))
+}
+
+/// The settings that `variables` would give if they were the whole environment.
+pub(super) fn s3_of(variables: &[(&str, String)]) -> Result<AmazonS3Builder> {
+    variables.iter().try_fold(AmazonS3Builder::new(), |builder, (name, value)| {
+        let unknown = |_| Error::bad_input(format!("{name} is no setting of an S3 store"));
+        Ok(builder.with_config(name.to_ascii_lowercase().parse().map_err(unknown)?, value))
+    })
 }
 
 /// What a person can do about a failed request, in front of the store's own words.

@@ -1,6 +1,7 @@
 //! A real store, through `object_store`. Requests, compression and checksums run on threads of its own.
 
 mod connect;
+mod raw;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -8,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use futures_channel::{mpsc, oneshot};
 use futures_util::future::poll_fn;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use object_store::aws::AmazonS3Builder;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use strandlog_model::{Error, ErrorKind, Result};
@@ -123,7 +125,16 @@ impl Client {
 impl Bucket {
     /// The store at `url`, with the credentials of the environment. It makes no request yet.
     pub fn open(url: &str) -> Result<Self> {
-        let (store, prefix) = connect::connect(url)?;
+        Self::connect(url, AmazonS3Builder::from_env())
+    }
+
+    /// The same for an S3 store, with `variables` in place of the environment.
+    pub fn open_s3(url: &str, variables: &[(&str, String)]) -> Result<Self> {
+        Self::connect(url, connect::s3_of(variables)?)
+    }
+
+    fn connect(url: &str, s3: AmazonS3Builder) -> Result<Self> {
+        let (store, prefix) = connect::connect(url, s3)?;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let mut builder = Builder::new_multi_thread();
         builder.worker_threads(cores.min(MOST_THREADS)).thread_name("store").enable_all();
