@@ -1,17 +1,25 @@
 //! `append`: one record.
 
 use std::ffi::OsString;
-use std::io::{self, IsTerminal, Read};
-use std::os::unix::ffi::OsStringExt;
+use std::pin::pin;
 use std::time::Duration;
 
-use strandlog_client::NewRecord;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde_json::{Map, Value, json};
+use strandlog_client::{NewRecord, Replied, Reply};
 use strandlog_model::{Error, ErrorKind, Key, Result, limits};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::args::Global;
 use crate::exit::Done;
 use crate::notation::duration;
-use crate::output::{self, Facts};
+use crate::output::{self, Facts, Out, escape};
+use crate::value;
+use crate::wait::Wait;
+
+/// How long it waits for a group before it says so.
+const QUIET: Duration = Duration::from_secs(3);
 
 /// The flags of `append`.
 #[derive(clap::Args)]
@@ -33,7 +41,9 @@ pub struct Args {
     /// Makes a repeat harmless: the key stores one record with this id
     #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     id: Option<String>,
-    /// Give up after this long
+    #[command(flatten)]
+    wait: Wait,
+    /// Give up after this long, and say whether the record is stored
     #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
     timeout: Option<Duration>,
 }
@@ -53,18 +63,22 @@ pub async fn run(args: Args, global: &Global) -> Done {
     if let Some(id) = &args.id {
         record = record.id(id);
     }
-    record = record.value(args.value.map_or_else(read_stdin, |value| Ok(value.into_vec()))?);
+    record = args.wait.apply(record);
+    record = record.value(value::take(args.value, "for a file of rows, use import")?);
     record.check()?;
 
-    let mut sent = false;
-    let append = async {
+    let limit = args.timeout.unwrap_or(limits::DURATION).min(limits::DURATION);
+    let (deadline, mut sent) = (Instant::now() + limit, false);
+    let store = async {
         let mut producer = global.connect().await?.producer();
-        let ticket = producer.push(record).await?;
+        if args.timeout.is_some() {
+            record = record.wait_timeout(deadline - Instant::now());
+        }
+        let mut ticket = producer.push(record).await?;
         sent = true;
-        ticket.await
+        Ok::<_, Error>((ticket.stored().await?.version, ticket))
     };
-    let limit = args.timeout.unwrap_or(limits::DURATION);
-    let Ok(appended) = tokio::time::timeout(limit, append).await else {
+    let Ok(stored) = timeout_at(deadline, store).await else {
         let fate = match sent {
             true => {
                 "the record may or may not be stored; read the key, or use --id to retry safely"
@@ -75,32 +89,66 @@ pub async fn run(args: Args, global: &Global) -> Done {
             format!("the server did not answer within {}; {fate}", duration::exact(limit));
         return Err(Error::new(ErrorKind::TimedOut, message).into());
     };
-    let (key, appended) = (args.key.as_str(), appended?);
-    let done = if appended.duplicate { "already had this id at" } else { "is at" };
-    Facts::default()
-        .with("key", key)
-        .with("version", appended.version.0)
-        .with("duplicate", appended.duplicate)
-        .print_or(global.json, format_args!("{key} {done} version {}", appended.version))
+    let (key, (version, ticket)) = (args.key.as_str(), stored?);
+    let mut replied = pin!(ticket.replied());
+    let replied = match timeout(QUIET, &mut replied).await {
+        Ok(replied) => replied,
+        Err(_) => {
+            output::tell(
+                "note",
+                format_args!("{key} is stored at version {version}; waiting for its ack"),
+            );
+            replied.await
+        }
+    };
+    print(key, &replied?, global.json)
+}
+
+fn print(key: &str, replied: &Replied, json: bool) -> Done {
+    let Replied { appended, replies, .. } = replied;
+    for Reply { group, .. } in replies.iter().filter(|reply| !reply.is_known) {
+        let note = format_args!("the server no longer has the reply of {group:?}, if it gave one");
+        output::tell("note", note);
+    }
+    let mut out = Out::open()?;
+    if json {
+        let mut facts = Facts::default()
+            .with("key", key)
+            .with("version", appended.version.0)
+            .with("duplicate", appended.duplicate);
+        match (replied.text(), replied.value()) {
+            (Some(text), _) => facts = facts.with("reply", text),
+            (None, Some(bytes)) => {
+                facts = facts.with("reply_base64", BASE64_STANDARD.encode(bytes))
+            }
+            (None, None) => {}
+        }
+        if replies.len() > 1 {
+            let each =
+                replies.iter().map(|it| (it.group.clone(), it.value.as_deref().map(shown).into()));
+            facts = facts.with("replies", each.collect::<Map<_, _>>());
+        }
+        out.json(&facts);
+    } else {
+        let done = if appended.duplicate { "already had this id at" } else { "is at" };
+        out.line(format_args!("{key} {done} version {}", appended.version));
+        for Reply { group, value, .. } in replies {
+            let Some(value) = value else { continue };
+            escape::put(&mut out.buffer, &[group.as_bytes(), b" replied: ", value].concat());
+            out.buffer.push(b'\n');
+        }
+    }
+    out.flush()
+}
+
+/// A reply in the form of a header's value.
+fn shown(reply: &[u8]) -> Value {
+    str::from_utf8(reply)
+        .map_or_else(|_| json!({"base64": BASE64_STANDARD.encode(reply)}), Value::from)
 }
 
 fn header(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) =
         text.split_once('=').filter(|pair| !pair.0.is_empty()).ok_or("write NAME=VALUE")?;
     Ok((name.to_owned(), value.to_owned()))
-}
-
-fn read_stdin() -> Result<Vec<u8>> {
-    if io::stdin().is_terminal() {
-        output::tell("note", "reading the value from the terminal; Ctrl-D ends it");
-    }
-    let mut value = Vec::new();
-    let read = io::stdin().take(limits::VALUE_BYTES as u64 + 1).read_to_end(&mut value);
-    if read.map_err(|error| Error::io("read stdin", &error))? > limits::VALUE_BYTES {
-        return Err(Error::bad_input(format!(
-            "the value on stdin is over the limit of {} bytes; for a file of rows, use import",
-            limits::VALUE_BYTES
-        )));
-    }
-    Ok(value)
 }

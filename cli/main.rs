@@ -17,7 +17,9 @@ mod serve;
 mod signal;
 mod stats;
 mod topic;
+mod value;
 mod verify;
+mod wait;
 
 use std::process::ExitCode;
 

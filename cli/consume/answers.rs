@@ -3,7 +3,11 @@
 use std::io::{self, BufRead, Read};
 use std::time::Duration;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;
+use serde_json::value::RawValue;
+use strandlog_model::wait::check_reply;
 use strandlog_model::{Error, Result, Version};
 use tokio::sync::mpsc;
 
@@ -25,8 +29,8 @@ pub struct Answer {
 
 /// What to do with a record.
 pub enum Verdict {
-    /// It is dealt with.
-    Ack,
+    /// It is dealt with, and the append that waits for it gets `reply`.
+    Ack { reply: Option<Vec<u8>> },
     /// It failed, and is to come again after `delay` or the group's backoff.
     Nack { reason: String, delay: Option<Duration> },
     /// It needs another ack wait.
@@ -41,6 +45,8 @@ struct Line {
     version: Version,
     delay: Option<String>,
     reason: Option<String>,
+    reply: Option<Box<RawValue>>,
+    reply_base64: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -79,15 +85,19 @@ pub fn from_stdin() -> Result<mpsc::Receiver<Result<Answer>>> {
 
 fn parse(line: &[u8]) -> Result<Answer> {
     let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
-    let Line { op, key, version, delay, reason } =
+    let Line { op, key, version, delay, reason, reply, reply_base64 } =
         serde_json::from_slice(line).map_err(|error| {
             Error::bad_input(format!(
                 r#"{}; an answer is like {{"op":"ack","key":"orders/42","version":1}}"#,
                 json::fault(&error)
             ))
         })?;
+    let reply = decode_reply(reply.as_deref(), reply_base64.as_deref())?;
     let verdict = match op {
-        Op::Ack => Verdict::Ack,
+        Op::Ack => Verdict::Ack { reply },
+        _ if reply.is_some() => {
+            return Err(Error::bad_input("only an ack may have a reply; a nack has a reason"));
+        }
         Op::Extend => Verdict::Extend,
         Op::Nack => Verdict::Nack {
             reason: reason.unwrap_or_default(),
@@ -95,4 +105,21 @@ fn parse(line: &[u8]) -> Result<Answer> {
         },
     };
     Ok(Answer { key, version, verdict })
+}
+
+/// A string stands for its text, and any other JSON for itself.
+fn decode_reply(json: Option<&RawValue>, base64: Option<&str>) -> Result<Option<Vec<u8>>> {
+    let reply = match (json, base64) {
+        (None, None) => return Ok(None),
+        (Some(json), None) => json::text(json.get(), &mut String::new())
+            .map(Vec::from)
+            .ok_or_else(|| Error::bad_input("the reply holds half of a surrogate pair"))?,
+        (None, Some(text)) => BASE64_STANDARD
+            .decode(text)
+            .map_err(|error| Error::bad_input(format!("the base64 is malformed: {error}")))?,
+        (Some(_), Some(_)) => {
+            return Err(Error::bad_input("the answer has both \"reply\" and \"reply_base64\""));
+        }
+    };
+    check_reply(&reply).map(|()| Some(reply))
 }

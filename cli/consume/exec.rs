@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use super::Ends;
-use super::shell::Shell;
+use super::shell::{Ran, Shell};
 use crate::exit::{Done, Stop};
 use crate::output;
 
@@ -98,12 +98,19 @@ impl Crew<'_> {
             }
             self.left.update(|left| left - 1);
             let attempt = delivery.attempt_at(index);
-            let Some(reason) = self.shell.run(record, attempt, delivery.epoch()).await? else {
-                delivery.ack_first(index + 1);
-                continue;
+            let reason = match self.shell.run(record, attempt, delivery.epoch()).await? {
+                Ran::Done(None) => {
+                    delivery.ack_first(index + 1);
+                    continue;
+                }
+                Ran::Done(Some(reply)) => {
+                    delivery.reply(record, reply)?;
+                    continue;
+                }
+                Ran::Failed(reason) => reason,
             };
             // Commands write to our stdout, and would all fail for no fault of their records.
-            if output::is_closed() {
+            if !self.shell.replies && output::is_closed() {
                 return Err(Stop::ClosedPipe);
             }
             let (key, version) = (record.key(), record.version());

@@ -103,8 +103,13 @@ impl Desk {
         }
         let Some(Held { delivery, .. }) = self.held.remove(&key) else { return };
         match verdict {
-            Verdict::Ack => {
-                delivery.ack_first(delivery.records().len() - delivery.unacked().len() + 1);
+            Verdict::Ack { reply } => {
+                let record = &delivery.unacked()[0];
+                match reply.map(|reply| delivery.reply(record, reply)) {
+                    None => delivery.ack_through(record),
+                    Some(Ok(())) => {}
+                    Some(Err(error)) => return delivery.nack(error.message(), None),
+                }
                 // After a lost connection, the rest may already be with another consumer.
                 if !delivery.unacked().is_empty() && !delivery.is_lost() {
                     self.offer(delivery);

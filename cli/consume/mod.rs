@@ -42,6 +42,10 @@ pub struct Args {
     /// Kill a command after this long, and count that as a failure
     #[arg(long, value_name = "DURATION", requires = "exec", value_parser = duration::parse)]
     timeout: Option<Duration>,
+    /// Send what the command writes to stdout, up to 4096 bytes, to the append that waits for
+    /// its record, and do not print it
+    #[arg(long, requires = "exec")]
+    reply: bool,
     /// Print one record of a key at a time as JSON, and take answers on stdin, like
     /// {"op":"ack","key":"orders/42","version":1}
     #[arg(long, conflicts_with = "exec")]
@@ -91,7 +95,7 @@ pub async fn run(args: Args, global: &Global) -> Done {
     let idle = args.idle_exit.unwrap_or(limits::DURATION);
     let mut ends = Ends { left, idle, interrupts: Interrupts::catch()? };
     let done = if let Some(script) = args.exec {
-        let shell = shell::Shell { script, timeout: args.timeout };
+        let shell = shell::Shell { script, timeout: args.timeout, replies: args.reply };
         exec::run(&mut consumer, &mut ends, &shell, jobs).await
     } else if args.manual {
         manual::run(&mut consumer, &mut ends, keys).await

@@ -12,12 +12,12 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use strandlog_client::Record;
 use strandlog_model::{Error, Result, limits};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::process::{Child, ChildStderr, Command};
+use tokio::process::{Child, ChildStderr, ChildStdout, Command};
 use tokio::time::timeout;
 
 use crate::notation::duration;
 
-/// How long stderr is read after the command's end. Something it started may keep it open.
+/// How long its output is read after the command's end. Something it started may keep it open.
 const LAST_WORDS: Duration = Duration::from_millis(50);
 
 /// The command of `--exec`.
@@ -26,6 +26,16 @@ pub struct Shell {
     pub script: OsString,
     /// How long one run may take.
     pub timeout: Option<Duration>,
+    /// Whether its stdout is its reply.
+    pub replies: bool,
+}
+
+/// How a command ended.
+pub enum Ran {
+    /// It succeeded, with this reply.
+    Done(Option<Vec<u8>>),
+    /// It failed, for this reason.
+    Failed(String),
 }
 
 /// Kills a command that has not ended, along with all that it started.
@@ -41,13 +51,8 @@ impl Drop for Running {
 }
 
 impl Shell {
-    /// Gives the reason if the command failed. An error is no fault of the record.
-    pub async fn run(
-        &self,
-        record: &Record,
-        attempt: u32,
-        epoch: Option<u64>,
-    ) -> Result<Option<String>> {
+    /// Runs it to its end. An error is no fault of the record.
+    pub async fn run(&self, record: &Record, attempt: u32, epoch: Option<u64>) -> Result<Ran> {
         let child = Command::new("/bin/sh")
             .arg("-c")
             .arg(&self.script)
@@ -56,12 +61,14 @@ impl Shell {
             .env("STRANDLOG_ATTEMPT", attempt.to_string())
             .envs(epoch.map(|epoch| ("STRANDLOG_EPOCH", epoch.to_string())))
             .stdin(Stdio::piped())
+            .stdout(if self.replies { Stdio::piped() } else { Stdio::inherit() })
             .stderr(Stdio::piped())
             // A group of its own can be killed whole, and is left to finish at Ctrl-C.
             .process_group(0)
             .spawn();
         let mut running = Running(child.map_err(|error| Error::io("start /bin/sh", &error))?);
         let (stdin, mut stderr) = (running.0.stdin.take(), running.0.stderr.take());
+        let (mut stdout, mut reply) = (running.0.stdout.take(), Vec::new());
 
         let (mut tail, limit) = (Vec::new(), self.timeout.unwrap_or(limits::DURATION));
         let feed = async {
@@ -74,16 +81,27 @@ impl Shell {
             let mut end = pin!(timeout(limit, running.0.wait()));
             tokio::select! {
                 status = &mut end => status,
-                _ = async { tokio::join!(feed, relay(&mut stderr, &mut tail)) } => end.await,
+                _ = async { tokio::join!(feed, relay(&mut stderr, &mut tail), gather(&mut stdout, &mut reply)) } => end.await,
             }
         };
         drop(running);
-        _ = timeout(LAST_WORDS, relay(&mut stderr, &mut tail)).await;
+        let rest =
+            async { tokio::join!(relay(&mut stderr, &mut tail), gather(&mut stdout, &mut reply)) };
+        _ = timeout(LAST_WORDS, rest).await;
+        reply.pop_if(|last| *last == b'\n');
 
         let said = String::from_utf8_lossy(&tail);
         let said = said.trim();
         let lead = match status {
-            Ok(Ok(status)) if status.success() => return Ok(None),
+            Ok(Ok(status)) if status.success() && reply.len() > limits::REPLY_BYTES => {
+                let limit = limits::REPLY_BYTES;
+                return Ok(Ran::Failed(format!(
+                    "its reply is over {limit} bytes; have it print less"
+                )));
+            }
+            Ok(Ok(status)) if status.success() => {
+                return Ok(Ran::Done(Some(reply).filter(|reply| !reply.is_empty())));
+            }
             Ok(Ok(status)) if said.is_empty() => format!("the command ended with {status}"),
             Ok(Ok(_)) => String::new(),
             Ok(Err(error)) => return Err(Error::io("wait for the command", &error)),
@@ -93,7 +111,7 @@ impl Shell {
             }
         };
         let cut = (lead.len() + said.len()).saturating_sub(limits::REASON_BYTES);
-        Ok(Some(lead + &said[said.ceil_char_boundary(cut)..]))
+        Ok(Ran::Failed(lead + &said[said.ceil_char_boundary(cut)..]))
     }
 }
 
@@ -105,5 +123,15 @@ async fn relay(stderr: &mut Option<ChildStderr>, tail: &mut Vec<u8>) {
         _ = io::stderr().write_all(&chunk[..len]);
         tail.extend_from_slice(&chunk[..len]);
         tail.drain(..tail.len().saturating_sub(2 * limits::REASON_BYTES));
+    }
+}
+
+/// Keeps the start of the command's stdout: enough to tell a reply that is too long.
+async fn gather(stdout: &mut Option<ChildStdout>, reply: &mut Vec<u8>) {
+    let Some(stdout) = stdout else { return };
+    let mut chunk = [0; 4096];
+    while let Ok(len @ 1..) = stdout.read(&mut chunk).await {
+        reply.extend_from_slice(&chunk[..len]);
+        reply.truncate(limits::REPLY_BYTES + "\n.".len());
     }
 }

@@ -1,10 +1,13 @@
 //! The flags of `import`.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use encoding_rs::Encoding;
 
+use crate::notation::duration;
 use crate::notation::time::TimeFormat;
+use crate::wait::Wait;
 
 /// What to import, and how rows become records.
 #[derive(clap::Args)]
@@ -28,6 +31,11 @@ pub struct Args {
     /// Write each bad row to this file as JSON, with its line and cause
     #[arg(long, value_name = "FILE")]
     pub rejects: Option<PathBuf>,
+    #[command(flatten)]
+    pub wait: Wait,
+    /// Fail if a record has waited this long for a group
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    pub timeout: Option<Duration>,
     #[command(flatten)]
     pub shape: Shape,
     /// How event times are written: a pattern like '%d/%m/%Y %H:%M', epoch-s, epoch-ms,

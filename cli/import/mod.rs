@@ -41,7 +41,7 @@ pub async fn run(args: Args, global: &Global) -> Done {
     let mut rejects = Rejects::create(args.rejects.as_deref(), &args.files)?;
     let totals = tokio::task::block_in_place(|| {
         check::all(&sources, &plan, args.skip_bad, &mut rejects)?;
-        upload::all(&client, &sources, &plan, args.skip_bad, &mut rejects)
+        upload::all(&client, &sources, &plan, &args, &mut rejects)
     })?;
 
     let mut facts =

@@ -9,6 +9,7 @@ use strandlog_model::record::Body;
 use strandlog_model::{Error, ErrorKind, Result, Version};
 use tokio::runtime::Handle;
 
+use super::args::Args;
 use super::plan::Plan;
 use super::rejects::Rejects;
 use super::rows::{self, Sink};
@@ -35,7 +36,7 @@ pub fn all(
     client: &Client,
     sources: &[Source],
     plan: &Plan,
-    skip_bad: bool,
+    args: &Args,
     rejects: &mut Rejects,
 ) -> Result<Totals> {
     let bytes = sources.iter().map(|source| (!source.is_live()).then_some(source.len)).sum();
@@ -49,7 +50,7 @@ pub fn all(
         totals: Totals { records: 0, duplicates: plan.id.as_ref().map(|_| 0) },
         failure: None,
         in_doubt: false,
-        skip_bad,
+        args,
         rejects,
         progress: &progress,
     };
@@ -80,7 +81,7 @@ struct Upload<'a> {
     failure: Option<Error>,
     /// Some record may or may not be stored.
     in_doubt: bool,
-    skip_bad: bool,
+    args: &'a Args,
     rejects: &'a mut Rejects,
     progress: &'a Progress,
 }
@@ -110,6 +111,7 @@ impl Upload<'_> {
     #[cold]
     fn refused(&mut self, source: usize, line: u64, error: Error) {
         self.in_doubt |= error.kind() == ErrorKind::OutcomeUnknown;
+        self.totals.records += u64::from(error.unacknowledged().is_some_and(|it| !it.duplicate));
         let failure = match error.kind() {
             ErrorKind::Conflict | ErrorKind::BadInput => {
                 self.reject(source, line, error, None).err()
@@ -122,7 +124,7 @@ impl Upload<'_> {
     fn reject(&mut self, source: usize, line: u64, cause: Error, row: Option<&[u8]>) -> Result<()> {
         let name = &self.sources[source].name;
         self.rejects.add(name, line, &cause, row)?;
-        if !self.skip_bad {
+        if !self.args.skip_bad {
             return Err(cause.at(format_args!("line {line}")));
         }
         if self.rejects.count <= NAMED {
@@ -148,7 +150,11 @@ impl Sink for Upload<'_> {
         if body.id.is_some() {
             self.totals.duplicates.get_or_insert(0);
         }
-        let mut push = pin!(self.producer.push(new_record(expect, body)));
+        let mut record = self.args.wait.apply(new_record(expect, body));
+        if let Some(timeout) = self.args.timeout {
+            record = record.wait_timeout(timeout);
+        }
+        let mut push = pin!(self.producer.push(record));
         // Nearly every push is done at once, and need not pay for entering the runtime.
         let ticket = (&mut push).now_or_never().unwrap_or_else(|| self.runtime.block_on(push))?;
         self.unanswered.push_back((ticket, self.source, line));

@@ -30,9 +30,9 @@ mod trees;
 pub mod uring;
 pub mod verify;
 
-pub use append::{Batch, Receipt};
+pub use append::{Batch, Pending, Receipt, WaitFor};
 pub use budget::Budget;
-pub use group::{Consumer, Group, Handout, Leaving, Parcel};
+pub use group::{Consumer, Group, Handout, Leaving, Parcel, Wait};
 pub use log::Ticket;
 pub use producers::Sender;
 pub use read::{Keys, Page, Read};

@@ -275,6 +275,7 @@ impl Shard {
             ("log_memory_bytes", self.log.tail_bytes() as u64),
             ("reserve_bytes", self.files.reserve.len()),
             ("consumers", self.shares.consumers.get() as u64),
+            ("waiting_records", self.shares.waits.records() as u64),
             ("failed_shards", self.log.has_failed().into()),
         ]);
         let (figures, mut stats) = (figures.chain(self.tier_figures()), Stats::default());

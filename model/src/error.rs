@@ -4,6 +4,7 @@ use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
+use crate::wait::Unacknowledged;
 use crate::{Gap, Version};
 
 /// A result whose error is Strandlog's.
@@ -26,6 +27,8 @@ pub enum ErrorKind {
     EarlierBatchFailed,
     /// The append may or may not be stored; read the key to find out.
     OutcomeUnknown,
+    /// The record is stored, and its wait ended without the group's ack; see [`Error::unacknowledged`].
+    Unacknowledged,
     /// A cursor points at records that are gone.
     CursorLost,
     /// Another consumer took over, or the delivery is no longer this one's.
@@ -63,13 +66,22 @@ struct Detail {
     current_version: Option<Version>,
     #[serde(skip)]
     gap: Option<Box<Gap>>,
+    #[serde(skip)]
+    unacknowledged: Option<Box<Unacknowledged>>,
 }
 
 impl Error {
     /// An error of `kind`. The message names the cause and, if there is one, the fix.
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Detail { kind, message: message.into(), current_version: None, gap: None }))
+        let (current_version, gap, unacknowledged) = Default::default();
+        Self(Box::new(Detail {
+            kind,
+            message: message.into(),
+            current_version,
+            gap,
+            unacknowledged,
+        }))
     }
 
     /// An [`ErrorKind::BadInput`].
@@ -89,12 +101,17 @@ impl Error {
     pub fn conflict(key: &str, expected: Version, current: Version) -> Self {
         let message =
             format!("{key} is at version {current}, not {expected}; read it again and retry");
-        Self(Box::new(Detail {
-            kind: ErrorKind::Conflict,
-            message,
-            current_version: Some(current),
-            gap: None,
-        }))
+        let mut error = Self::new(ErrorKind::Conflict, message);
+        error.0.current_version = Some(current);
+        error
+    }
+
+    /// An [`ErrorKind::Unacknowledged`] about `record`.
+    #[cold]
+    pub fn without_ack(record: Unacknowledged, message: impl Into<String>) -> Self {
+        let mut error = Self::new(ErrorKind::Unacknowledged, message);
+        error.0.unacknowledged = Some(Box::new(record));
+        error
     }
 
     /// A failed system call. `doing` completes "cannot …".
@@ -158,6 +175,11 @@ impl Error {
     /// For an [`ErrorKind::Gap`], what is missing.
     pub fn gap(&self) -> Option<&Gap> {
         self.0.gap.as_deref()
+    }
+
+    /// For an [`ErrorKind::Unacknowledged`], where the record is stored and what became of it.
+    pub fn unacknowledged(&self) -> Option<&Unacknowledged> {
+        self.0.unacknowledged.as_deref()
     }
 }
 

@@ -18,6 +18,7 @@ pub mod record;
 pub mod report;
 mod selection;
 mod settings;
+pub mod wait;
 
 pub use error::{Error, ErrorKind, Result};
 pub use gap::{Gap, GapReason};

@@ -24,6 +24,14 @@ pub const BATCHES_IN_FLIGHT: usize = 256;
 pub const PRODUCER_MEMORY: Duration = Duration::from_secs(24 * 3600);
 /// Bytes kept of the reason for a nack.
 pub const REASON_BYTES: usize = 1024;
+/// Bytes in the reply that a consumer attaches to an ack.
+pub const REPLY_BYTES: usize = 4096;
+/// Groups that one append may wait for.
+pub const WAIT_GROUPS: usize = 8;
+/// Records that appends may wait for on one shard, each counted once for every group.
+pub const WAITING_RECORDS: usize = 131_072;
+/// The batches that those may have come in.
+pub const WAITING_BATCHES: usize = 32_768;
 /// Records in one delivery.
 pub const DELIVERY_RECORDS: usize = 256;
 /// Deliveries that one consumer may hold from one shard.

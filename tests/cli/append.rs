@@ -36,6 +36,20 @@ fn a_repeated_id_gives_the_first_version() {
 }
 
 #[test]
+fn the_retry_of_a_conditional_append_reports_its_success_after_a_kill() {
+    let mut server = Server::start();
+    let append = ["append", "t/a", "x", "--id", "once", "--expect-version", "0"];
+    let row = br#"{"key":"t/b","value":"x","id":"once","expect_version":0}"#;
+    server.run(&append).ok();
+    server.pipe(&["import", "-"], row).ok();
+    server.kill();
+    server.restart();
+    assert_eq!(server.json(&append), [json!({"key": "t/a", "version": 1, "duplicate": true})]);
+    let imported = server.pipe(&["import", "-", "--json"], row).json();
+    assert_eq!(imported, [json!({"records": 0, "rejected": 0, "duplicates": 1})]);
+}
+
+#[test]
 fn bad_input_exits_with_2() {
     let server = Server::start();
     server.run(&["append", "t//a", "x"]).fails(2, "empty level");

@@ -4,6 +4,7 @@
 pub mod harness;
 
 mod append;
+mod callbacks;
 mod consume;
 mod group;
 mod import;

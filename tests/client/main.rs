@@ -5,6 +5,8 @@ pub mod harness;
 
 mod admin;
 mod append;
+mod callbacks;
+mod conditions;
 mod connect;
 mod consume;
 mod example;

@@ -1,5 +1,6 @@
 //! Checking a batch's records in place, and noting where each lies.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use strandlog_model::batch::Item;
@@ -132,6 +133,27 @@ impl<'a> Checked<'a> {
     #[inline]
     pub fn each(&self) -> impl ExactSizeIterator<Item = Record<'_>> + Clone {
         self.places.iter().map(|place| Record { records: self.records, place })
+    }
+
+    /// The numbers of the records of each atomic append.
+    pub fn runs(&self) -> impl Iterator<Item = Range<usize>> {
+        let is_joined =
+            |place: &Place| place.terms_len > 0 && place.item(self.records).terms.joined;
+        self.places.chunk_by(move |_, next| is_joined(next)).scan(0, |start, run| {
+            *start += run.len();
+            Some(*start - run.len()..*start)
+        })
+    }
+
+    /// The same batch without the rising `runs`.
+    pub fn without(&self, runs: impl Iterator<Item = Range<usize>>) -> Self {
+        let (mut places, mut done) = (Vec::new(), 0);
+        for run in runs {
+            places.extend_from_slice(&self.places[done..run.start]);
+            done = run.end;
+        }
+        places.extend_from_slice(&self.places[done..]);
+        Self { info: self.info.clone(), places, ..*self }
     }
 
     /// The key of the record with `number`, for as long as the batch lasts.

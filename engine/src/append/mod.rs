@@ -6,6 +6,7 @@
 
 mod apply;
 mod check;
+mod waiting;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,6 +17,8 @@ use strandlog_model::bytes::VARINT_BYTES;
 use strandlog_model::{Error, ErrorKind, KeyHash, Offset, Result, TenantId, Timestamp, TopicId};
 
 use self::check::Checked;
+use self::waiting::Vetted;
+pub use self::waiting::{Pending, WaitFor};
 use crate::log::{Claim, EntryKind};
 use crate::producers::{self, Answer, Sender};
 use crate::trees::{self, TreeKey};
@@ -76,6 +79,10 @@ struct Lookups<'a> {
 struct Prepared<'a> {
     checked: Option<Checked<'a>>,
     slots: BatchSlots,
+    /// `None` if its sender cannot wait.
+    wait_for: Option<WaitFor<'a>>,
+    /// How it waits, once it is stored.
+    pending: Option<Pending>,
 }
 
 /// The entries that were read for a batch.
@@ -88,19 +95,37 @@ pub(crate) fn id_key(topic: TopicId, key: &[u8], id: &[u8]) -> TreeKey {
 impl Shard {
     /// Appends `batch` if that takes no waiting; otherwise does nothing and gives `None`.
     pub fn try_append(&self, batch: &Batch<'_>) -> Option<Result<Receipt>> {
-        let attempt = self.attempt(batch, &mut Prepared::default(), None);
+        self.try_prepared(batch, &mut Prepared::default())
+    }
+
+    /// Appends `batch`, which waits for no group. The future must run to its end.
+    ///
+    /// On a topic with a commit group, one with a sender needs [`Shard::append_waiting`].
+    pub async fn append(&self, batch: &Batch<'_>) -> Result<Receipt> {
+        self.append_prepared(batch, &mut Prepared::default()).await
+    }
+
+    fn try_prepared<'a>(
+        &self,
+        batch: &Batch<'a>,
+        prepared: &mut Prepared<'a>,
+    ) -> Option<Result<Receipt>> {
+        let attempt = self.attempt(batch, prepared, None);
         attempt.inspect_err(|error| self.note_failure(batch, error)).map(Result::ok).transpose()
     }
 
-    /// Appends `batch`. The future must run to its end.
-    pub async fn append(&self, batch: &Batch<'_>) -> Result<Receipt> {
-        self.persist(batch).await.inspect_err(|error| self.note_failure(batch, error))
+    async fn append_prepared<'a>(
+        &self,
+        batch: &Batch<'a>,
+        prepared: &mut Prepared<'a>,
+    ) -> Result<Receipt> {
+        self.persist(batch, prepared).await.inspect_err(|error| self.note_failure(batch, error))
     }
 
-    async fn persist(&self, batch: &Batch<'_>) -> Result<Receipt> {
-        let (mut pin, mut prepared, mut fetched) = (None, Prepared::default(), Fetched::new());
+    async fn persist<'a>(&self, batch: &Batch<'a>, prepared: &mut Prepared<'a>) -> Result<Receipt> {
+        let (mut pin, mut fetched) = (None, Fetched::new());
         loop {
-            match self.attempt(batch, &mut prepared, pin.is_some().then_some(&fetched))? {
+            match self.attempt(batch, prepared, pin.is_some().then_some(&fetched))? {
                 Ok(receipt) => return Ok(receipt),
                 Err(Stall::Room(claim)) => self.log.make_room(claim).await?,
                 Err(Stall::Busy) => {
@@ -194,6 +219,9 @@ impl Shard {
                 self.files.counters.batches_resent.add(1);
                 let topic = self.topics.borrow().get(&batch.topic).cloned();
                 let ticket = self.at_least_on_disk(topic.as_deref(), self.log.ticket());
+                prepared.pending = prepared.wait_for.and_then(|wait_for| {
+                    self.pending_again(batch, (topic.as_deref(), wait_for), &answer.outcomes)
+                });
                 return Ok(Ok(receipt(answer, ticket)));
             }
         }
@@ -214,24 +242,41 @@ impl Shard {
             }
             _ => {}
         }
-        let Prepared { checked, slots } = prepared;
+        let Prepared { checked, slots, wait_for, pending } = prepared;
         let records = match checked {
             Some(checked) if Arc::ptr_eq(&checked.info, &topic.info()) => checked,
             _ => checked.insert(Checked::new(&self.options, &topic, batch.records)?),
         };
+        let vetted = match *wait_for {
+            Some(wait_for) => {
+                // The catalog may have changed since the last attempt, and with it what is refused.
+                *slots = BatchSlots::default();
+                self.vet(&topic, records, wait_for)?
+            }
+            // A dead letter has no sender. If it waited, two groups could wait for each other.
+            None if batch.sender.is_some() && records.info.settings.commit_group.is_some() => {
+                return Err(moved("the topic has a commit group, and this append does not wait"));
+            }
+            None => None,
+        };
+        let sifted = vetted.as_ref().and_then(|vetted| vetted.sift(records));
+        let records = sifted.as_ref().unwrap_or(records);
         let lookups = self.find_slots(topic.id, (records, slots), fetched);
         if !(lookups.heads.is_empty() && lookups.entries.is_empty()) {
             return Ok(Err(Stall::Lookups(lookups)));
         }
         let count = records.each().len();
-        let outcome_bytes = count * VARINT_BYTES + producers::ENTRY_BYTES;
+        let outcome_bytes = count * VARINT_BYTES
+            + producers::ENTRY_BYTES
+            + vetted.as_ref().map_or(0, Vetted::refusal_bytes);
         let claim = Claim::append(count + 1, batch.records.len() + outcome_bytes);
         if !self.log.has_room(claim) {
             return Ok(Err(Stall::Room(claim)));
         }
 
         let (answer, ticket) = self.log.write(claim, |pen| {
-            let answer = self.apply_batch(&topic, (records, slots), now, fetched, pen);
+            let mut answer = self.apply_batch(&topic, (records, slots), now, fetched, pen);
+            vetted.iter().for_each(|vetted| vetted.add_refusals(&mut answer.outcomes));
             if let Some(sender) = &batch.sender {
                 pen.entry(EntryKind::Batch, &answer.entry(tenant, sender));
             }
@@ -243,6 +288,7 @@ impl Shard {
         if let Some(sender) = &batch.sender {
             self.producers.borrow_mut().stored(tenant, sender, answer.clone());
         }
+        *pending = vetted.and_then(|it| self.begin_wait(it, answer.first_offset..topic.next.get()));
         self.files.counters.batches_appended.add(1);
         self.consider_checkpoint();
         let ticket = self.at_level(&topic, ticket);

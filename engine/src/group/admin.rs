@@ -8,6 +8,7 @@ use std::time::Duration;
 use strandlog_model::bytes::Reader;
 use strandlog_model::record::Stored;
 use strandlog_model::report::{GroupStatus, KeyState, KeyStatus};
+use strandlog_model::wait::Miss;
 use strandlog_model::{Error, ErrorKind, Key, Offset, Pattern, Result, TenantId, Version};
 
 use super::Group;
@@ -327,7 +328,7 @@ impl Group {
                 let message = format!("the group holds {key} back since it met damage");
                 return Err(Error::damaged(message));
             }
-            if self.give_up(topic, offset).await? {
+            if self.give_up_as(topic, offset, Miss::Skipped).await? {
                 let progress = &mut self.ledger.borrow_mut().progress;
                 progress.dropped = progress.dropped.saturating_add(1);
                 break owed;

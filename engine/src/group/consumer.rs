@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
+use strandlog_model::wait::check_reply;
 use strandlog_model::{Error, ErrorKind, Result};
 
 use super::Group;
@@ -48,6 +49,11 @@ impl Group {
         }
         let changed = self.ledger.borrow().holders[index].changed.clone();
         Ok(Consumer { group: self.clone(), index, changed })
+    }
+
+    /// What to wait for before anybody is told of the changes up to `ticket`.
+    pub(super) fn at_topics_level(&self, ticket: Ticket) -> Ticket {
+        self.topic().map_or(ticket, |topic| self.parts.at_level(&topic, ticket))
     }
 }
 
@@ -142,6 +148,17 @@ impl Consumer {
         });
     }
 
+    /// Acknowledges the first `records` of a delivery, with a reply for the appends that wait
+    /// for the last of them. It fails, and does nothing, if the reply is over the limit.
+    pub fn reply(&self, id: u64, records: u32, reply: &[u8], stale: &mut Vec<u64>) -> Result<()> {
+        check_reply(reply)?;
+        let now = self.group.parts.runtime().uptime();
+        if !self.group.change(|ledger| ledger.reply(self.index, (id, records), reply, now)) {
+            stale.push(id);
+        }
+        Ok(())
+    }
+
     /// Gives each delivery another ack wait.
     pub fn extend(&self, ids: impl Iterator<Item = u64>, stale: &mut Vec<u64>) {
         let now = self.group.parts.runtime().uptime();
@@ -164,16 +181,12 @@ impl Consumer {
 
     /// Logs its answers if that takes no waiting. The ticket is what its topic asks to wait for.
     pub fn try_commit(&self) -> Option<Ticket> {
-        self.group.try_commit().map(|ticket| self.at_topics_level(ticket))
+        self.group.try_commit().map(|ticket| self.group.at_topics_level(ticket))
     }
 
     /// Logs its answers. The future must run to its end.
     pub async fn commit(&self) -> Result<Ticket> {
-        self.group.commit().await.map(|ticket| self.at_topics_level(ticket))
-    }
-
-    fn at_topics_level(&self, ticket: Ticket) -> Ticket {
-        self.group.topic().map_or(ticket, |topic| self.group.parts.at_level(&topic, ticket))
+        self.group.commit().await.map(|ticket| self.group.at_topics_level(ticket))
     }
 
     /// Ends it.

@@ -322,9 +322,12 @@ impl Group {
         let (since, visible) = (self.ledger.borrow().progress.since, topic.visible());
         if let Some(since) = since {
             let start = self.parts.seek(topic.id, (Edge::Since, since), visible).await?;
-            let progress = &mut self.ledger.borrow_mut().progress;
-            progress.cursor = progress.cursor.max(start);
-            progress.since.take_if(|_| start < visible);
+            let mut ledger = self.ledger.borrow_mut();
+            let cursor = ledger.progress.cursor;
+            ledger.start_after(cursor..start);
+            ledger.progress.cursor = cursor.max(start);
+            ledger.progress.since.take_if(|_| start < visible);
+            self.tell_waiters(&mut ledger);
         }
         Ok(())
     }

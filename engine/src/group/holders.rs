@@ -9,6 +9,7 @@ use std::time::Duration;
 use slab::Slab;
 use smallvec::SmallVec;
 use strandlog_model::prefetch::prefetch_after;
+use strandlog_model::wait::{Miss, Verdict};
 use strandlog_model::{Error, Gap, Offset, Timestamp, limits};
 
 use super::ledger::{Failure, Ledger};
@@ -346,13 +347,34 @@ impl Ledger {
         self.tally.acked += usize::from(records.saturating_sub(before));
         if usize::from(records) < out.items.len() {
             (out.acked, out.renewed) = (out.acked.max(records), nanos(now));
-            self.clear_items(holder, slot, records);
+            self.clear_items(holder, slot, records, Self::clear_acked);
         } else {
             let out = self.end_delivery(holder, slot);
-            out.items[before.into()..].iter().for_each(|item| self.clear(item.offset, item.next()));
+            out.items[before.into()..]
+                .iter()
+                .for_each(|item| self.clear_acked(item.offset, item.next()));
             self.free_heads(&out, records.into());
         }
         true
+    }
+
+    /// Like [`Ledger::ack`], with a reply for whoever waits for the last of those records.
+    pub fn reply(
+        &mut self,
+        holder: usize,
+        (id, records): (u64, u32),
+        reply: &[u8],
+        now: Duration,
+    ) -> bool {
+        if let Some(slot) = self.holders[holder].slot(id)
+            && let out = &self.holders[holder].out[slot]
+            && records > out.cleared.into()
+            && let Some(item) = out.items.get(records as usize - 1)
+            && self.marks.has(item.offset, UNACKED)
+        {
+            self.endings.keep(item.offset, Verdict::Acked(Some(reply.into())));
+        }
+        self.ack(holder, id, records, now)
     }
 
     /// Gives a delivery another ack wait.
@@ -372,12 +394,18 @@ impl Ledger {
     }
 
     #[inline]
-    fn clear_items(&mut self, holder: usize, slot: usize, through: u16) {
+    fn clear_items(
+        &mut self,
+        holder: usize,
+        slot: usize,
+        through: u16,
+        clear: impl Fn(&mut Self, Offset, Option<Offset>),
+    ) {
         for at in self.holders[holder].out[slot].cleared..through {
             let Holder { out, records_out, .. } = &mut self.holders[holder];
             let item = out[slot].items[usize::from(at)];
             (out[slot].cleared, *records_out) = (at + 1, *records_out - 1);
-            self.clear(item.offset, item.next());
+            clear(self, item.offset, item.next());
         }
     }
 
@@ -421,7 +449,8 @@ impl Ledger {
             let (at, before) = (out.cleared, if out.acked == 0 { out.attempts } else { 0 });
             if self.fail(head, before.saturating_add(1), failure) {
                 self.progress.dropped = self.progress.dropped.saturating_add(1);
-                self.clear_items(holder, slot, at + 1);
+                self.endings.keep(head, Verdict::Missed(Miss::Skipped));
+                self.clear_items(holder, slot, at + 1, Self::clear);
             }
         }
         self.take_back(holder, slot);
@@ -452,7 +481,7 @@ impl Ledger {
         self.undercut += usize::from(!std::mem::replace(&mut out.undercut, true));
         if out.head() == Some(offset) {
             let through = out.cleared + 1;
-            self.clear_items(holder, slot, through);
+            self.clear_items(holder, slot, through, Self::clear);
             return true;
         }
         let last = out.items.len() - 1;

@@ -6,8 +6,10 @@
 use std::time::Duration;
 
 use slab::Slab;
+use strandlog_model::wait::{Miss, Verdict};
 use strandlog_model::{GroupSettings, Offset, OnExhausted, Timestamp, limits};
 
+use super::endings::Endings;
 use super::holders::{Holder, Keepers};
 use super::marks::{BLOCKED, FAILED, HEAD, HELD, LAST, Marks, UNACKED};
 use super::progress::Progress;
@@ -45,6 +47,7 @@ pub(super) struct Ledger {
     /// Retries that were changed or ended, for the caller to store.
     pub retries: Vec<(Offset, Option<Retry>)>,
     pub tally: Tally,
+    pub endings: Endings,
     pub holders: Slab<Holder>,
     pub tails: Tails,
     /// Deliveries that are still out although a record was taken out from under them.
@@ -64,6 +67,7 @@ impl Ledger {
             ready: Ready::default(),
             retries: Vec::new(),
             tally: Tally::default(),
+            endings: Endings::default(),
             holders: Slab::new(),
             tails: Tails::default(),
             undercut: 0,
@@ -75,6 +79,12 @@ impl Ledger {
     pub fn recovered(&mut self) {
         let heads = self.marks.each(HEAD, Offset(0)).filter(|&head| !self.marks.has(head, HELD));
         self.ready = heads.collect();
+        // An older release has counted such records without noting where they were.
+        let progress = &mut self.progress;
+        if progress.passed.is_none() && (progress.dropped > 0 || progress.dead_lettered > 0) {
+            progress.pass(Offset(0)..progress.cursor);
+        }
+        self.endings.swept = self.progress.cursor;
         self.logged = self.progress.clone();
         self.marks.rest();
     }
@@ -104,10 +114,33 @@ impl Ledger {
         parked
     }
 
+    /// Stops owing a record that a consumer has acknowledged.
+    #[inline]
+    pub fn clear_acked(&mut self, offset: Offset, next: Option<Offset>) {
+        self.endings.note(offset, || Verdict::Acked(None));
+        self.unmark(offset, next);
+    }
+
+    /// Stops owing a record that nobody has acknowledged. An append that waits
+    /// for it hears that it was dropped, unless the caller has noted another verdict.
+    pub fn clear(&mut self, offset: Offset, next: Option<Offset>) {
+        self.endings.note(offset, || Verdict::Missed(Miss::Dropped));
+        self.progress.pass(offset..offset.next());
+        self.unmark(offset, next);
+    }
+
+    /// Stops owing a record for the reset that is under way, which may have it owed again.
+    pub fn clear_for_reset(&mut self, offset: Offset) {
+        if self.progress.reset.as_ref().is_none_or(|reset| offset < reset.from) {
+            self.endings.note(offset, || Verdict::Missed(Miss::Passed));
+        }
+        self.unmark(offset, None);
+    }
+
     /// The one way in which a record stops being owed, whatever the cause. Its key's
     /// `next` record becomes the head; the caller makes it ready once the key is not out.
     #[inline]
-    pub fn clear(&mut self, offset: Offset, next: Option<Offset>) {
+    fn unmark(&mut self, offset: Offset, next: Option<Offset>) {
         if self.marks.update(offset, |_| 0) & FAILED != 0 {
             self.retries.push((offset, None));
         }

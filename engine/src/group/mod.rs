@@ -8,6 +8,7 @@ mod ahead;
 mod consumer;
 mod doubt;
 mod driver;
+mod endings;
 mod exclusive;
 mod gaps;
 mod holders;
@@ -22,6 +23,7 @@ mod sheet;
 mod store;
 mod tails;
 mod timers;
+mod waits;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -32,6 +34,7 @@ use strandlog_model::{Error, ErrorKind, GroupId, GroupInfo, Offset, Result, Tena
 
 pub use self::consumer::{Consumer, Leaving};
 pub use self::holders::{Handout, Parcel};
+pub use self::waits::Wait;
 use self::{ahead::Ahead, ledger::Ledger, progress::Progress, retry::Timer, sheet::Window};
 pub(crate) use self::{mend::Mending, store::holds_back};
 use crate::Ticket;
@@ -45,6 +48,7 @@ pub(crate) struct Shares {
     pub consumers: Cell<usize>,
     /// Groups that have a consumer.
     pub groups: Cell<usize>,
+    pub waits: waits::Waits,
 }
 
 /// One shard's part of a group.
@@ -111,7 +115,7 @@ impl Group {
         self.tenant
     }
 
-    fn info(&self) -> Arc<GroupInfo> {
+    pub(crate) fn info(&self) -> Arc<GroupInfo> {
         self.info.borrow().clone()
     }
 
@@ -143,6 +147,7 @@ impl Group {
     /// Dismisses its consumers with `reason`, and stops its driver.
     pub(crate) fn end(&self, reason: Error) {
         self.change(|ledger| ledger.dismiss_all(&reason));
+        self.end_waits(&reason);
         self.ended.replace(Some(reason));
     }
 
@@ -155,6 +160,7 @@ impl Group {
     fn change<T>(&self, change: impl FnOnce(&mut Ledger) -> T) -> T {
         let mut ledger = self.ledger.borrow_mut();
         let result = change(&mut ledger);
+        self.tell_waiters(&mut ledger);
         for (offset, retry) in ledger.retries.drain(..) {
             self.store_retry(offset, retry.as_ref());
         }

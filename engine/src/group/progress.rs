@@ -8,6 +8,7 @@ use strandlog_model::{Error, GroupInfo, Offset, Pattern, Result, Start, Timestam
 const HAS_SINCE: u8 = 1;
 const HAS_RESET: u8 = 2;
 const HAS_LOSSES: u8 = 4;
+const HAS_PASSED: u8 = 128;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Progress {
@@ -22,6 +23,8 @@ pub(super) struct Progress {
     /// A reset that is under way. It goes on after a restart, and nothing is delivered meanwhile.
     pub reset: Option<Reset>,
     pub losses: Losses,
+    /// It spans every record that the group has got past without an ack.
+    pub passed: Option<Range<Offset>>,
 }
 
 /// What damage has done to a group.
@@ -91,7 +94,15 @@ impl Progress {
         self.dropped = self.dropped.saturating_add(records);
         self.losses.records = self.losses.records.saturating_add(records);
         self.losses.gaps = self.losses.gaps.saturating_add(1);
+        self.pass(offsets.clone());
         widen(&mut self.losses.untold, offsets);
+    }
+
+    /// Notes that it gets past some of the records at `offsets` without an ack.
+    pub fn pass(&mut self, offsets: Range<Offset>) {
+        if !offsets.is_empty() {
+            widen(&mut self.passed, offsets);
+        }
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {
@@ -99,7 +110,8 @@ impl Progress {
         out.put_u8(
             self.since.map_or(0, |_| HAS_SINCE)
                 | self.reset.as_ref().map_or(0, |_| HAS_RESET)
-                | losses.map_or(0, |_| HAS_LOSSES),
+                | losses.map_or(0, |_| HAS_LOSSES)
+                | self.passed.as_ref().map_or(0, |_| HAS_PASSED),
         );
         for number in [self.cursor.0, self.dropped, self.dead_lettered, self.epoch] {
             out.put_varint(number);
@@ -113,6 +125,7 @@ impl Progress {
             out.put_sized(reset.pattern.as_ref().map_or("", Pattern::as_str).as_bytes());
         }
         losses.into_iter().for_each(|losses| losses.encode(out));
+        self.passed.iter().flat_map(|it| [it.start, it.end]).for_each(|at| out.put_varint(at.0));
     }
 
     pub fn decode(input: &mut Reader<'_>) -> Result<Self> {
@@ -130,6 +143,9 @@ impl Progress {
         }
         if flags & HAS_LOSSES != 0 {
             progress.losses = Losses::decode(input)?;
+        }
+        if flags & HAS_PASSED != 0 {
+            progress.passed = Some(Offset(input.varint()?)..Offset(input.varint()?));
         }
         Ok(progress)
     }

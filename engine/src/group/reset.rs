@@ -129,7 +129,7 @@ impl Group {
 impl Ledger {
     fn forget(&mut self, offset: Offset) {
         self.ready.remove(offset);
-        self.clear(offset, None);
+        self.clear_for_reset(offset);
     }
 
     fn forget_some(&mut self, reset: &Reset) {

@@ -76,7 +76,7 @@ impl Group {
     fn delta_bytes(&self) -> Option<usize> {
         let (ledger, retries) = (self.ledger.borrow(), self.unlogged.borrow().len());
         let changed = ledger.marks.unlogged() + retries > 0 || ledger.progress != ledger.logged;
-        let progress = 192 + ledger.progress.reset.as_ref().map_or(0, |_| limits::KEY_BYTES);
+        let progress = 212 + ledger.progress.reset.as_ref().map_or(0, |_| limits::KEY_BYTES);
         changed.then_some(progress + ledger.marks.unlogged() * (VARINT_BYTES + 1) + retries)
     }
 

@@ -6,6 +6,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use strandlog_model::batch::{Item, Terms};
 use strandlog_model::bytes::Reader;
 use strandlog_model::record::{Body, Stored, put_header};
+use strandlog_model::wait::{Miss, Verdict};
 use strandlog_model::{Error, ErrorKind, Offset, OnExhausted, Result, Timestamp};
 
 use super::Group;
@@ -162,7 +163,7 @@ impl Group {
         match (self.awaiting(timer).await?, stored) {
             (None, _) => {}
             (Some(_), Ok(())) => {
-                self.give_up(topic, timer.offset).await?;
+                self.give_up_as(topic, timer.offset, Miss::DeadLettered).await?;
                 let progress = &mut self.ledger.borrow_mut().progress;
                 progress.dead_lettered = progress.dead_lettered.saturating_add(1);
             }
@@ -178,7 +179,13 @@ impl Group {
     }
 
     /// Stops owing the head at `offset`, if it is still owed once its successor is known.
-    pub(super) async fn give_up(&self, topic: &Topic, offset: Offset) -> Result<bool> {
+    /// An append that waits for it is told `miss`.
+    pub(super) async fn give_up_as(
+        &self,
+        topic: &Topic,
+        offset: Offset,
+        miss: Miss,
+    ) -> Result<bool> {
         let known = self.window.borrow().line(offset).map(|line| line.next);
         let next = match known {
             Some(next) => Ok(next),
@@ -189,7 +196,12 @@ impl Group {
         if self.ledger.borrow().marks.get(offset) == 0 {
             return Ok(false);
         }
-        next.map(|next| self.change(|ledger| ledger.give_up(offset, next))).map(|()| true)
+        let next = next?;
+        self.change(|ledger| {
+            ledger.endings.keep(offset, Verdict::Missed(miss));
+            ledger.give_up(offset, next);
+        });
+        Ok(true)
     }
 
     /// A batch of the dead letter for `record`.

@@ -139,7 +139,7 @@ impl Shard {
     }
 
     /// The offset below which a reader in a former `epoch` saw the records that the topic has now.
-    async fn end_of_epoch(&self, topic: TopicId, epoch: Epoch) -> Result<Offset> {
+    pub(crate) async fn end_of_epoch(&self, topic: TopicId, epoch: Epoch) -> Result<Offset> {
         let (prefix, decode) =
             (TreeKey::of(topic.0), |it: &[u8]| Reader::new(it).varint().map(Offset));
         let key = prefix.clone().number(epoch.0.into());

@@ -5,6 +5,7 @@
 
 mod appends;
 mod buffered;
+mod callbacks;
 mod cleaning;
 mod faults;
 mod groups;

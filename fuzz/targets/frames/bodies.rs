@@ -73,6 +73,24 @@ pub fn check(frame: &Frame<'_>) -> Result<()> {
             black_box([body.extends.to_vec(), body.releases.to_vec()]);
             assert!(body.nacks.iter().all(|nack| str::from_utf8(nack.reason.as_bytes()).is_ok()));
         }
+        Kind::AppendAndWait => {
+            let body = frame.open::<AppendAndWait>()?;
+            _ = (contents::items(&body.append.records), black_box(body.groups.to_vec()));
+        }
+        Kind::Pending => {
+            let body = frame.open::<Pending>()?;
+            body.groups.iter().for_each(|group| _ = black_box(group.name.to_string()));
+            _ = contents::outcomes(&body.appended.outcomes);
+        }
+        Kind::Verdicts => {
+            let mut told = strandlog_model::bytes::Reader::new(&frame.open::<Verdicts>()?.told);
+            while strandlog_model::wait::Told::decode(&mut told).is_ok() {}
+        }
+        Kind::Acks => {
+            let replies = frame.open::<Acks>()?.acks.iter().flat_map(|ack| ack.reply.as_ref());
+            replies.for_each(|reply| _ = black_box(reply.to_vec()));
+        }
+        Kind::Snapshot => _ = contents::items(&frame.open::<Snapshot>()?.record),
         Kind::Settled => _ = black_box(frame.open::<Settled>()?.stale.to_vec()),
     }
     Ok(())

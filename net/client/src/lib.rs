@@ -32,12 +32,15 @@ mod read;
 mod record;
 
 pub use admin::StuckKeys;
-pub use append::{Appended, IntoBytes, IntoKey, NewRecord, Producer, Progress, Ticket};
+pub use append::{
+    Appended, IntoBytes, IntoKey, NewRecord, Producer, Progress, Replied, Reply, Ticket,
+};
 pub use client::{Client, ClientBuilder, DEFAULT_SERVER};
 pub use consume::{Consumer, ConsumerBuilder, Delivery, Flushed, Job};
 pub use read::{Cursor, Event, KeyInfo, Keys, ReadBuilder, Reader};
 pub use record::Record;
 pub use strandlog_model::report::{GroupStatus, KeyState, KeyStatus, Stats, TopicUsage};
+pub use strandlog_model::wait::{Miss, Unacknowledged};
 pub use strandlog_model::{
     Clock, Durability, Error, ErrorKind, Gap, GapReason, GroupChange, GroupInfo, GroupSettings,
     Key, OnExhausted, Order, Pattern, Result, Start, Timestamp, TopicChange, TopicInfo,

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use strandlog_model::report::KeyStatus;
+use strandlog_model::wait::Resumption;
 use strandlog_model::{
     Error, GroupChange, GroupId, Key, Offset, Pattern, Position, Result, Selection, ShardId, Start,
     TopicChange, Version,
@@ -89,6 +90,9 @@ pub enum Request {
     /// For an exclusive group, join its home shard with no `epoch`. The reply
     /// comes when this consumer takes over; then join the others with its epoch.
     Join { group: GroupId, epoch: Option<u64> },
+    /// Opens a stream of `Verdicts` frames for records that a `Pending` frame has told of.
+    /// There is no `Reply`.
+    Wait { wait: Resumption },
 }
 
 /// The reply to [`Request::Hello`].

@@ -14,7 +14,7 @@ use strandlog_model::{Error, ErrorKind, Result, limits};
 pub const FRAME_HEADER: usize = 16;
 /// The largest body of any frame.
 pub const MAX_BODY: usize = limits::BATCH_BYTES + (1 << 20);
-/// The largest body that a client may send other than an append's.
+/// The largest body that a client may send without credit.
 pub const MAX_CONTROL_BODY: usize = 32 << 10;
 
 macro_rules! kinds {
@@ -43,6 +43,9 @@ kinds! {
     Credit = 4,
     Settle = 5,
     Cancel = 6,
+    AppendAndWait = 7,
+    Acks = 8,
+    Snapshot = 9,
     Reply = 64,
     Failed = 65,
     Appended = 66,
@@ -51,6 +54,15 @@ kinds! {
     Deliveries = 69,
     Settled = 70,
     Gap = 71,
+    Pending = 72,
+    Verdicts = 73,
+}
+
+impl Kind {
+    /// Whether a frame of it costs its size in append credit.
+    pub fn costs_credit(self) -> bool {
+        matches!(self, Self::Append | Self::AppendAndWait | Self::Snapshot)
+    }
 }
 
 /// The body of one kind of frame.
@@ -108,7 +120,9 @@ pub(crate) fn header(bytes: &[u8; FRAME_HEADER]) -> Result<(Kind, u64, usize)> {
     let kind = Kind::from_number(number)
         .ok_or_else(|| broken(format!("a frame has the unknown kind {number}")))?;
     let limit = match kind {
-        Kind::Call | Kind::Want | Kind::Credit | Kind::Settle | Kind::Cancel => MAX_CONTROL_BODY,
+        Kind::Call | Kind::Want | Kind::Credit | Kind::Settle | Kind::Acks | Kind::Cancel => {
+            MAX_CONTROL_BODY
+        }
         _ => MAX_BODY,
     };
     if len > limit {

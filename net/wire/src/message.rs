@@ -75,6 +75,62 @@ pub struct Appended<'a> {
     pub outcomes: &'a [u8],
 }
 
+/// An [`Append`] whose records may wait for groups. It costs its frame's size in credit.
+///
+/// It is answered by [`Pending`], or by [`Appended`] if there is no group to wait for.
+#[derive(Archive, Serialize, Debug, Default)]
+pub struct AppendAndWait<'a> {
+    pub append: Append<'a>,
+    /// The id that its [`Verdicts`] are to have.
+    pub wait: u64,
+    /// The names of the groups, each followed by a `/`.
+    #[rkyv(with = InlineAsBox)]
+    pub groups: &'a [u8],
+    /// It waits for the topic's commit group, if there is one, and not for those.
+    pub commit_group: bool,
+}
+
+/// A group that records wait for.
+#[derive(Archive, Serialize, Clone, Debug)]
+pub struct AwaitedGroup {
+    pub id: u32,
+    pub name: String,
+}
+
+/// The answer to an [`AppendAndWait`] that is stored, and now waits.
+#[derive(Archive, Serialize, Debug)]
+pub struct Pending<'a> {
+    pub appended: Appended<'a>,
+    /// The shard's epoch.
+    pub epoch: u32,
+    /// [`Verdicts`] follow for the stored records. For those of a resend, and for
+    /// duplicates, they come only through the call `wait`.
+    pub watching: bool,
+    pub groups: Vec<AwaitedGroup>,
+}
+
+/// What groups have done with the records of the wait with this frame's id.
+///
+/// The wait ends once each of its groups has given one for each record.
+#[derive(Archive, Serialize, Debug)]
+pub struct Verdicts<'a> {
+    /// [`strandlog_model::wait::Told`]s, end to end.
+    #[rkyv(with = InlineAsBox)]
+    pub told: &'a [u8],
+}
+
+/// Replaces a key's versions up to one for new readers. It costs its frame's size in credit.
+///
+/// It is answered by [`Appended`] with one outcome: that version, or a refusal.
+#[derive(Archive, Serialize, Debug)]
+pub struct Snapshot<'a> {
+    /// The last version that it stands for.
+    pub through: u64,
+    /// A [`strandlog_model::batch::Item`] with its key and its value, and nothing else.
+    #[rkyv(with = InlineAsBox)]
+    pub record: &'a [u8],
+}
+
 /// Gives up unspent append credit and, unless `need` is 0, asks for one [`Grant`].
 #[derive(Archive, Serialize, Debug)]
 pub struct Want {
@@ -98,7 +154,7 @@ pub struct Credit {
     pub bytes: u32,
 }
 
-/// Ends the read or consumer with this frame's id. It has no answer.
+/// Ends the read, consumer or wait with this frame's id. It has no answer.
 ///
 /// A consumer's deliveries go back at no cost in attempts.
 #[derive(Archive, Serialize, Debug)]
@@ -206,6 +262,21 @@ pub struct Settle {
     pub paused: bool,
 }
 
+/// An [`Ack`], with a reply for the appends that wait for the last of its records.
+#[derive(Archive, Serialize, Clone, Debug)]
+pub struct AckWithReply {
+    pub ack: Ack,
+    pub reply: Option<Vec<u8>>,
+}
+
+/// A consumer's acks of which some have a reply, applied in order. It is answered as a [`Settle`] is.
+#[derive(Archive, Serialize, Debug, Default)]
+pub struct Acks {
+    /// The id of the call that joined.
+    pub consumer: u64,
+    pub acks: Vec<AckWithReply>,
+}
+
 /// The answer to a [`Settle`], once it is as durable as the topic asks.
 #[derive(Archive, Serialize, Debug)]
 pub struct Settled {
@@ -235,5 +306,10 @@ messages!(
     Deliveries<'_>,
     Settle,
     Settled,
-    Gap<'_>
+    Gap<'_>,
+    AppendAndWait<'_>,
+    Pending<'_>,
+    Verdicts<'_>,
+    Acks,
+    Snapshot<'_>
 );

@@ -6,12 +6,18 @@ use strandlog_model::batch::{Item, Outcome, Terms};
 use strandlog_model::bytes::Reader;
 use strandlog_model::prefetch::prefetch_after;
 use strandlog_model::record::Body;
-use strandlog_model::{Error, Result, Timestamp, TopicId, limits};
-use strandlog_wire::FRAME_HEADER;
-use strandlog_wire::message::{ArchivedAppend, ArchivedAppended};
+use strandlog_model::wait::Resumption;
+use strandlog_model::{Epoch, Error, GroupId, Offset, Result, Timestamp, TopicId, limits};
+use strandlog_wire::message::{
+    Append, AppendAndWait, ArchivedAppend, ArchivedAppendAndWait, ArchivedAppended, ArchivedPending,
+};
+use strandlog_wire::{FRAME_HEADER, encode};
+use tokio::time::Instant;
 
+use super::manner::Manner;
 use super::tally::Tally;
-use super::ticket::{Answer, Fate, Receipt, Ticket};
+use super::ticket::{Answer, Fate, Fates, Receipt, Ticket};
+use super::waiting::{Entry, Waiting};
 use crate::hub::broken;
 
 /// A batch takes no record that would bring it past this size, unless it is empty.
@@ -27,6 +33,7 @@ pub(super) struct Unit<'a> {
     /// Their key, or `None` if they have several.
     pub key: Option<&'a [u8]>,
     pub records: u32,
+    pub manner: Option<&'a Manner>,
     pub content: Content<'a>,
 }
 
@@ -65,6 +72,7 @@ pub(super) struct Target {
     pub name: Arc<str>,
     pub id: TopicId,
     pub total: bool,
+    pub has_commit_group: bool,
 }
 
 #[derive(Debug)]
@@ -78,6 +86,9 @@ pub(super) struct Batch {
     /// How often its records were turned away to be sent again.
     pub bounces: u32,
     records: u32,
+    manner: Option<Box<Manner>>,
+    /// When its records stop waiting for groups.
+    deadline: Option<Instant>,
     receipt: Arc<Receipt>,
     tally: Option<Arc<Tally>>,
     /// For a producer's batch, each record's place among its pushes.
@@ -93,6 +104,8 @@ impl Batch {
             sealed: false,
             bounces: 0,
             records: 0,
+            manner: None,
+            deadline: None,
             receipt: Arc::default(),
             tally: sender.map(|(tally, _)| tally.clone()),
             places: Vec::new(),
@@ -107,6 +120,7 @@ impl Batch {
     #[inline]
     pub fn has_room(&self, unit: &Unit<'_>) -> bool {
         !self.sealed
+            && self.manner.as_deref() == unit.manner
             && self.items.len() + unit.most_bytes() <= BATCH_TARGET
             && (self.records + unit.records) as usize <= limits::BATCH_RECORDS
     }
@@ -114,6 +128,10 @@ impl Batch {
     /// Adds `unit`, and gives the ticket of its first record.
     #[inline]
     pub fn add(&mut self, unit: &Unit<'_>, sender: Sender<'_>) -> Ticket {
+        if let Some(manner) = unit.manner {
+            self.manner.get_or_insert_with(|| Box::new(manner.clone()));
+            self.deadline = manner.timeout.map(|timeout| Instant::now() + timeout);
+        }
         let start = self.items.len();
         match &unit.content {
             Content::Record(terms, body) => Item::encode(*terms, body, &mut self.items),
@@ -136,14 +154,89 @@ impl Batch {
         if self.records == 0 { 0 } else { BATCH_OVERHEAD + self.items.len() }
     }
 
+    /// Whether its records wait for groups, as far as the client knows.
+    #[inline]
+    pub fn waits(&self) -> bool {
+        let named = self.manner.as_ref().and_then(|manner| manner.groups.as_ref());
+        named.map_or(self.topic.has_commit_group, |groups| !groups.is_empty())
+    }
+
+    /// The groups for its frame, unless a plain `Append` will do.
+    fn group_list(&self) -> Option<Vec<u8>> {
+        let own = self.manner.as_deref().map(Manner::group_list);
+        own.or(self.topic.has_commit_group.then(Vec::new))
+    }
+
     /// The size of its frame, which is what it costs in credit.
     pub fn cost(&self) -> u32 {
-        let body = self.items.len().next_multiple_of(8) + size_of::<ArchivedAppend<'_>>();
-        (FRAME_HEADER + body) as u32
+        let (groups, fields) = match self.group_list() {
+            Some(groups) => (groups.len(), size_of::<ArchivedAppendAndWait<'_>>()),
+            None => (0, size_of::<ArchivedAppend<'_>>()),
+        };
+        (FRAME_HEADER + (self.items.len() + groups).next_multiple_of(8) + fields) as u32
+    }
+
+    /// Appends its frame to `out`, and gives the size. Its verdicts are to have the id `wait`.
+    pub fn encode(&self, out: &mut Vec<u8>, (id, wait): (u64, u64), append: Append<'_>) -> usize {
+        let Some(groups) = self.group_list() else { return encode(out, id, &append) };
+        let commit_group = self.manner.as_ref().is_none_or(|manner| manner.groups.is_none());
+        encode(out, id, &AppendAndWait { append, wait, groups: &groups, commit_group })
     }
 
     /// Hands out the server's answer. If that is malformed, the batch is left as it was.
     pub fn answer(&self, answer: &ArchivedAppended<'_>) -> Result<()> {
+        let (fates, stored) = self.read(answer)?;
+        if let Some(tally) = &self.tally {
+            let failed = fates.errors.len() as u64;
+            tally.succeed(stored.into(), u64::from(self.records - stored) - failed);
+        }
+        self.receipt.resolve(Answer::Each(fates));
+        Ok(())
+    }
+
+    /// Like [`Batch::answer`], but what is stored has its result only after the wait that this gives.
+    pub fn begin_wait(&self, pending: &ArchivedPending<'_>) -> Result<Waiting> {
+        if !(1..=limits::WAIT_GROUPS).contains(&pending.groups.len()) {
+            return Err(broken("the server has a batch wait for no group, or for too many"));
+        }
+        let (fates, stored) = self.read(&pending.appended)?;
+        let first = pending.appended.first_offset.to_native();
+        let offset = |nth: u32| Offset(first.saturating_add(nth.into()));
+        let mut entries = Vec::with_capacity(self.records as usize);
+        let tickets = self.each_item().enumerate().map(|(index, (item, _))| {
+            let appended = match fates.result(index) {
+                Ok(appended) => appended,
+                Err(error) => return Ticket::failed(error),
+            };
+            let receipt = Arc::new(Receipt::of_stored(appended));
+            entries.push(Some(Entry {
+                key: String::from_utf8_lossy(item.body.key).into_owned(),
+                offset: match fates.each[index] {
+                    Fate::Stored { nth, .. } => Some(offset(nth)),
+                    _ => None,
+                },
+                appended,
+                place: self.places.get(index).copied().unwrap_or_default(),
+                receipt: receipt.clone(),
+                acks: vec![None; pending.groups.len()],
+            }));
+            Ticket::new(receipt, 0)
+        });
+        self.receipt.resolve(Answer::Forwarded(tickets.collect()));
+        let call = Resumption {
+            topic: self.topic.id,
+            epoch: Epoch(pending.epoch.into()),
+            end: offset(stored),
+            groups: pending.groups.iter().map(|group| GroupId(group.id.into())).collect(),
+            records: Vec::new(),
+        };
+        let groups = pending.groups.iter().map(|group| group.name.to_string()).collect();
+        let (deadline, tally, open) = (self.deadline, self.tally.clone(), entries.len());
+        Ok(Waiting { call, groups, deadline, tally, entries, open })
+    }
+
+    /// What became of each record, and how many were stored. It counts those that failed.
+    fn read(&self, answer: &ArchivedAppended<'_>) -> Result<(Fates, u32)> {
         let malformed = |error| broken(format!("the answer to a batch is malformed: {error}"));
         let mut outcomes = Reader::new(&answer.outcomes);
         let mut fates = Vec::with_capacity(self.records as usize);
@@ -178,17 +271,12 @@ impl Batch {
             fates.push(Fate::Failed(errors.len() as u32));
             errors.push(error);
         }
-        if let Some(tally) = &self.tally {
-            let failed = errors.len() as u64;
-            tally.succeed(stored.into(), u64::from(self.records - stored) - failed);
-            if let Some(index) = first_failed {
-                tally.fail(failed, self.places[index], &errors[0]);
-            }
+        if let Some((tally, index)) = self.tally.as_ref().zip(first_failed) {
+            tally.fail(errors.len() as u64, self.places[index], &errors[0]);
         }
         let time = Timestamp(answer.time.to_native());
         let first_seq = self.topic.total.then(|| answer.first_offset.to_native());
-        self.receipt.resolve(Answer::Each { time, first_seq, fates, errors });
-        Ok(())
+        Ok((Fates { time, first_seq, each: fates, errors }, stored))
     }
 
     /// Fails all of its records.
@@ -211,6 +299,7 @@ impl Batch {
                 topic: &self.topic.name,
                 key: run.iter().all(|(item, _)| item.body.key == key).then_some(key),
                 records: run.len() as u32,
+                manner: self.manner.as_deref(),
                 content: Content::Items(&self.items[start..end]),
             };
             let sender = self.tally.as_ref().map(|tally| (tally, self.places[tickets.len()]));

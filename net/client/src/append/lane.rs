@@ -9,8 +9,7 @@ use std::time::Duration;
 
 use strandlog_model::{Error, Result, limits};
 use strandlog_wire::call::Welcome;
-use strandlog_wire::encode;
-use strandlog_wire::message::{Append, ArchivedAppended};
+use strandlog_wire::message::Append;
 use tokio::time::Instant;
 
 use super::batch::{BATCH_TARGET, Batch};
@@ -20,6 +19,8 @@ use crate::hub::broken;
 
 /// Marks the frame ids that are batch numbers.
 const BATCH_ID: u64 = 1 << 63;
+/// Marks those of the verdicts on a batch.
+const WAIT_ID: u64 = 1 << 61;
 /// With this many unanswered, a batch that can still grow waits for an answer.
 const EAGER_BATCHES: usize = 8;
 /// How long after the last append the credit goes back.
@@ -28,6 +29,11 @@ const IDLE: Duration = Duration::from_secs(1);
 /// The number of the batch that a frame with `id` answers, if it answers one.
 pub(crate) fn batch_number(id: u64) -> Option<u64> {
     id.checked_sub(BATCH_ID)
+}
+
+/// The id of the verdicts that follow the answer to batch `number`.
+pub(crate) fn wait_id(number: u64) -> u64 {
+    WAIT_ID + number
 }
 
 #[derive(Debug)]
@@ -92,7 +98,7 @@ impl Lane {
                 topic: batch.topic.id.0,
                 records: &batch.items,
             };
-            let size = encode(out, BATCH_ID + number, &append);
+            let size = batch.encode(out, (BATCH_ID + number, wait_id(number)), append);
             debug_assert_eq!(size, batch.cost() as usize);
             self.last_written = Some(now);
         }
@@ -125,18 +131,23 @@ impl Lane {
         }
     }
 
-    /// Hands out a batch's outcomes, and gives the batch.
-    pub fn answered(&mut self, number: u64, answer: &ArchivedAppended<'_>) -> Result<Batch> {
+    /// Has `answer` hand out a batch's outcomes, which came with `credit`, and gives the batch.
+    pub fn answered<T>(
+        &mut self,
+        number: u64,
+        credit: u32,
+        answer: impl FnOnce(&Batch) -> Result<T>,
+    ) -> Result<(Batch, T)> {
         let (index, batch) = self.unanswered(number)?;
-        batch.answer(answer)?;
-        self.credit.answered(batch.cost(), answer.credit.to_native());
+        let answered = answer(batch)?;
+        self.credit.answered(batch.cost(), credit);
         self.stalled = None;
         let batch = self.sent[index].batch.take().expect("it was just found");
         while self.sent.pop_front_if(|sent| sent.batch.is_none()).is_some() {
             self.seen += 1;
             self.written = self.written.saturating_sub(1);
         }
-        Ok(batch)
+        Ok((batch, answered))
     }
 
     pub fn refused(&mut self, number: u64, credit: u32, error: Error) -> Result<()> {

@@ -1,11 +1,12 @@
 //! Appending: from a user's record to a batch, over the wire, and back as a result.
 //!
-//! `pipeline`, `lane`, `queue` and `credit` hold the rules, and do no I/O.
+//! `pipeline`, `lane`, `queue`, `credit` and `waiting` hold the rules, and do no I/O.
 
 mod admit;
 mod batch;
 mod credit;
 mod lane;
+mod manner;
 mod new_record;
 mod pipeline;
 mod producer;
@@ -13,11 +14,14 @@ mod queue;
 mod send;
 mod tally;
 mod ticket;
+mod waiting;
+mod watch;
 
 pub(crate) use admit::reroute;
-pub(crate) use lane::batch_number;
+pub(crate) use lane::{batch_number, wait_id};
 pub use new_record::{IntoBytes, IntoKey, NewRecord};
 pub(crate) use pipeline::Pipeline;
 pub use producer::Producer;
 pub use tally::Progress;
-pub use ticket::{Appended, Ticket};
+pub use ticket::{Appended, Replied, Reply, Ticket};
+pub(crate) use watch::watch;

@@ -1,14 +1,16 @@
 //! A record that is yet to be appended.
 
 use std::borrow::Cow;
+use std::time::Duration;
 
 use strandlog_model::batch::Terms;
 use strandlog_model::record::{Body, put_header};
-use strandlog_model::{Key, Result, Timestamp, Version, topic_of};
+use strandlog_model::{Key, Result, Timestamp, Version, limits, topic_of};
 
 use super::batch::{Content, Unit};
+use super::manner::Manner;
 
-/// A record to append. It borrows or owns its parts, and allocates only for headers.
+/// A record to append. It borrows or owns its parts, and allocates only for headers and waits.
 ///
 /// ```
 /// # use strandlog_client::NewRecord;
@@ -23,14 +25,15 @@ pub struct NewRecord<'a> {
     headers: Vec<u8>,
     event_time: Option<Timestamp>,
     expect: Option<Version>,
+    pub(super) manner: Option<Box<Manner>>,
 }
 
 impl<'a> NewRecord<'a> {
     /// A record of `key` whose value is null. The key is checked when it is appended.
     #[inline]
     pub fn new(key: impl IntoKey<'a>) -> Self {
-        let key = key.into_key();
-        Self { key, value: None, id: None, headers: Vec::new(), event_time: None, expect: None }
+        let (key, headers) = (key.into_key(), Vec::new());
+        Self { key, value: None, id: None, headers, event_time: None, expect: None, manner: None }
     }
 
     /// Sets its value.
@@ -74,6 +77,35 @@ impl<'a> NewRecord<'a> {
         self
     }
 
+    /// Has its append wait until `group` has acknowledged it, in place of the topic's commit
+    /// group. It may be called for up to 8 groups, and the append then waits for them all.
+    ///
+    /// If a group does not exist or does not match the key, nothing is stored. A wait that
+    /// ends without the ack is an error of the kind `Unacknowledged`.
+    pub fn wait_for(mut self, group: impl Into<String>) -> Self {
+        let (groups, group) =
+            (self.manner.get_or_insert_default().groups.get_or_insert_default(), group.into());
+        if !groups.contains(&group) {
+            groups.push(group);
+        }
+        self
+    }
+
+    /// Has its append wait for no group, not even the topic's commit group.
+    ///
+    /// That group's own consumer needs this to append to the key that it holds.
+    pub fn no_wait(mut self) -> Self {
+        self.manner.get_or_insert_default().groups = Some(Vec::new());
+        self
+    }
+
+    /// Stops waiting for groups this long after the append began, or once it is stored if that
+    /// is later. Without it there is no limit.
+    pub fn wait_timeout(mut self, timeout: Duration) -> Self {
+        self.manner.get_or_insert_default().timeout = Some(timeout.min(limits::DURATION));
+        self
+    }
+
     /// Its key.
     pub fn key(&self) -> &str {
         &self.key
@@ -81,7 +113,7 @@ impl<'a> NewRecord<'a> {
 
     /// Checks the key and every limit, as an append would.
     pub fn check(&self) -> Result<()> {
-        self.body().check()
+        self.unit().map(drop)
     }
 
     /// The same record, borrowing nothing.
@@ -93,6 +125,7 @@ impl<'a> NewRecord<'a> {
             headers: self.headers,
             event_time: self.event_time,
             expect: self.expect,
+            manner: self.manner,
         }
     }
 
@@ -118,10 +151,14 @@ impl<'a> NewRecord<'a> {
     pub(super) fn unit(&self) -> Result<Unit<'_>> {
         let body = self.body();
         body.check()?;
+        if let Some(manner) = &self.manner {
+            manner.check()?;
+        }
         Ok(Unit {
             topic: topic_of(&self.key),
             key: Some(body.key),
             records: 1,
+            manner: self.manner.as_deref(),
             content: Content::Record(self.terms(), body),
         })
     }

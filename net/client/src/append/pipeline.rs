@@ -12,11 +12,12 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use strandlog_model::{Error, ErrorKind, KeyHash, Order, Result, ShardId, TopicInfo, limits};
 use strandlog_wire::call::Welcome;
-use strandlog_wire::message::ArchivedAppended;
+use strandlog_wire::message::{ArchivedAppended, ArchivedPending};
 
 use super::batch::{BATCH_TARGET, Batch, Sender, Target, Unit, owner};
 use super::lane::Lane;
 use super::ticket::Ticket;
+use super::waiting::Waiting;
 
 /// How many emptied buffers are kept for new batches.
 const SPARE_BUFFERS: usize = 32;
@@ -50,6 +51,8 @@ pub(super) struct Taken {
     pub ticket: Ticket,
     pub shard: ShardId,
     pub began: Began,
+    /// They will wait for groups.
+    pub waits: bool,
 }
 
 /// Whether records began a batch. If so, their shard's link has to be told.
@@ -70,6 +73,8 @@ pub(crate) struct Pipeline {
     /// The weight of all batches, which one unit may take past `limit`.
     weight: usize,
     limit: usize,
+    /// The batches that are stored and wait for groups. They have no weight.
+    waits: usize,
     serial: u64,
     spare: Vec<Vec<u8>>,
     /// Topics that began moving, and that nobody looks up yet.
@@ -87,6 +92,7 @@ impl Pipeline {
             topics: HashMap::default(),
             weight: 0,
             limit,
+            waits: 0,
             serial: 0,
             spare: Vec::new(),
             moved: Vec::new(),
@@ -96,7 +102,7 @@ impl Pipeline {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.weight == 0
+        self.weight == 0 && self.waits == 0
     }
 
     pub fn has_work(&self, shard: ShardId) -> bool {
@@ -129,20 +135,27 @@ impl Pipeline {
                 let before = batch.weight();
                 let ticket = batch.add(unit, sender);
                 self.weight += batch.weight() - before;
-                return Offer::Taken(Taken { ticket, shard, began: Began::No });
+                return Offer::Taken(Taken {
+                    ticket,
+                    shard,
+                    began: Began::No,
+                    waits: batch.waits(),
+                });
             }
             began = Began::AfterFull;
         }
         self.serial += 1;
-        let target = Target { name: name.clone(), id: info.id, total };
+        let has_commit_group = info.settings.commit_group.is_some();
+        let target = Target { name: name.clone(), id: info.id, total, has_commit_group };
         let buffer = self.spare.pop().unwrap_or_default();
         let mut batch = Batch::new(target, self.serial, sender, buffer);
         let ticket = batch.add(unit, sender);
         batch.sealed = batch.items.len() >= BATCH_TARGET;
         batch.bounces = bounces;
         self.weight += batch.weight();
+        let waits = batch.waits();
         lane.queue.push(batch);
-        Offer::Taken(Taken { ticket, shard, began })
+        Offer::Taken(Taken { ticket, shard, began, waits })
     }
 
     /// Takes in the answer to a lookup.
@@ -191,10 +204,31 @@ impl Pipeline {
         number: u64,
         answer: &ArchivedAppended<'_>,
     ) -> Result<()> {
-        let batch = self.lane(shard).answered(number, answer)?;
+        let credit = answer.credit.to_native();
+        let (batch, ()) = self.lane(shard).answered(number, credit, |it| it.answer(answer))?;
         self.retire(batch);
         self.recover(shard);
         Ok(())
+    }
+
+    /// Takes the answer to a batch that now waits. [`Pipeline::wait_ended`] must follow.
+    pub fn pending(
+        &mut self,
+        shard: ShardId,
+        number: u64,
+        pending: &ArchivedPending<'_>,
+    ) -> Result<Waiting> {
+        let credit = pending.appended.credit.to_native();
+        let (batch, waiting) =
+            self.lane(shard).answered(number, credit, |it| it.begin_wait(pending))?;
+        self.waits += 1;
+        self.retire(batch);
+        self.recover(shard);
+        Ok(waiting)
+    }
+
+    pub fn wait_ended(&mut self) {
+        self.waits -= 1;
     }
 
     pub fn refused(

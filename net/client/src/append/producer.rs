@@ -11,6 +11,9 @@ use super::{NewRecord, Progress, Ticket};
 use crate::Client;
 use crate::hub::lock;
 
+/// With so many records unanswered, a producer whose records wait for groups waits too.
+const WAITING_RECORDS: u64 = 8192;
+
 /// Appends many records, in order and at full speed.
 ///
 /// ```no_run
@@ -32,12 +35,15 @@ pub struct Producer {
     pushed: u64,
     /// A batch is full, and the task that sends it may be waiting for this thread.
     owes_turn: bool,
+    /// The record that was pushed last waits for groups.
+    is_waiting: bool,
 }
 
 impl Client {
     /// Makes a producer. It costs no connection and no round trip.
     pub fn producer(&self) -> Producer {
-        Producer { client: self.clone(), tally: Arc::default(), pushed: 0, owes_turn: false }
+        let (client, tally) = (self.clone(), Arc::default());
+        Producer { client, tally, pushed: 0, owes_turn: false, is_waiting: false }
     }
 }
 
@@ -45,6 +51,7 @@ impl Producer {
     /// Copies `record` into a batch. It waits only for room, and on a topic's first use.
     ///
     /// A key's records, and a total topic's, are stored in the order of their pushes.
+    /// While records wait for groups, there is room for 8,192 without a result.
     /// After an error, or if this is cancelled, the record was not pushed.
     ///
     /// Once a batch has failed as a whole, this fails with `EarlierBatchFailed`
@@ -54,6 +61,10 @@ impl Producer {
     pub async fn push(&mut self, record: NewRecord<'_>) -> Result<Ticket> {
         if std::mem::take(&mut self.owes_turn) {
             tokio::task::yield_now().await;
+        }
+        if self.is_waiting {
+            // Boxed, since it would make every push's future large.
+            Box::pin(self.until_unanswered(WAITING_RECORDS - 1)).await;
         }
         let unit = record.unit()?;
         let hub = self.client.hub();
@@ -70,6 +81,7 @@ impl Producer {
             Offer::Wait | Offer::LookUp => admit(hub, &unit, sender, check).await?,
         };
         self.pushed += 1;
+        self.is_waiting = taken.waits;
         if taken.began != Began::No {
             hub.link(taken.shard).kick();
             self.owes_turn = taken.began == Began::AfterFull;
@@ -81,10 +93,15 @@ impl Producer {
     ///
     /// It fails with the error of the earliest record that failed since the last flush.
     pub async fn flush(&mut self) -> Result<()> {
+        self.until_unanswered(0).await;
+        self.tally.tell()
+    }
+
+    async fn until_unanswered(&self, most: u64) {
         loop {
             let changed = self.client.hub().pipeline_changed.notified();
-            if self.progress().unanswered() == 0 {
-                return self.tally.tell();
+            if self.progress().unanswered() <= most {
+                return;
             }
             changed.await;
         }

@@ -8,8 +8,9 @@ use tokio::task::coop::unconstrained;
 
 use super::admit::admit;
 use super::batch::{Content, Unit};
+use super::manner::Manner;
 use super::pipeline::{Began, Pipeline};
-use super::{Appended, IntoBytes, IntoKey, NewRecord, Ticket};
+use super::{Appended, IntoBytes, IntoKey, NewRecord, Replied, Ticket};
 use crate::Client;
 use crate::hub::lock;
 
@@ -23,7 +24,8 @@ impl Client {
         self.send(NewRecord::new(key).value(value)).await
     }
 
-    /// Appends a record, and waits until it is as durable as its topic asks.
+    /// Appends a record, and waits until it is as durable as its topic asks, and until
+    /// the groups that it waits for have acknowledged it.
     ///
     /// Concurrent appends share batches. Those to one key, or to one total
     /// topic, are stored in the order in which their futures were first polled.
@@ -32,21 +34,36 @@ impl Client {
         self.enqueue(&record.unit()?).await?.await
     }
 
+    /// Like [`Client::send`], and also gives what the consumers replied.
+    ///
+    /// ```no_run
+    /// # use strandlog_client::{Client, NewRecord};
+    /// # async fn demo(client: Client) -> strandlog_client::Result<()> {
+    /// let deposit = NewRecord::new("accounts/ada").value("+20").wait_for("balances");
+    /// println!("{:?}", client.request(deposit).await?.text());
+    /// # Ok(()) }
+    /// ```
+    pub async fn request(&self, record: NewRecord<'_>) -> Result<Replied> {
+        self.enqueue(&record.unit()?).await?.replied().await
+    }
+
     /// Appends all of `records` or none, and gives a result for each.
     ///
     /// They must have one key, or any keys of one topic whose order is total.
     /// Only the first may have an id or an expected version, which decides for all.
+    /// So does what it waits for: each record waits for those groups.
     pub async fn append_all<'a>(
         &self,
         records: impl IntoIterator<Item = impl Borrow<NewRecord<'a>>>,
     ) -> Result<Vec<Appended>> {
-        let Some(Joined { key, one_key, records, items }) = join(records)? else {
+        let Some(Joined { key, one_key, records, items, manner }) = join(records)? else {
             return Ok(Vec::new());
         };
         let unit = Unit {
             topic: topic_of(&key),
             key: one_key.then_some(key.as_bytes()),
             records,
+            manner: manner.as_deref(),
             content: Content::Items(&items),
         };
         let first = self.enqueue(&unit).await?;
@@ -82,6 +99,7 @@ struct Joined {
     one_key: bool,
     records: u32,
     items: Vec<u8>,
+    manner: Option<Box<Manner>>,
 }
 
 fn join<'a>(
@@ -91,14 +109,20 @@ fn join<'a>(
     for record in records {
         let record = record.borrow();
         let body = record.body();
-        body.check()?;
+        record.check()?;
         let terms = Terms { joined: all.is_some(), ..record.terms() };
         let all = all.get_or_insert_with(|| Joined {
             key: record.key().to_owned(),
             one_key: true,
             records: 0,
             items: Vec::new(),
+            manner: record.manner.clone(),
         });
+        if record.manner.is_some() && record.manner != all.manner {
+            return Err(Error::bad_input(
+                "the first record of an atomic append says what all wait for, and a later one differs",
+            ));
+        }
         if terms.joined && (terms.expect.is_some() || body.id.is_some()) {
             return Err(Error::bad_input(
                 "only the first record of an atomic append may have an id or an expected version",

@@ -13,12 +13,14 @@ use crate::hub::lock;
 pub struct Progress {
     /// Records that `push` accepted.
     pub pushed: u64,
-    /// Those that were stored.
+    /// Those that were stored, and acknowledged by the groups that they waited for.
     pub stored: u64,
     /// Those whose id was known.
     pub duplicates: u64,
     /// Those that failed, or whose outcome is unknown.
     pub failed: u64,
+    /// Those of the failed that are stored, and whose wait for a group ended without its ack.
+    pub unacknowledged: u64,
     /// The earliest pushed of those: its place among the accepted, from 0, and its error.
     ///
     /// Shards answer apart, so this is final only once nothing is unanswered.
@@ -58,6 +60,7 @@ impl Tally {
     pub fn fail(&self, records: u64, place: u64, error: &Error) {
         let counts = &mut *lock(&self.counts);
         counts.progress.failed += records;
+        counts.progress.unacknowledged += error.unacknowledged().map_or(0, |_| records);
         for first in [&mut counts.progress.first_failure, &mut counts.untold] {
             if first.as_ref().is_none_or(|first| place < first.0) {
                 *first = Some((place, error.clone()));

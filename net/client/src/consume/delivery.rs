@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
-use strandlog_model::limits;
+use strandlog_model::wait::check_reply;
+use strandlog_model::{Result, limits};
 use tokio::time::Instant;
 
 use super::membership::Membership;
@@ -94,12 +95,27 @@ impl Delivery {
     /// Acknowledges its records up to and including `record`, and gives the rest
     /// another ack wait. A record from elsewhere acknowledges nothing.
     pub fn ack_through(&self, record: &Record) {
-        let records = self.records();
-        if records[0].shares_frame(record)
-            && let Ok(index) = records.binary_search_by_key(&record.offset(), Record::offset)
-        {
+        if let Some(index) = self.place_of(record) {
             self.ack_first(index + 1);
         }
+    }
+
+    /// Like [`ack_through`](Self::ack_through), with a reply for the append that waits for `record`.
+    ///
+    /// A reply has at most 4,096 bytes. With a longer one it fails, and acknowledges nothing.
+    pub fn reply(&self, record: &Record, reply: impl AsRef<[u8]>) -> Result<()> {
+        check_reply(reply.as_ref())?;
+        if let Some(count) = self.place_of(record).map(|index| index as u32 + 1)
+            && self.settled.fetch_max(count, Ordering::Relaxed) < count
+        {
+            self.answer(true, |seat| seat.reply(self.run.id, count, reply.as_ref()));
+        }
+        Ok(())
+    }
+
+    fn place_of(&self, record: &Record) -> Option<usize> {
+        let records = Some(self.records()).filter(|records| records[0].shares_frame(record))?;
+        records.binary_search_by_key(&record.offset(), Record::offset).ok()
     }
 
     /// Acknowledges its first `count` records, and gives the rest another ack wait.

@@ -7,8 +7,8 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use foldhash::HashSet;
-use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{StreamExt, TryFutureExt};
 use strandlog_model::{KeyHash, Result};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
@@ -70,7 +70,7 @@ impl Consumer {
     /// # Ok(()) }
     /// ```
     pub async fn run<H, F, E>(
-        mut self,
+        self,
         jobs: usize,
         handler: H,
         shutdown: impl Future,
@@ -78,6 +78,32 @@ impl Consumer {
     where
         H: Fn(Job) -> F,
         F: Future<Output = Result<(), E>>,
+        E: Display,
+    {
+        self.serve(jobs, move |job| handler(job).map_ok(|()| None::<[u8; 0]>), shutdown).await
+    }
+
+    /// Like [`run`](Self::run), for a handler that may give a reply for the append that waits
+    /// for its record. A reply of over 4,096 bytes counts as a failure of the handler.
+    ///
+    /// ```no_run
+    /// # async fn demo(client: strandlog_client::Client) -> strandlog_client::Result<()> {
+    /// let measure = async |job: strandlog_client::Job| -> Result<_, &str> {
+    ///     Ok(Some(job.value().ok_or("it has no value")?.len().to_string()))
+    /// };
+    /// client.consumer("sizes").await?.serve(16, measure, std::future::pending::<()>()).await?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn serve<H, F, R, E>(
+        mut self,
+        jobs: usize,
+        handler: H,
+        shutdown: impl Future,
+    ) -> Result<Flushed>
+    where
+        H: Fn(Job) -> F,
+        F: Future<Output = Result<Option<R>, E>>,
+        R: AsRef<[u8]>,
         E: Display,
     {
         let crew = Crew::default();
@@ -113,9 +139,10 @@ struct Crew {
 }
 
 impl Crew {
-    async fn work<F, E>(&self, delivery: Delivery, handler: &impl Fn(Job) -> F)
+    async fn work<F, R, E>(&self, delivery: Delivery, handler: &impl Fn(Job) -> F)
     where
-        F: Future<Output = Result<(), E>>,
+        F: Future<Output = Result<Option<R>, E>>,
+        R: AsRef<[u8]>,
         E: Display,
     {
         let extend = async {
@@ -137,9 +164,14 @@ impl Crew {
     }
 
     /// Handles records until one fails, and gives the reason.
-    async fn handle<F, E>(&self, delivery: &Delivery, handler: &impl Fn(Job) -> F) -> Option<String>
+    async fn handle<F, R, E>(
+        &self,
+        delivery: &Delivery,
+        handler: &impl Fn(Job) -> F,
+    ) -> Option<String>
     where
-        F: Future<Output = Result<(), E>>,
+        F: Future<Output = Result<Option<R>, E>>,
+        R: AsRef<[u8]>,
         E: Display,
     {
         let (first, epoch) = (&delivery.records()[0], delivery.epoch());
@@ -161,7 +193,11 @@ impl Crew {
                 break;
             }
             let job = Job { record: record.clone(), attempt: delivery.attempt_at(index), epoch };
-            failure = handler(job).await.err().map(|error| format!("{error:#}"));
+            failure = match handler(job).await {
+                Ok(None) => None,
+                Ok(Some(reply)) => delivery.reply(record, reply).err().map(|it| it.to_string()),
+                Err(error) => Some(format!("{error:#}")),
+            };
             if failure.is_some() {
                 break;
             }

@@ -142,28 +142,37 @@ impl Membership {
         let mut outgoing = Vec::new();
         for ((shard, seat), stream) in self.hub.shards().zip(&mut state.seats).zip(streams) {
             let (Phase::Joined, &Some(consumer)) = (seat.phase, stream) else { continue };
+            let replies = if hold { Vec::new() } else { seat.take_replies(consumer) };
             let mut frames = if hold { Vec::new() } else { seat.take_frames(refill) };
             if frames.is_empty() && renew && shard == state.group.home {
                 frames.push(Settle::default());
             }
             let paused = seat.paused;
-            let address = |frame: Settle| {
-                let answers = (frame.acks.len() + frame.nacks.len()) as u64;
-                let listener = (answers > 0).then(|| -> Box<dyn Listener> {
+            let mut listener = |answers: usize| {
+                (answers > 0).then(|| -> Box<dyn Listener> {
                     state.serial += 1;
                     state.unanswered.insert(state.serial);
                     let (membership, serial) = (self.clone(), state.serial);
-                    Box::new(SettleListener { membership, serial, answers })
-                });
-                (Settle { consumer, paused, ..frame }, listener)
+                    Box::new(SettleListener { membership, serial, answers: answers as u64 })
+                })
             };
-            if !frames.is_empty() {
-                outgoing.push((shard, frames.into_iter().map(address).collect()));
+            if !(replies.is_empty() && frames.is_empty()) {
+                let replies = replies.into_iter().map(|frame| {
+                    let listener = listener(frame.acks.len());
+                    (frame, listener)
+                });
+                let replies: Vec<_> = replies.collect();
+                let frames = frames.into_iter().map(|frame| {
+                    let listener = listener(frame.acks.len() + frame.nacks.len());
+                    (Settle { consumer, paused, ..frame }, listener)
+                });
+                outgoing.push((shard, consumer, replies, frames.collect()));
             }
         }
         drop(guard);
-        for (shard, frames) in outgoing {
-            self.hub.link(shard).settle(frames);
+        for (shard, consumer, replies, frames) in outgoing {
+            self.hub.link(shard).settle(consumer, replies);
+            self.hub.link(shard).settle(consumer, frames);
         }
     }
 

@@ -2,11 +2,12 @@
 
 use strandlog_model::limits;
 use strandlog_wire::MAX_CONTROL_BODY;
-use strandlog_wire::message::{Ack, Nack, Settle};
+use strandlog_wire::message::{Ack, AckWithReply, Acks, Nack, Settle};
 
 /// What the lists of one `Settle` may take, and the most that an entry of each does.
 const FRAME_ROOM: usize = MAX_CONTROL_BODY - 256;
 const ACK_BYTES: usize = 16;
+const REPLY_BYTES: usize = 40;
 const NACK_BYTES: usize = 40;
 const ID_BYTES: usize = 8;
 
@@ -35,6 +36,8 @@ pub(super) struct Seat {
     /// The shard has been told to hold back, or it would resend what was just handed back.
     pub paused: bool,
     acks: Vec<Ack>,
+    /// The replies of some of those, each with its place among them.
+    replies: Vec<(usize, Vec<u8>)>,
     nacks: Vec<Nack>,
     pub extends: Vec<u64>,
     pub releases: Vec<u64>,
@@ -63,10 +66,40 @@ impl Seat {
 
     #[inline]
     pub fn ack(&mut self, delivery: u64, records: u32) {
+        let has_reply = self.replies.last().is_some_and(|last| last.0 + 1 == self.acks.len());
         match self.acks.last_mut() {
-            Some(last) if last.delivery == delivery => last.records = last.records.max(records),
+            Some(last) if last.delivery == delivery && !has_reply => {
+                last.records = last.records.max(records)
+            }
             _ => self.acks.push(Ack { delivery, records }),
         }
+    }
+
+    pub fn reply(&mut self, delivery: u64, records: u32, reply: &[u8]) {
+        self.replies.push((self.acks.len(), reply.to_vec()));
+        self.acks.push(Ack { delivery, records });
+    }
+
+    /// If any ack has a reply, takes all of them, so that they keep their order.
+    /// These frames go before those of [`Seat::take_frames`].
+    pub fn take_replies(&mut self, consumer: u64) -> Vec<Acks> {
+        let (mut frames, mut room) = (Vec::<Acks>::new(), 0);
+        if self.replies.is_empty() {
+            return frames;
+        }
+        let mut replies = self.replies.drain(..).peekable();
+        for (place, ack) in self.acks.drain(..).enumerate() {
+            let reply = replies.next_if(|reply| reply.0 == place).map(|reply| reply.1);
+            let bytes = REPLY_BYTES + reply.as_ref().map_or(0, Vec::len);
+            if room < bytes {
+                frames.push(Acks { consumer, acks: Vec::new() });
+                room = FRAME_ROOM;
+            }
+            room -= bytes;
+            let last = frames.len() - 1;
+            frames[last].acks.push(AckWithReply { ack, reply });
+        }
+        frames
     }
 
     pub fn nack(&mut self, delivery: u64, reason: &str, delay_nanos: Option<u64>) {
@@ -144,6 +177,26 @@ mod tests {
         assert_eq!((seat.take_frames(None).len(), seat.paused), (1, true));
         assert_eq!((seat.take_frames(None).len(), seat.paused), (0, true));
         assert_eq!((seat.take_frames(Some(window)).len(), seat.paused), (1, false));
+    }
+
+    #[test]
+    fn replies_stay_with_their_acks_in_frames_that_fit() {
+        let (mut seat, mut expected) = (Seat::default(), Vec::new());
+        for id in 0..3000 {
+            let reply = vec![7; if id < 20 { limits::REPLY_BYTES } else { id as usize % 9 }];
+            seat.ack(id, 1);
+            seat.reply(id, 2, &reply);
+            seat.ack(id, 3);
+            seat.ack(id, 4);
+            expected.extend([(id, 1, None), (id, 2, Some(reply)), (id, 4, None)]);
+        }
+        let frames = seat.take_replies(1);
+        for frame in &frames {
+            assert!(encode(&mut Vec::new(), 1, frame) <= FRAME_HEADER + MAX_CONTROL_BODY);
+        }
+        let acks = frames.into_iter().flat_map(|frame| frame.acks);
+        assert!(acks.map(|it| (it.ack.delivery, it.ack.records, it.reply)).eq(expected));
+        assert!(seat.take_frames(None).is_empty());
     }
 
     #[test]

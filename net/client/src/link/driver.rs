@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use strandlog_model::{Error, ErrorKind, Result, ShardId};
 use strandlog_wire::call::{Request, put_call};
-use strandlog_wire::message::{Appended, Failed, Grant};
+use strandlog_wire::message::{Appended, Failed, Grant, Pending};
 use strandlog_wire::{Frame, Inbox, Kind};
 use tokio::io::AsyncReadExt;
 use tokio::net::tcp::OwnedReadHalf;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
 
 use super::{Connection, LinkRef, runtime_gone};
-use crate::append::batch_number;
+use crate::append::{batch_number, wait_id, watch};
 use crate::hub::{Hub, lock};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(10);
@@ -202,6 +202,13 @@ impl Driver {
             (Kind::Appended, Some(number)) => {
                 let answer = frame.open::<Appended>()?;
                 hub.change_pipeline(|pipeline| pipeline.answered(shard, number, answer))
+            }
+            (Kind::Pending, Some(number)) => {
+                let pending = frame.open::<Pending>()?;
+                let waiting =
+                    hub.change_pipeline(|pipeline| pipeline.pending(shard, number, pending))?;
+                watch(hub, shard, waiting, pending.watching.then(|| wait_id(number)));
+                Ok(())
             }
             (Kind::Failed, number) => {
                 let failed = frame.open::<Failed>()?;

@@ -13,8 +13,8 @@ use std::sync::{Arc, Mutex};
 
 use strandlog_model::{Error, ErrorKind, Result, ShardId};
 use strandlog_wire::call::Request;
-use strandlog_wire::message::{Cancel, Credit, Settle};
-use strandlog_wire::{Frame, encode};
+use strandlog_wire::message::{Cancel, Credit};
+use strandlog_wire::{Frame, Message, encode};
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
 
@@ -131,6 +131,17 @@ impl LinkRef<'_> {
         })
     }
 
+    /// Has `listener` hear a stream that the server has opened. Only the driver may call this.
+    pub fn listen(self, id: u64, listener: Box<dyn Listener>) {
+        lock(&self.link.state).listen(id, listener);
+    }
+
+    /// Keeps those of `ids` that have not ended.
+    pub fn retain_open(self, ids: &mut Vec<u64>) {
+        let state = lock(&self.link.state);
+        ids.retain(|&id| state.knows(id));
+    }
+
     /// Lets the read `stream` send more.
     pub fn grant(self, stream: u64, bytes: u32) {
         self.write(|state| {
@@ -141,10 +152,13 @@ impl LinkRef<'_> {
     }
 
     /// Sends a consumer's frames in order. Those with a listener are answered.
-    pub fn settle(self, frames: Vec<(Settle, Option<Box<dyn Listener>>)>) {
+    pub fn settle(self, consumer: u64, frames: Vec<(impl Message, Option<Box<dyn Listener>>)>) {
+        if frames.is_empty() {
+            return;
+        }
         self.write(|state| {
             for (settle, listener) in frames {
-                match (state.is_open(settle.consumer), listener) {
+                match (state.is_open(consumer), listener) {
                     (true, listener) => {
                         let id = listener.map_or(0, |listener| state.expect_answer(listener));
                         encode(&mut state.out, id, &settle);
@@ -157,7 +171,7 @@ impl LinkRef<'_> {
         });
     }
 
-    /// Ends a read or a consumer. Its listener hears nothing more.
+    /// Ends a read, a consumer or a wait. Its listener hears nothing more.
     pub fn cancel(self, stream: u64) {
         self.write(|state| {
             if state.forget(stream) {
@@ -185,6 +199,6 @@ impl LinkRef<'_> {
     }
 }
 
-fn runtime_gone() -> Error {
+pub(crate) fn runtime_gone() -> Error {
     Error::new(ErrorKind::Failed, "the runtime that this client was connected in has shut down")
 }

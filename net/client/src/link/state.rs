@@ -78,8 +78,18 @@ impl State {
     /// Gives the id for a frame whose answer goes to `listener`.
     pub fn expect_answer(&mut self, listener: Box<dyn Listener>) -> u64 {
         let id = self.new_id();
-        self.open.insert(id, Open { stream: false, listener });
+        self.listen(id, listener);
         id
+    }
+
+    /// Has the frames with `id` go to `listener`.
+    pub fn listen(&mut self, id: u64, listener: Box<dyn Listener>) {
+        self.open.insert(id, Open { stream: false, listener });
+    }
+
+    /// Whether the request is open, or waits for a connection.
+    pub fn knows(&self, id: u64) -> bool {
+        self.is_open(id) || self.unsent.contains_key(&id)
     }
 
     /// Drops a request, and tells whether the server knows of it.

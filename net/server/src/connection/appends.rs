@@ -15,6 +15,7 @@ use strandlog_wire::message::ArchivedAppend;
 
 use super::Connection;
 use super::outbox::Promise;
+use super::waits::Asked;
 
 struct Queued {
     id: u64,
@@ -22,6 +23,7 @@ struct Queued {
     topic: TopicId,
     sender: Sender,
     records: Vec<u8>,
+    asked: Option<Asked>,
 }
 
 #[derive(Default)]
@@ -37,6 +39,7 @@ impl Connection {
         id: u64,
         cost: usize,
         append: &ArchivedAppend<'_>,
+        asked: Option<Asked>,
     ) -> Result<()> {
         self.spend(cost)?;
         let sender = Sender {
@@ -48,10 +51,13 @@ impl Connection {
         };
         let (topic, records) = (TopicId(append.topic.into()), &*append.records);
         let batch = Batch { tenant: self.tenant, topic, sender: Some(sender), records };
-        if !self.appends.busy.get()
-            && let Some(result) = self.shard().try_append(&batch)
-        {
-            self.answer_append(id, cost, result);
+        let done = match &asked {
+            _ if self.appends.busy.get() => None,
+            None => self.shard().try_append(&batch).map(|it| self.answer_append(id, cost, it)),
+            Some(asked) => (self.shard().try_append_waiting(&batch, asked.wait_for()))
+                .map(|result| self.answer_waiting(id, cost, asked, result)),
+        };
+        if done.is_some() {
             return Ok(());
         }
         self.appends.batches.borrow_mut().push_back(Queued {
@@ -60,6 +66,7 @@ impl Connection {
             topic,
             sender,
             records: records.to_vec(),
+            asked,
         });
         if !self.appends.busy.replace(true) {
             self.spawn(async |connection| connection.work_through_appends().await);
@@ -67,19 +74,25 @@ impl Connection {
         Ok(())
     }
 
-    async fn work_through_appends(&self) {
+    async fn work_through_appends(self: &Rc<Self>) {
         // Once the connection has closed, its client resends whatever it has no answer to.
         let next = || self.appends.batches.borrow_mut().pop_front().filter(|_| !self.closed.get());
-        while let Some(Queued { id, cost, topic, sender, records }) = next() {
+        while let Some(Queued { id, cost, topic, sender, records, asked }) = next() {
             let batch =
                 Batch { tenant: self.tenant, topic, sender: Some(sender), records: &records };
-            self.answer_append(id, cost, self.shard().append(&batch).await);
+            match asked {
+                None => self.answer_append(id, cost, self.shard().append(&batch).await),
+                Some(asked) => {
+                    let result = self.shard().append_waiting(&batch, asked.wait_for()).await;
+                    self.answer_waiting(id, cost, &asked, result);
+                }
+            }
             self.pause().await;
         }
         self.appends.busy.set(false);
     }
 
-    fn answer_append(&self, id: u64, cost: usize, result: Result<Receipt>) {
+    pub(super) fn answer_append(self: &Rc<Self>, id: u64, cost: usize, result: Result<Receipt>) {
         match result {
             Ok(receipt) => self.promise(receipt.ticket, id, Promise::Appended(receipt, cost)),
             // A refusal would end the append for good, and it is only the server that is stopping.

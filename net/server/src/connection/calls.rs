@@ -36,6 +36,7 @@ impl Connection {
                 self.list_keys(id, pattern, &after, credit)
             }
             Ok(Request::Join { group, epoch }) => self.join(id, group, epoch),
+            Ok(Request::Wait { wait }) => self.resume_wait(id, wait),
             Ok(request) => {
                 self.spawn_call(async move |connection| match connection.answer(request).await {
                     Ok(reply) => connection.send(|out| call::put_reply(out, id, &reply)),
@@ -50,7 +51,7 @@ impl Connection {
     }
 
     /// Runs `call` to its end, even if the connection closes: it may be writing the log.
-    pub(super) fn spawn_call(self: &Rc<Self>, call: impl AsyncFnOnce(&Self) + 'static) {
+    pub(super) fn spawn_call(self: &Rc<Self>, call: impl AsyncFnOnce(&Rc<Self>) + 'static) {
         self.calls.set(self.calls.get() + 1);
         self.spawn(async |connection| {
             call(&connection).await;
@@ -141,7 +142,8 @@ impl Connection {
             Request::Hello { .. }
             | Request::Read { .. }
             | Request::Keys { .. }
-            | Request::Join { .. } => {
+            | Request::Join { .. }
+            | Request::Wait { .. } => {
                 unreachable!("`call` answers these itself")
             }
         }

@@ -4,10 +4,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use strandlog_engine::{Consumer, Leaving, Parcel, Ticket};
+use strandlog_model::wait::check_reply;
 use strandlog_model::{Error, ErrorKind, GroupId, Result};
 use strandlog_wire::call::{self, Joined};
 use strandlog_wire::encode;
-use strandlog_wire::message::{ArchivedSettle, Deliveries, Delivery};
+use strandlog_wire::message::{ArchivedAcks, ArchivedSettle, Deliveries, Delivery};
 
 use super::outbox::{FRAME_SLACK, Promise};
 use super::{Connection, Stream};
@@ -69,18 +70,46 @@ impl Connection {
         }
     }
 
-    pub(super) async fn settle(self: &Rc<Self>, id: u64, settle: &ArchivedSettle) {
+    /// The consumer `id`, once its group can take more answers.
+    async fn answering(&self, id: u64) -> Result<Rc<Consumer>> {
         let ended = || {
             Error::new(ErrorKind::Fenced, "this consumer has ended, so its answers do not count")
         };
-        let admitted = async {
-            let consumer = self.consumer(settle.consumer.into()).ok_or_else(ended)?;
-            if consumer.group().is_backlogged() {
-                consumer.commit().await?;
+        let consumer = self.consumer(id).ok_or_else(ended)?;
+        if consumer.group().is_backlogged() {
+            consumer.commit().await?;
+        }
+        consumer.check().map(|()| consumer).map_err(|_| ended())
+    }
+
+    pub(super) async fn take_acks(self: &Rc<Self>, id: u64, frame: &ArchivedAcks) {
+        let mut stale = Vec::new();
+        let applied = async {
+            frame
+                .acks
+                .iter()
+                .flat_map(|it| it.reply.as_ref())
+                .try_for_each(|it| check_reply(it))?;
+            let consumer = self.answering(frame.consumer.into()).await?;
+            for each in frame.acks.iter() {
+                let (delivery, records) = (each.ack.delivery.into(), each.ack.records.into());
+                match each.reply.as_ref() {
+                    Some(reply) => consumer.reply(delivery, records, reply, &mut stale)?,
+                    None => consumer.ack([(delivery, records)].into_iter(), &mut stale),
+                }
             }
-            consumer.check().map(|()| consumer).map_err(|_| ended())
+            // As a sign of life.
+            consumer.grant(0, 0);
+            Ok(consumer)
         };
-        let consumer = match admitted.await {
+        match applied.await {
+            Ok(consumer) => self.confirm(id, consumer, stale),
+            Err(error) => self.settled(id, Vec::new(), Err(error)),
+        }
+    }
+
+    pub(super) async fn settle(self: &Rc<Self>, id: u64, settle: &ArchivedSettle) {
+        let consumer = match self.answering(settle.consumer.into()).await {
             Ok(consumer) => consumer,
             Err(error) => return self.settled(id, Vec::new(), Err(error)),
         };
@@ -102,6 +131,11 @@ impl Connection {
         if settle.acks.is_empty() && settle.nacks.is_empty() {
             return self.settled(id, stale, Ok(Ticket::default()));
         }
+        self.confirm(id, consumer, stale);
+    }
+
+    /// Logs a consumer's answers, and tells it once they are durable.
+    fn confirm(self: &Rc<Self>, id: u64, consumer: Rc<Consumer>, stale: Vec<u64>) {
         match consumer.try_commit() {
             Some(ticket) => self.settled(id, stale, Ok(ticket)),
             None => self.spawn_call(async move |connection| {
@@ -110,7 +144,7 @@ impl Connection {
         }
     }
 
-    fn settled(&self, id: u64, stale: Vec<u64>, logged: Result<Ticket>) {
+    fn settled(self: &Rc<Self>, id: u64, stale: Vec<u64>, logged: Result<Ticket>) {
         match logged {
             _ if id == 0 => {}
             Ok(ticket) => self.promise(ticket, id, Promise::Settled(stale)),

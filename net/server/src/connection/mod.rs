@@ -10,6 +10,7 @@ mod credit;
 mod outbox;
 mod reads;
 mod unfinished;
+mod waits;
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -25,11 +26,11 @@ use glommio::net::TcpStream;
 use strandlog_engine::signal::{Gate, Signal};
 use strandlog_engine::{Consumer, Leaving, Shard};
 use strandlog_model::{Error, ErrorKind, Result, TenantId};
-use strandlog_wire::message::{Append, Call, Cancel, Credit, Settle, Want};
+use strandlog_wire::message::{Acks, Append, AppendAndWait, Call, Cancel, Credit, Settle, Want};
 use strandlog_wire::{Frame, Inbox, Kind};
 
 pub(crate) use self::unfinished::Unfinished;
-use self::{appends::Queue, credit::Window, outbox::Outbox, reads::Flow};
+use self::{appends::Queue, credit::Window, outbox::Outbox, reads::Flow, waits::Watch};
 use crate::accept::{Admitted, Permit};
 use crate::seat::Seat;
 
@@ -65,6 +66,8 @@ pub(crate) struct Connection {
     window: Window,
     appends: Queue,
     streams: RefCell<HashMap<u64, Stream>>,
+    /// The appends that wait for groups. The shard limits them.
+    waits: RefCell<HashMap<u64, Rc<Watch>>>,
     producing: Gate,
     /// Calls and commits that have a task of their own.
     calls: Cell<usize>,
@@ -85,6 +88,7 @@ pub(crate) fn start(seat: Rc<Seat>, Admitted(socket, permit): Admitted) {
         window: Window::default(),
         appends: Queue::default(),
         streams: RefCell::default(),
+        waits: RefCell::default(),
         producing: Gate::new(PRODUCING),
         calls: Cell::default(),
         changed: Signal::default(),
@@ -129,6 +133,7 @@ impl Connection {
         for (_, stream) in self.streams.take() {
             stream.end(if is_ours { Leaving::Cleanly } else { Leaving::Lost });
         }
+        self.waits.take().values().for_each(|watch| watch.cancel());
         self.outbox.end_with(why);
         self.changed.notify();
     }
@@ -152,7 +157,7 @@ impl Connection {
         loop {
             let announced = inbox.announced()?;
             match announced {
-                Some((Kind::Append, size)) => self.window.check(size)?,
+                Some((kind, size)) if kind.costs_credit() => self.window.check(size)?,
                 Some((kind, _)) if kind as u32 >= Kind::Reply as u32 => {
                     return Err(misdirected(kind));
                 }
@@ -160,7 +165,7 @@ impl Connection {
             }
             if let Some((kind, size)) = announced
                 && size > *RECEIVE_BYTES.start()
-                && (kind != Kind::Append || size <= credit::FIRST_CREDIT)
+                && (!kind.costs_credit() || size <= credit::FIRST_CREDIT)
             {
                 charge.get_or_insert_with(|| self.charge(size));
             }
@@ -223,7 +228,11 @@ impl Connection {
             _ if !self.greeted.get() => {
                 return Err(broken("the first frame must be the call hello"));
             }
-            Kind::Append => self.append(frame.id, frame.size, frame.open::<Append>()?)?,
+            Kind::Append => self.append(frame.id, frame.size, frame.open::<Append>()?, None)?,
+            Kind::AppendAndWait => {
+                let body = frame.open::<AppendAndWait>()?;
+                self.append(frame.id, frame.size, &body.append, Some(waits::Asked::of(body)?))?;
+            }
             Kind::Want => {
                 let want = frame.open::<Want>()?;
                 self.want(
@@ -239,10 +248,12 @@ impl Connection {
                 }
             }
             Kind::Settle => self.settle(frame.id, frame.open::<Settle>()?).await,
+            Kind::Acks => self.take_acks(frame.id, frame.open::<Acks>()?).await,
             Kind::Cancel => {
                 frame.open::<Cancel>()?;
                 let stream = self.streams.borrow_mut().remove(&frame.id);
                 stream.into_iter().for_each(|stream| stream.end(Leaving::Cleanly));
+                self.waits.borrow_mut().remove(&frame.id).inspect(|watch| watch.cancel());
             }
             kind => return Err(misdirected(kind)),
         }

@@ -6,12 +6,13 @@ use std::future::poll_fn;
 use std::io;
 use std::net::Shutdown;
 use std::pin::Pin;
+use std::rc::Rc;
 use std::time::Duration;
 
 use futures_lite::AsyncWrite;
 use futures_lite::future::or;
 use strandlog_engine::signal::Signal;
-use strandlog_engine::{Receipt, Ticket};
+use strandlog_engine::{Pending, Receipt, Ticket};
 use strandlog_model::{Error, Result};
 use strandlog_wire::message::{Appended, Settled};
 use strandlog_wire::{call, encode};
@@ -33,6 +34,8 @@ const STALL: Duration = Duration::from_secs(30);
 pub(super) enum Promise {
     /// With the credit that the batch cost.
     Appended(Receipt, usize),
+    /// The same, with the id for its verdicts and how it waits.
+    Pending(Receipt, usize, Box<(u64, Pending)>),
     Settled(Vec<u64>),
 }
 
@@ -84,7 +87,7 @@ impl Connection {
         self.send(|out| call::put_failed(out, id, 0, &error.clone().with_advice()));
     }
 
-    pub(super) fn promise(&self, ticket: Ticket, id: u64, promise: Promise) {
+    pub(super) fn promise(self: &Rc<Self>, ticket: Ticket, id: u64, promise: Promise) {
         match self.shard().outcome(ticket) {
             Some(outcome) => self.keep(id, promise, outcome),
             None => {
@@ -95,25 +98,29 @@ impl Connection {
         }
     }
 
-    fn keep(&self, id: u64, promise: Promise, outcome: Result<()>) {
+    fn keep(self: &Rc<Self>, id: u64, promise: Promise, outcome: Result<()>) {
         match (promise, outcome) {
             (Promise::Appended(receipt, cost), Ok(())) => {
-                let (time, first_offset, credit) =
-                    (receipt.time.0, receipt.first_offset.0, self.refund(cost));
-                self.send(|out| {
-                    _ = encode(
-                        out,
-                        id,
-                        &Appended { time, first_offset, credit, outcomes: &receipt.outcomes },
-                    )
-                });
+                let appended = self.appended(&receipt, cost);
+                self.send(|out| _ = encode(out, id, &appended));
             }
-            (Promise::Appended(_, cost), Err(error)) => self.refuse_append(id, cost, &error),
+            (Promise::Pending(receipt, cost, pending), Ok(())) => {
+                self.begin_wait(id, self.appended(&receipt, cost), *pending);
+            }
+            (Promise::Appended(_, cost) | Promise::Pending(_, cost, _), Err(error)) => {
+                self.refuse_append(id, cost, &error)
+            }
             (Promise::Settled(stale), Ok(())) => {
                 self.send(|out| _ = encode(out, id, &Settled { stale }))
             }
             (Promise::Settled(_), Err(error)) => self.fail(id, &error),
         }
+    }
+
+    /// The answer to a stored batch that had cost `cost`, whose credit goes back with it.
+    pub(super) fn appended<'a>(&self, receipt: &'a Receipt, cost: usize) -> Appended<'a> {
+        let (time, first_offset) = (receipt.time.0, receipt.first_offset.0);
+        Appended { time, first_offset, credit: self.refund(cost), outcomes: &receipt.outcomes }
     }
 
     /// How large a stream's next frame should be; 0 while it should wait.
@@ -128,7 +135,7 @@ impl Connection {
         self.outbox.bytes() > most || self.outbox.promised() >= PROMISES
     }
 
-    pub(super) async fn write_answers(&self) {
+    pub(super) async fn write_answers(self: &Rc<Self>) {
         let written = self.write_until_closed().await;
         self.close(None);
         let how = if written.is_ok() { Shutdown::Write } else { Shutdown::Both };
@@ -143,7 +150,7 @@ impl Connection {
         or(self.shard().runtime().sleep(LINGER), drain).await;
     }
 
-    async fn write_until_closed(&self) -> io::Result<()> {
+    async fn write_until_closed(self: &Rc<Self>) -> io::Result<()> {
         let (outbox, mut frames) = (&self.outbox, Vec::new());
         loop {
             for queue in &outbox.promises {
