@@ -40,6 +40,16 @@ Workloads with stuck keys, each run at a quarter, half and all of its size:
   drain          1,000 interleaved keys of 10,000 records, released one at a time
   wide           10M keys under 10,000 live subscriptions
 
+Workloads of the object tier and of a system of record, each paired with its baseline:
+  append-upload  10M appends while a store takes the log, against those with no store
+  append-store   100 lone appends at store durability, then 16 and 256 producers, against a put
+  cold-scan      2M records of 1 KiB are read from the store, against downloading their objects
+  cold-key       the requests for keys that lie in few or many chunks, with few or many records
+  pinned         10M records of 1 KiB pass their retention, with one owed in each segment
+  pinned-store   the same with a store
+  append-expect  10M appends that each expect a version, against plain ones
+  append-id      10M appends that each have an id, against plain ones
+
 Without --server it starts a server on one core, runs the load on another, and removes the
 data afterwards. A lost, doubled or reordered record fails the run; a missed target does not.";
 
@@ -52,7 +62,7 @@ pub struct Args {
     /// How many records to time, or to have in the largest backlog
     #[arg(long, value_name = "N")]
     records: Option<u64>,
-    /// The size of each value [default: 100; 1KiB for replay]
+    /// The size of each value [default: 100; 1KiB where a workload says so]
     #[arg(long, value_parser = size::parse)]
     size: Option<u64>,
     /// How many keys the records are drawn from [default: 100000]
@@ -76,11 +86,15 @@ pub struct Args {
     /// For import: each row's key below the topic [default: {direction}/{id}]
     #[arg(long, value_name = "TEMPLATE")]
     key: Option<String>,
+    /// For a workload with a store: use a new folder of this one, and empty it afterwards
+    /// [default: an S3 endpoint of its own on loopback, which takes 20 ms]
+    #[arg(long, value_name = "URL")]
+    store: Option<String>,
     /// Keep its own server's data under this directory [default: the temporary one; /dev/shm
     /// for cores]
     #[arg(long, value_name = "DIR")]
     dir: Option<PathBuf>,
-    /// Its own server's memory [default: the server's; 256MiB with stuck keys]
+    /// Its own server's memory [default: the server's; 256MiB with stuck keys and append-id]
     #[arg(long, value_name = "SIZE", value_parser = size::parse)]
     memory: Option<u64>,
     /// How long its own server polls before it sleeps
@@ -101,6 +115,7 @@ pub fn run(args: Args, server: Option<String>, json: bool) -> Result<()> {
         via,
         file,
         key,
+        store,
         dir,
         memory,
         spin,
@@ -125,6 +140,7 @@ pub fn run(args: Args, server: Option<String>, json: bool) -> Result<()> {
         via,
         file,
         key,
+        store,
         server,
         launch,
         inside: INSIDE,

@@ -3,6 +3,7 @@
 use serde::Serialize;
 use strandlog_loadgen::report::{Bound, Verdict};
 
+use crate::markdown::outcome;
 use crate::spread::Spread;
 
 /// A figure, its target, and whether its median met it.
@@ -37,4 +38,24 @@ impl Judged {
         let Verdict { figure, unit, target, basis, .. } = verdict.clone();
         Self { figure, measured, unit, target, met: target.admits(measured.median), basis }
     }
+}
+
+/// The header of a table of [`rows`].
+pub const HEADER: [&str; 4] = ["Workload", "Figure", "Target", "Outcome"];
+
+/// The rows of a workload: one for each fact that `held`, and one for each of its `figures`.
+pub fn rows(
+    workload: &str,
+    held: &[String],
+    figures: &[Judged],
+) -> impl Iterator<Item = Vec<String>> {
+    let facts = held.iter().map(|fact| (fact.clone(), "in every round".to_owned(), true));
+    let figures = figures.iter().map(|judged| {
+        let Judged { figure, measured, unit, target, met, basis } = judged;
+        let basis = basis.as_ref().map(|basis| format!("; {basis}")).unwrap_or_default();
+        (format!("{figure}: {}{basis}", measured.with_unit(unit)), format!("{target}{unit}"), *met)
+    });
+    facts.chain(figures).map(move |(figure, target, met)| {
+        vec![format!("`{workload}`"), figure, target, outcome(met).into()]
+    })
 }

@@ -4,6 +4,7 @@
 mod compare;
 mod judged;
 mod markdown;
+mod paired;
 mod results;
 mod rounds;
 mod spread;
@@ -20,6 +21,8 @@ enum Command {
     Compare(compare::Args),
     /// Run the workloads with stuck keys, and chart their cost against their backlog
     StuckKeys(stuck_keys::Args),
+    /// Run the workloads of the object tier and of a system of record, each with its baseline
+    Paired(paired::Args),
     /// Be the floor's server
     #[command(hide = true)]
     Floor(compare::floor::Args),
@@ -29,6 +32,7 @@ fn main() -> anyhow::Result<()> {
     match Command::parse() {
         Command::Compare(args) => compare::run(&args),
         Command::StuckKeys(args) => stuck_keys::run(&args),
+        Command::Paired(args) => paired::run(&args),
         Command::Floor(args) => compare::floor::serve(&args),
     }
 }

@@ -1,7 +1,7 @@
 //! What a workload found, as JSON or for people.
 
 use strandlog_loadgen::Timed;
-use strandlog_loadgen::report::{Growth, Report, Speed, Verdict};
+use strandlog_loadgen::report::{Contrast, Growth, Percentiles, Report, Side, Speed, Verdict};
 
 use crate::exit::Done;
 use crate::output::{Out, count};
@@ -13,6 +13,7 @@ pub fn print(report: &Report, json: bool) -> Done {
         _ if json => out.json(report),
         Report::Speed(speed) => put_speed(&mut out, speed),
         Report::Growth(growth) => put_growth(&mut out, growth),
+        Report::Contrast(contrast) => put_contrast(&mut out, contrast),
     }
     out.flush()
 }
@@ -26,14 +27,6 @@ fn put_speed(out: &mut Out, speed: &Speed) {
     let values = bytes(speed.value_bytes_per_second as u64);
     let throughput =
         format!("{:.0} records/s{asked}, {values}/s of values", speed.records_per_second);
-    let percentiles = [
-        ("p50", latency.p50_micros),
-        ("p90", latency.p90_micros),
-        ("p99", latency.p99_micros),
-        ("p99.9", latency.p999_micros),
-        ("max", latency.max_micros),
-    ];
-    let percentiles = percentiles.map(|(name, micros)| format!("{name} {}", span(micros)));
     let cpu = |nanos: u64| {
         let used = nanos as f64 / 1e9;
         format!("{used:.2} s, {:.0}% of a core", 100.0 * used / seconds)
@@ -43,7 +36,7 @@ fn put_speed(out: &mut Out, speed: &Speed) {
         out,
         [
             ("throughput", throughput),
-            (workload.parse().map_or("latency", Timed::latency_of), percentiles.join(", ")),
+            (workload.parse().map_or("latency", Timed::latency_of), percentiles(latency)),
             ("server CPU", cpu(server.cpu_nanos)),
             ("server memory", format!("{} at its peak", bytes(server.peak_resident_bytes))),
             ("server I/O", format!("{written} written, {read} read")),
@@ -74,6 +67,42 @@ fn put_growth(out: &mut Out, growth: &Growth) {
     out.line("");
     let facts = growth.held.iter().map(|fact| ("met", fact.clone()));
     put_pairs(out, growth.verdicts().map(judged).chain(facts));
+}
+
+fn put_contrast(out: &mut Out, contrast: &Contrast) {
+    let Contrast { workload, records, size, seconds, sides, verdicts, held } = contrast;
+    out.line(format!(
+        "{workload}: {} of {size} bytes, in {seconds:.1} s",
+        count(*records, "record")
+    ));
+    for Side { name, records, seconds, latency, server, load_cpu_nanos } in sides {
+        let core = |nanos: u64| format!("{:.0}% of a core", nanos as f64 / 1e7 / seconds);
+        let rate = *records as f64 / seconds;
+        let mut pairs =
+            vec![("  throughput", format!("{records} in {seconds:.2} s, {rate:.0} a second"))];
+        pairs.extend(latency.as_ref().map(|latency| ("  latency", percentiles(latency))));
+        pairs.extend(server.map(|server| {
+            let (cpu, peak) = (core(server.cpu_nanos), bytes(server.peak_resident_bytes));
+            ("  server", format!("{cpu}, {peak} at its peak"))
+        }));
+        pairs.push(("  load", core(*load_cpu_nanos)));
+        out.line(format!("\n{name}"));
+        put_pairs(out, pairs);
+    }
+    out.line("");
+    let facts = held.iter().map(|fact| ("met", fact.clone()));
+    put_pairs(out, verdicts.iter().map(judged).chain(facts));
+}
+
+fn percentiles(latency: &Percentiles) -> String {
+    let percentiles = [
+        ("p50", latency.p50_micros),
+        ("p90", latency.p90_micros),
+        ("p99", latency.p99_micros),
+        ("p99.9", latency.p999_micros),
+        ("max", latency.max_micros),
+    ];
+    percentiles.map(|(name, micros)| format!("{name} {}", span(micros))).join(", ")
 }
 
 fn judged(verdict: &Verdict) -> (&'static str, String) {

@@ -3,6 +3,8 @@
 //! A key is its topic and a number. A value follows from its key and version alone, so a
 //! receiver can check every byte without remembering what was sent.
 
+/// The keys that records are drawn from, unless they are given.
+pub const KEYS: u32 = 100_000;
 /// The most keys that a workload can have.
 pub const MAX_KEYS: u32 = 100_000_000;
 const DIGITS: usize = 8;
@@ -78,6 +80,12 @@ impl Values {
         }
         &self.words.as_flattened()[..self.size]
     }
+}
+
+/// The append id of `key` at `version`: 16 bytes that look as random as a UUID's.
+#[inline]
+pub fn id(key: u32, version: u32) -> [u8; 16] {
+    fastrand::Rng::with_seed(!(u64::from(key) << 32 | u64::from(version))).u128(..).to_le_bytes()
 }
 
 /// An endless draw from `keys` keys at random, the same in every run.

@@ -7,6 +7,7 @@ use strandlog_client::{Client, NewRecord, Producer, Ticket};
 use strandlog_model::Result;
 
 use crate::Progress;
+use crate::data::id;
 use crate::ledger::Ledger;
 use crate::report::Latencies;
 
@@ -37,10 +38,24 @@ impl Schedule {
     }
 }
 
+/// What each record of a feed carries against being stored out of turn, or twice.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Guard {
+    /// Nothing.
+    #[default]
+    None,
+    /// The version that its key must be at.
+    Version,
+    /// An append id.
+    Id,
+}
+
 /// Appends records, and keeps the ledger of what was sent.
 pub struct Feed {
     /// Each key's last version.
     pub sent: Ledger,
+    /// What the records carry that are flooded or paced.
+    pub guard: Guard,
     client: Client,
     producer: Producer,
     unanswered: VecDeque<Pushed>,
@@ -61,6 +76,7 @@ impl Feed {
     pub fn new(client: &Client, sent: Ledger, progress: &Progress) -> Self {
         Self {
             sent,
+            guard: Guard::None,
             client: client.clone(),
             producer: client.producer(),
             unanswered: VecDeque::new(),
@@ -128,7 +144,16 @@ impl Feed {
     #[inline]
     async fn push(&mut self, key: u32, due: Option<Instant>) -> Result<()> {
         let (name, value, version) = self.sent.issue(key);
-        let ticket = self.producer.push(NewRecord::new(name).value(value)).await?;
+        let own_id;
+        let record = match self.guard {
+            Guard::None => NewRecord::new(name),
+            Guard::Version => NewRecord::new(name).expect_version(u64::from(version - 1)),
+            Guard::Id => {
+                own_id = id(key, version);
+                NewRecord::new(name).id(&own_id)
+            }
+        };
+        let ticket = self.producer.push(record.value(value)).await?;
         self.unanswered.push_back(Pushed { ticket, key, version, due });
         Ok(())
     }

@@ -1,9 +1,10 @@
 //! The check behind every workload: no record is lost, doubled, reordered or changed.
 
-use strandlog_client::{Delivery, Record};
+use strandlog_client::{Delivery, Reader, Record};
 use strandlog_model::prefetch::prefetch;
 use strandlog_model::{Error, ErrorKind, Result, Version};
 
+use crate::Progress;
 use crate::data::{Keys, Values};
 
 /// The error of a workload that caught the server breaking a promise.
@@ -89,6 +90,15 @@ impl Ledger {
         let key = self.expect(record)?;
         self.count(key);
         Ok(key)
+    }
+
+    /// Receives all that `reader` has.
+    pub async fn receive_all(&mut self, mut reader: Reader, progress: &Progress) -> Result<()> {
+        while let Some(record) = reader.next().await? {
+            self.receive(&record)?;
+            progress.advance(1);
+        }
+        Ok(())
     }
 
     /// Receives each record of `delivery`, and acknowledges it.

@@ -1,6 +1,7 @@
 //! Strandlog's benchmark workloads.
 //!
 //! They reach a server through its client alone, or through what their caller lends as [`Inside`].
+//! They reach an object store as a server does.
 //! They check all that they get back:
 //! [`run`] fails on a record that is lost, doubled, reordered or changed. A target that
 //! is missed is no failure, but a [`Verdict`](report::Verdict) in the report.
@@ -12,11 +13,15 @@ mod inside;
 mod ledger;
 pub mod machine;
 mod options;
+mod paired;
 mod progress;
 pub mod report;
 mod server;
 mod speed;
+mod spent;
+mod store;
 mod stuck;
+mod turns;
 mod workload;
 
 use strandlog_model::Result;
@@ -27,7 +32,7 @@ pub use progress::Progress;
 use report::Report;
 pub use server::Launch;
 pub use speed::warm_up_appends;
-pub use workload::{Stuck, Timed, Via, Workload};
+pub use workload::{Paired, Stuck, Timed, Via, Workload};
 
 /// Runs `workload`. Dropping the future kills the servers that it started, and removes their files.
 ///
@@ -38,6 +43,9 @@ pub async fn run(workload: Workload, options: &Options, progress: &Progress) -> 
         Workload::Timed(timed) => Report::Speed(speed::run(timed, options, progress).await?.into()),
         Workload::Stuck(stuck) => {
             Report::Growth(stuck::run(stuck, options, progress).await?.into())
+        }
+        Workload::Paired(paired) => {
+            Report::Contrast(paired::run(paired, options, progress).await?.into())
         }
     })
 }

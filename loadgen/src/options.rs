@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use strandlog_model::{Durability, Error, Result, check_name, limits};
 
 use crate::data::MAX_KEYS;
-use crate::{Inside, Launch, Timed, Via, Workload, stuck};
+use crate::{Inside, Launch, Paired, Timed, Via, Workload, stuck};
 
 /// A ledger counts a key's versions in 32 bits.
 const MAX_RECORDS: u64 = 2_000_000_000;
@@ -31,6 +31,8 @@ pub struct Options {
     pub file: Option<PathBuf>,
     /// The template of that file's keys, below the topic.
     pub key: Option<String>,
+    /// For a workload with an object store, the URL of one to use in place of its own.
+    pub store: Option<String>,
     /// The address of a running server to use.
     pub server: Option<String>,
     /// How to start one otherwise.
@@ -60,6 +62,12 @@ impl Options {
                 refuse("the shards of this workload never wait for a request; drop --spin")
             }
             Workload::Timed(_) => within("records", self.records, 1, MAX_RECORDS),
+            Workload::Paired(paired) if self.keys.is_some() && !paired.draws_keys() => {
+                refuse("this workload has keys of its own; drop --keys")
+            }
+            Workload::Paired(paired) => {
+                within("records", self.records, paired.least_size(), MAX_RECORDS)
+            }
             Workload::Stuck(_) if self.keys.is_some() => {
                 refuse("this workload's keys follow from its size; set --records, not --keys")
             }
@@ -81,6 +89,11 @@ impl Options {
                 let message = format!("--{flag} applies to {} only", names.join(", "));
                 return Err(Error::bad_input(message));
             }
+        }
+        if self.store.is_some() && !matches!(workload, Workload::Paired(it) if it.has_store()) {
+            let takers = Paired::ALL.into_iter().filter(|taker| taker.has_store());
+            let names: Vec<&str> = takers.map(Paired::name).collect();
+            return Err(Error::bad_input(format!("--store applies to {} only", names.join(", "))));
         }
         Ok(())
     }

@@ -10,7 +10,9 @@ use strandlog_model::{Error, Result};
 
 use crate::machine::{Cores, Process, Scratch, Suspended};
 use crate::report::Cost;
+use crate::store::Site;
 
+const DATA: &str = "data";
 const LOG: &str = "server.log";
 const LOG_LINES: usize = 5;
 /// A server that has neither read nor written for this long has no compaction left.
@@ -44,24 +46,39 @@ impl Launch {
     }
 }
 
+/// What a workload asks of its server, beyond what its user has.
+#[derive(Clone, Default)]
+pub struct Fittings {
+    /// Its `--store`.
+    pub store: Option<Site>,
+    /// Its `--segment-size`.
+    pub segment_bytes: Option<u64>,
+}
+
 pub struct Server {
     // Before `scratch`, so that the process is gone when its files are removed.
     process: Process,
     address: String,
     scratch: Scratch,
     launch: Launch,
+    fittings: Fittings,
     cores: Cores,
 }
 
 impl Server {
     /// Starts one on an empty directory, and waits until it is ready.
     pub fn start(launch: &Launch, cores: Cores) -> Result<Self> {
-        let scratch = Scratch::inside(&launch.dir)?;
-        let (process, address) = spawn(launch, cores, scratch.path())?;
-        Ok(Self { process, address, scratch, launch: launch.clone(), cores })
+        Self::start_with(launch, Fittings::default(), cores)
     }
 
-    /// Starts another like it, on an empty directory.
+    /// The same, with `fittings`.
+    pub fn start_with(launch: &Launch, fittings: Fittings, cores: Cores) -> Result<Self> {
+        let scratch = Scratch::inside(&launch.dir)?;
+        let (process, address) = spawn((launch, &fittings), cores, scratch.path(), &[])?;
+        Ok(Self { process, address, scratch, launch: launch.clone(), fittings, cores })
+    }
+
+    /// Starts another like it, on an empty directory and with no fittings.
     pub fn twin(&self) -> Result<Self> {
         Self::start(&self.launch, self.cores)
     }
@@ -69,7 +86,25 @@ impl Server {
     /// Kills it, and starts it again on the same data and another port.
     pub fn crash_and_restart(&mut self) -> Result<()> {
         self.process.kill();
-        (self.process, self.address) = spawn(&self.launch, self.cores, self.scratch.path())?;
+        self.respawn(&[])
+    }
+
+    /// Stops it cleanly, so that its store has all its files.
+    pub fn stop(&mut self) -> Result<()> {
+        self.process.stop()
+    }
+
+    /// Kills it if it runs, removes its data, and starts it again from its store. Gives a client.
+    pub async fn lose_disk_and_restore(&mut self) -> Result<Client> {
+        self.process.kill();
+        fs::remove_dir_all(self.data()).map_err(|error| Error::io("remove the data", &error))?;
+        self.respawn(&["--restore"])?;
+        self.connect().await
+    }
+
+    fn respawn(&mut self, flags: &[&str]) -> Result<()> {
+        let settings = (&self.launch, &self.fittings);
+        (self.process, self.address) = spawn(settings, self.cores, self.scratch.path(), flags)?;
         Ok(())
     }
 
@@ -77,7 +112,7 @@ impl Server {
     pub async fn go_cold(&mut self) -> Result<Client> {
         rest(&self.connect().await?).await?;
         self.process.stop()?;
-        (self.process, self.address) = spawn(&self.launch, self.cores, self.scratch.path())?;
+        self.respawn(&[])?;
         let client = self.connect().await?;
         rest(&client).await.map(|_| client)
     }
@@ -100,6 +135,11 @@ impl Server {
     /// A directory on its disk that goes when it does.
     pub fn scratch(&self) -> &Path {
         self.scratch.path()
+    }
+
+    /// Its data directory.
+    pub fn data(&self) -> PathBuf {
+        self.scratch.path().join(DATA)
     }
 
     /// Adds to `error` that the server has died, if it has, since its log is about to be removed.
@@ -127,12 +167,21 @@ pub async fn rest(client: &Client) -> Result<Cost> {
     }
 }
 
-fn spawn(launch: &Launch, cores: Cores, scratch: &Path) -> Result<(Process, String)> {
+fn spawn(
+    (launch, fittings): (&Launch, &Fittings),
+    cores: Cores,
+    scratch: &Path,
+    flags: &[&str],
+) -> Result<(Process, String)> {
     let mut command = launch.command();
-    command.args(["serve", "--listen", "127.0.0.1:0", "--shards", "1"]);
-    command.arg(format!("--cores={}", cores.server)).arg("--data").arg(scratch.join("data"));
+    command.args(["serve", "--listen", "127.0.0.1:0", "--shards", "1"]).args(flags);
+    command.arg(format!("--cores={}", cores.server)).arg("--data").arg(scratch.join(DATA));
     command.args(launch.memory.map(|bytes| format!("--memory={bytes}")));
     command.args(launch.spin.map(|spin| format!("--spin={}ns", spin.as_nanos())));
+    command.args(fittings.segment_bytes.map(|bytes| format!("--segment-size={bytes}")));
+    if let Some(site) = &fittings.store {
+        site.give_to(&mut command);
+    }
     let log = File::create(scratch.join(LOG));
     command.stderr(log.map_err(|error| Error::io("create the server's log", &error))?);
     cores.on_server(|| Process::start_listening(&mut command)).map_err(|e| with_log(&e, scratch))

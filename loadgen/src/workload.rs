@@ -57,6 +57,27 @@ pub enum Stuck {
     Wide,
 }
 
+/// A workload of the object tier or of a system of record. Each measures its own baseline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Paired {
+    /// Appends while a store takes the log, against those with no store.
+    AppendUpload,
+    /// Appends at `store` durability, against one put.
+    AppendStore,
+    /// A topic that is only in the store is read, against downloading its objects.
+    ColdScan,
+    /// The requests for a key that is only in the store.
+    ColdKey,
+    /// What retention leaves on the disk, with an unacknowledged record in each segment.
+    Pinned,
+    /// The same with a store, and what it leaves there.
+    PinnedStore,
+    /// Appends that each expect a version, against plain ones.
+    AppendExpect,
+    /// Appends that each have an id, against plain ones.
+    AppendId,
+}
+
 /// Any workload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Workload {
@@ -64,6 +85,8 @@ pub enum Workload {
     Timed(Timed),
     /// One with stuck keys.
     Stuck(Stuck),
+    /// One that is paired with its baseline.
+    Paired(Paired),
 }
 
 impl Timed {
@@ -128,7 +151,12 @@ impl Timed {
 impl Workload {
     /// The size of its values, unless another is asked for.
     pub fn value_bytes(self) -> usize {
-        if self == Self::Timed(Timed::Replay) { 1024 } else { 100 }
+        use Paired::{ColdKey, ColdScan, Pinned, PinnedStore};
+        match self {
+            Self::Timed(Timed::Replay)
+            | Self::Paired(ColdScan | ColdKey | Pinned | PinnedStore) => 1024,
+            _ => 100,
+        }
     }
 }
 
@@ -188,6 +216,75 @@ impl Stuck {
     }
 }
 
+impl Paired {
+    /// Each of them.
+    pub const ALL: [Self; 8] = [
+        Self::AppendUpload,
+        Self::AppendStore,
+        Self::ColdScan,
+        Self::ColdKey,
+        Self::Pinned,
+        Self::PinnedStore,
+        Self::AppendExpect,
+        Self::AppendId,
+    ];
+
+    /// Its name on the command line and in reports.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::AppendUpload => "append-upload",
+            Self::AppendStore => "append-store",
+            Self::ColdScan => "cold-scan",
+            Self::ColdKey => "cold-key",
+            Self::Pinned => "pinned",
+            Self::PinnedStore => "pinned-store",
+            Self::AppendExpect => "append-expect",
+            Self::AppendId => "append-id",
+        }
+    }
+
+    /// Its records at full size.
+    pub fn full_size(self) -> u64 {
+        match self {
+            Self::AppendStore => 100,
+            Self::ColdKey => 500_000,
+            Self::ColdScan => 2_000_000,
+            Self::AppendUpload
+            | Self::Pinned
+            | Self::PinnedStore
+            | Self::AppendExpect
+            | Self::AppendId => 10_000_000,
+        }
+    }
+
+    /// The fewest records that its shape takes.
+    pub fn least_size(self) -> u64 {
+        match self {
+            Self::AppendStore => 10,
+            Self::AppendUpload | Self::AppendExpect | Self::AppendId => 1000,
+            Self::ColdScan | Self::Pinned | Self::PinnedStore => 10_000,
+            Self::ColdKey => 25_600,
+        }
+    }
+
+    /// Whether its server has an object store.
+    pub fn has_store(self) -> bool {
+        matches!(
+            self,
+            Self::AppendUpload
+                | Self::AppendStore
+                | Self::ColdScan
+                | Self::ColdKey
+                | Self::PinnedStore
+        )
+    }
+
+    /// Whether its records' keys are drawn at random.
+    pub(crate) fn draws_keys(self) -> bool {
+        !matches!(self, Self::AppendStore)
+    }
+}
+
 impl FromStr for Timed {
     type Err = Error;
     fn from_str(text: &str) -> Result<Self> {
@@ -204,15 +301,25 @@ impl FromStr for Stuck {
     }
 }
 
+impl FromStr for Paired {
+    type Err = Error;
+    fn from_str(text: &str) -> Result<Self> {
+        let found = Self::ALL.into_iter().find(|workload| workload.name() == text);
+        found.ok_or_else(|| unknown(text, &Self::ALL.map(Self::name)))
+    }
+}
+
 impl FromStr for Workload {
     type Err = Error;
     fn from_str(text: &str) -> Result<Self> {
-        text.parse().map(Self::Timed).or_else(|_| text.parse().map(Self::Stuck)).map_err(|_| {
-            unknown(
-                text,
-                &[&Timed::ALL.map(Timed::name)[..], &Stuck::ALL.map(Stuck::name)].concat(),
-            )
-        })
+        let (timed, stuck) = (Timed::ALL.map(Timed::name), Stuck::ALL.map(Stuck::name));
+        text.parse()
+            .map(Self::Timed)
+            .or_else(|_| text.parse().map(Self::Stuck))
+            .or_else(|_| text.parse().map(Self::Paired))
+            .map_err(|_| {
+                unknown(text, &[&timed[..], &stuck, &Paired::ALL.map(Paired::name)].concat())
+            })
     }
 }
 

@@ -4,6 +4,7 @@
 pub mod harness;
 mod in_process;
 mod own_server;
+mod paired;
 mod reads;
 mod speed;
 mod stuck_keys;

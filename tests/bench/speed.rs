@@ -86,6 +86,10 @@ fn flags_that_make_no_sense_are_refused() {
         ("append --topic a/b", "topic"),
         ("drain --records 10", "must be from 8000"),
         ("poison --keys 10", "set --records"),
+        ("append-id --store file:///nowhere", "--store applies to append-upload,"),
+        ("cold-scan --store nowhere", "is no URL"),
+        ("cold-key --records 100", "must be from 25600"),
+        ("append-store --keys 10", "drop --keys"),
     ] {
         run(bench(line, scratch().path()), b"").fails(2, cause);
     }

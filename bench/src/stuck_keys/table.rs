@@ -3,7 +3,7 @@
 use strandlog_loadgen::report::{Growth, MAX_GROWTH};
 
 use super::summary::{Curve, Summary};
-use crate::judged::Judged;
+use crate::judged::{HEADER, Judged, rows};
 use crate::markdown::{count, outcome, table};
 use crate::rounds::Findings;
 
@@ -18,7 +18,7 @@ pub fn render(findings: &Findings<Growth>, summaries: &[Summary]) -> String {
              of two doublings. The target is at most {MAX_GROWTH}×.\n"
         ),
         table(&header, summaries.iter().filter_map(costs)),
-        table(&["Workload", "Figure", "Target", "Outcome"], summaries.iter().flat_map(own_targets)),
+        table(&HEADER, summaries.iter().flat_map(|it| rows(&it.workload, &it.held, &it.also))),
     ];
     parts.extend(findings.postscript());
     parts.join("\n")
@@ -46,16 +46,4 @@ fn costs(summary: &Summary) -> Option<Vec<String>> {
         cell(written, 1e6, " MB")?,
         mark(&summary.memory),
     ])
-}
-
-fn own_targets(summary: &Summary) -> impl Iterator<Item = Vec<String>> {
-    let facts = summary.held.iter().map(|fact| (fact.clone(), "in every round".to_owned(), true));
-    let figures = summary.also.iter().map(|judged| {
-        let Judged { figure, measured, unit, target, met, basis } = judged;
-        let basis = basis.as_ref().map(|basis| format!("; {basis}")).unwrap_or_default();
-        (format!("{figure}: {}{basis}", measured.with_unit(unit)), format!("{target}{unit}"), *met)
-    });
-    facts.chain(figures).map(|(figure, target, met)| {
-        vec![format!("`{}`", summary.workload), figure, target, outcome(met).into()]
-    })
 }

@@ -4,8 +4,10 @@ mod cores;
 mod device;
 mod process;
 mod scratch;
+mod usage;
 
 pub use cores::{Cores, own_cpu_time};
 pub use device::{BLOCK_BYTES, Device, ReadRates};
 pub use process::{Process, Suspended, children_cpu_time};
 pub use scratch::Scratch;
+pub(crate) use usage::disk_usage;

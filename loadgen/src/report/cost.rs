@@ -30,15 +30,17 @@ pub struct Cost {
     pub peak_resident_bytes: u64,
 }
 
+/// The figure called `name`. One that is missing must not read as zero, which would meet every target.
+pub(crate) fn figure(stats: &Stats, name: &str) -> Result<u64> {
+    stats.get(name).ok_or_else(|| {
+        Error::new(ErrorKind::Unsupported, format!("the server does not report {name}"))
+    })
+}
+
 impl Cost {
     /// All that a server has done since it started.
     pub(crate) fn of(stats: &Stats) -> Result<Self> {
-        // A missing counter must not read as zero, which would meet every target.
-        let get = |name| {
-            stats.get(name).ok_or_else(|| {
-                Error::new(ErrorKind::Unsupported, format!("the server does not report {name}"))
-            })
-        };
+        let get = |name| figure(stats, name);
         Ok(Self {
             cpu_nanos: get("cpu_nanos")?,
             bytes_read: get("bytes_read")?,

@@ -1,5 +1,6 @@
 //! What workloads find. These types are the JSON that `strandlog bench --json` prints.
 
+mod contrast;
 mod cost;
 mod growth;
 mod latency;
@@ -8,7 +9,9 @@ mod verdict;
 
 use serde::{Deserialize, Serialize};
 
+pub use contrast::{Contrast, Side};
 pub use cost::Cost;
+pub(crate) use cost::figure;
 pub use growth::{Growth, MAX_GROWTH, Step};
 pub(crate) use latency::Gaps;
 pub use latency::{Latencies, Percentiles};
@@ -23,4 +26,6 @@ pub enum Report {
     Speed(Box<Speed>),
     /// Of a workload with stuck keys.
     Growth(Box<Growth>),
+    /// Of a workload that is paired with its baseline.
+    Contrast(Box<Contrast>),
 }

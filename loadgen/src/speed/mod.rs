@@ -9,21 +9,19 @@ mod orders;
 mod replay;
 mod tail;
 
-use std::time::{Duration, Instant};
-
 use strandlog_client::{Client, TopicChange};
 use strandlog_model::Result;
 
+use crate::data::KEYS;
 use crate::feed::Feed;
 use crate::ledger::Ledger;
-use crate::machine::{Cores, own_cpu_time};
-use crate::report::{Cost, Latencies, Speed};
+use crate::machine::Cores;
+use crate::report::{Latencies, Speed};
 use crate::server::Server;
+use crate::spent::Spent;
 use crate::{Options, Progress, Timed};
 pub use append::warm_up_appends;
 
-/// The keys that records are drawn from, unless they are given.
-const KEYS: u32 = 100_000;
 /// The length of a paced run, unless its records are given.
 const PACED_SECS: u64 = 10;
 
@@ -58,14 +56,6 @@ struct Run<'a> {
     records: u64,
     keys: u32,
     rate: Option<u64>,
-}
-
-/// What some timed work took.
-#[derive(Clone, Copy, Default)]
-struct Spent {
-    elapsed: Duration,
-    server: Cost,
-    load_cpu: Duration,
 }
 
 impl Run<'_> {
@@ -128,23 +118,5 @@ impl Run<'_> {
             load_cpu_nanos: spent.load_cpu.as_nanos() as u64,
             also: Vec::new(),
         }
-    }
-}
-
-impl Spent {
-    /// Does `work` on the server of `client`.
-    async fn on<T>(client: &Client, work: impl Future<Output = Result<T>>) -> Result<(Self, T)> {
-        let before = Cost::of(&client.stats().await?)?;
-        let (start, cpu_before) = (Instant::now(), own_cpu_time());
-        let outcome = work.await?;
-        let (elapsed, load_cpu) = (start.elapsed(), own_cpu_time() - cpu_before);
-        let server = Cost::of(&client.stats().await?)?.since(before);
-        Ok((Self { elapsed, server, load_cpu }, outcome))
-    }
-
-    fn add(&mut self, more: Self) {
-        self.elapsed += more.elapsed;
-        self.server = self.server.plus(more.server);
-        self.load_cpu += more.load_cpu;
     }
 }

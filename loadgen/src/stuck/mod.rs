@@ -14,7 +14,6 @@ mod one_hole;
 mod poison;
 mod slow_consumer;
 mod trial;
-mod turns;
 mod wide;
 
 use std::time::Instant;

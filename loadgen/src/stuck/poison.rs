@@ -3,11 +3,11 @@
 use strandlog_model::Result;
 
 use super::Trial;
-use super::turns::{CONSUMERS_TURN, alternate};
 use crate::data::random_keys;
 use crate::group::{Group, flush};
 use crate::ledger::Ledger;
 use crate::report::{Bound, Verdict};
+use crate::turns::{CONSUMERS_TURN, alternate};
 
 pub async fn run(trial: &mut Trial<'_>) -> Result<()> {
     let keys = trial.records / 100;

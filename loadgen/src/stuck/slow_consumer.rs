@@ -8,11 +8,11 @@ use strandlog_client::{Consumer, Delivery};
 use strandlog_model::Result;
 
 use super::Trial;
-use super::turns::{CONSUMERS_TURN, alternate};
 use crate::data::random_keys;
 use crate::group::{Group, PREFETCH, flush};
 use crate::ledger::{Ledger, broken};
 use crate::report::{Bound, Verdict};
+use crate::turns::{CONSUMERS_TURN, alternate};
 
 const CONSUMERS: usize = 8;
 const SLOW: Duration = Duration::from_secs(10);

@@ -5,7 +5,6 @@
 
 use std::cell::RefCell;
 use std::ops::Range;
-use std::time::Duration;
 
 use futures_util::stream::{self, FuturesUnordered};
 use futures_util::{StreamExt, TryStreamExt};
@@ -13,18 +12,16 @@ use strandlog_client::{Client, Reader, TopicChange};
 use strandlog_model::Result;
 
 use super::Trial;
-use super::turns::alternate;
 use crate::data::{Keys, shuffled_keys};
 use crate::feed::Feed;
 use crate::ledger::{Ledger, broken};
 use crate::report::{Bound, Verdict};
+use crate::turns::{FLOODS_TURN, alternate};
 
 const KEYS_A_SUBSCRIPTION: u32 = 1000;
 /// Under the server's limit on the streams of one connection.
 const SUBSCRIPTIONS_A_CLIENT: u32 = 10_000;
 const OPENING_AT_ONCE: usize = 32;
-/// Long enough that taking turns adds nothing to the cost.
-const TURN: Duration = Duration::from_millis(500);
 
 pub async fn run(trial: &mut Trial<'_>) -> Result<()> {
     let keys = trial.records;
@@ -58,7 +55,7 @@ async fn fill(trial: &mut Trial<'_>, feed: &mut Feed, order: &[u32]) -> Result<(
     let (before, mut usual) = (trial.counters().await?, twin.feed(keys));
     trial.begin("filling, in turns with no subscription", 2 * keys);
     let ours = (&trial.server, feed.flood(order.clone()));
-    let times = alternate(TURN, ours, (&twin.server, usual.flood(order))).await?;
+    let times = alternate(FLOODS_TURN, ours, (&twin.server, usual.flood(order))).await?;
     drop(twin);
     let speeds = times.map(|time| f64::from(keys) / time.as_secs_f64()).into();
     let figure = "appends' speed over that with no subscription";
