@@ -49,6 +49,7 @@ Workloads of the object tier and of a system of record, each paired with its bas
   pinned-store   the same with a store
   append-expect  10M appends that each expect a version, against plain ones
   append-id      10M appends that each have an id, against plain ones
+  wait-for       10,000 lone appends that each wait for a consumer's ack, against plain ones
 
 Without --server it starts a server on one core, runs the load on another, and removes the
 data afterwards. A lost, doubled or reordered record fails the run; a missed target does not.";

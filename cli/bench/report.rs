@@ -86,7 +86,8 @@ fn put_contrast(out: &mut Out, contrast: &Contrast) {
             ("  server", format!("{cpu}, {peak} at its peak"))
         }));
         pairs.push(("  load", core(*load_cpu_nanos)));
-        out.line(format!("\n{name}"));
+        out.line("");
+        out.line(name);
         put_pairs(out, pairs);
     }
     out.line("");

@@ -95,6 +95,14 @@ impl Feed {
         self.sent.check_version(key, version, appended.version)
     }
 
+    /// Appends a record to each of `keys`, one at a time.
+    pub async fn append_each(&mut self, keys: &[u32]) -> Result<()> {
+        for &key in keys {
+            self.append(key).await?;
+        }
+        Ok(())
+    }
+
     /// Appends a record to each of `keys`, as fast as the server takes them.
     pub async fn flood(&mut self, mut keys: impl Iterator<Item = u32>) -> Result<()> {
         let mut drawn = Vec::with_capacity(SAMPLE_EVERY);

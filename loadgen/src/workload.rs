@@ -76,6 +76,8 @@ pub enum Paired {
     AppendExpect,
     /// Appends that each have an id, against plain ones.
     AppendId,
+    /// A lone append that waits for its ack, against one that does not.
+    WaitFor,
 }
 
 /// Any workload.
@@ -218,7 +220,7 @@ impl Stuck {
 
 impl Paired {
     /// Each of them.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::AppendUpload,
         Self::AppendStore,
         Self::ColdScan,
@@ -227,6 +229,7 @@ impl Paired {
         Self::PinnedStore,
         Self::AppendExpect,
         Self::AppendId,
+        Self::WaitFor,
     ];
 
     /// Its name on the command line and in reports.
@@ -240,6 +243,7 @@ impl Paired {
             Self::PinnedStore => "pinned-store",
             Self::AppendExpect => "append-expect",
             Self::AppendId => "append-id",
+            Self::WaitFor => "wait-for",
         }
     }
 
@@ -247,6 +251,7 @@ impl Paired {
     pub fn full_size(self) -> u64 {
         match self {
             Self::AppendStore => 100,
+            Self::WaitFor => 10_000,
             Self::ColdKey => 500_000,
             Self::ColdScan => 2_000_000,
             Self::AppendUpload
@@ -260,7 +265,7 @@ impl Paired {
     /// The fewest records that its shape takes.
     pub fn least_size(self) -> u64 {
         match self {
-            Self::AppendStore => 10,
+            Self::AppendStore | Self::WaitFor => 10,
             Self::AppendUpload | Self::AppendExpect | Self::AppendId => 1000,
             Self::ColdScan | Self::Pinned | Self::PinnedStore => 10_000,
             Self::ColdKey => 25_600,

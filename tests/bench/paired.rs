@@ -4,7 +4,8 @@ use std::path::Path;
 
 use strandlog_loadgen::report::{Contrast, Cost};
 
-use crate::{report, scratch};
+use crate::harness::run;
+use crate::{bench, report, scratch};
 
 fn records(contrast: &Contrast) -> Vec<u64> {
     contrast.sides.iter().map(|side| side.records).collect()
@@ -26,11 +27,13 @@ fn files_under(directory: &Path) -> usize {
 }
 
 #[test]
-fn only_the_server_with_a_store_reads_its_log_back_to_upload_it() {
+fn both_servers_log_every_record_and_the_store_gets_them() {
     let contrast: Contrast = report("append-upload --records 20000 --keys 500");
     assert_eq!(records(&contrast), [20_000, 20_000, 10_000, 10_000]);
-    assert!(cost(&contrast, 0).device_bytes_read >= 20_000 * 100, "{contrast:?}");
-    assert!(cost(&contrast, 1).device_bytes_read < 20_000 * 100, "{contrast:?}");
+    for (side, records) in records(&contrast).into_iter().enumerate() {
+        assert!(cost(&contrast, side).bytes_logged >= records * 100, "{contrast:?}");
+    }
+    assert!(contrast.held[0].contains("each key was at its last version"));
 }
 
 #[test]
@@ -71,5 +74,21 @@ fn an_expected_version_adds_nothing_to_the_log_and_an_id_adds_itself() {
         assert_eq!(records(&contrast), [20_000; 2]);
         let [guarded, plain] = [0, 1].map(|side| cost(&contrast, side).bytes_logged);
         assert!(added.contains(&(guarded.abs_diff(plain) / 20_000)), "{contrast:?}");
+    }
+}
+
+#[test]
+fn each_append_that_waits_is_delivered_and_acknowledged() {
+    let contrast: Contrast = report("wait-for --records 120 --keys 7");
+    assert_eq!(records(&contrast), [120; 2]);
+    let [waiting, lone] = [0, 1].map(|side| cost(&contrast, side));
+    assert!(waiting.records_examined >= 120 && lone.records_examined == 0, "{contrast:?}");
+}
+
+#[test]
+fn people_get_each_side_and_the_verdicts() {
+    let printed = run(bench("append-expect --records 1000", scratch().path()), b"").ok();
+    for words in ["\nplain appends\n", "p99.9", "at its peak", "target at least 0.8×"] {
+        assert!(printed.contains(words), "no {words:?} in {printed}");
     }
 }

@@ -5,7 +5,7 @@ use strandlog_client::{ErrorKind, NewRecord, Version};
 use strandlog_model::Result;
 
 use super::Run;
-use super::floods::Plain;
+use super::plain::Plain;
 use crate::data::{Keys, id, random_keys};
 use crate::feed::Guard;
 use crate::ledger::{Ledger, broken};

@@ -5,12 +5,13 @@
 
 mod cold_key;
 mod cold_scan;
-mod floods;
 mod guarded;
 mod pinned;
+mod plain;
 mod run;
 mod stored;
 mod upload;
+mod wait_for;
 
 use std::time::Instant;
 
@@ -46,5 +47,6 @@ async fn attempt(workload: Paired, run: &mut Run<'_>) -> Result<()> {
         Paired::Pinned | Paired::PinnedStore => pinned::run(run).await,
         Paired::AppendExpect => guarded::run(run, Guard::Version).await,
         Paired::AppendId => guarded::run(run, Guard::Id).await,
+        Paired::WaitFor => wait_for::run(run).await,
     }
 }

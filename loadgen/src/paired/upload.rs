@@ -9,7 +9,7 @@ use strandlog_client::Client;
 use strandlog_model::Result;
 
 use super::Run;
-use super::floods::Plain;
+use super::plain::Plain;
 use crate::data::random_keys;
 use crate::feed::{Feed, Schedule};
 use crate::ledger::broken;

@@ -1,4 +1,4 @@
-//! The same flood of appends on a workload's server and on a plain one, in turns.
+//! A plain server, which takes turns with a workload's.
 
 use strandlog_client::Client;
 use strandlog_model::Result;
