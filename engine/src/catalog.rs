@@ -170,8 +170,8 @@ impl Catalog {
     ) -> Result<Vec<Change>> {
         let mut last_id = self.last_id;
         let mut new_id = || {
-            last_id = last_id.checked_add(1).ok_or_else(|| {
-                Error::new(ErrorKind::Limit, "the catalog has given out all of its 2^32 ids")
+            last_id = last_id.checked_add(1).filter(|&id| id < 1 << 31).ok_or_else(|| {
+                Error::new(ErrorKind::Limit, "the catalog has given out all of its 2^31 ids")
             })?;
             Ok::<_, Error>((last_id, ShardId((last_id % u32::from(shards)) as u16)))
         };

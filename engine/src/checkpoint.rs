@@ -20,7 +20,7 @@ use crate::log::{Claim, Place, SegmentId};
 use crate::shard::stopping;
 use crate::signal::{Gate, Signal};
 use crate::tables::Tables;
-use crate::{Shard, Ticket, merging};
+use crate::{Shard, Ticket, merging, trees};
 
 /// The wait before upkeep that failed is tried again.
 const RETRY: Duration = Duration::from_secs(1);
@@ -29,7 +29,7 @@ const PRODUCER_BYTES: usize = 4 << 20;
 
 /// The shard at one place in its log, apart from the index.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Snapshot {
+pub(crate) struct Moment {
     pub place: Place,
     pub epoch: Epoch,
     pub time: Timestamp,
@@ -41,19 +41,10 @@ pub(crate) struct Snapshot {
     pub topics: Vec<(TopicId, Offset, u64)>,
 }
 
-impl Snapshot {
-    /// About what its records take of the log.
-    pub fn log_bytes(&self) -> u64 {
-        let each =
-            self.topics.iter().map(|&(_, records, bytes)| cleaning::log_bytes(records, bytes));
-        each.fold(0, u64::saturating_add)
-    }
-}
-
 /// What the file `checkpoint` holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Checkpoint {
-    pub snapshot: Snapshot,
+    pub moment: Moment,
     /// The segments up to this one have been tidied.
     pub tidied: SegmentId,
     pub manifest: Vec<u8>,
@@ -61,7 +52,7 @@ pub(crate) struct Checkpoint {
 
 impl Checkpoint {
     fn encode(&self) -> Vec<u8> {
-        let Snapshot { place, epoch, time, last_id, is_closed, topics } = &self.snapshot;
+        let Moment { place, epoch, time, last_id, is_closed, topics } = &self.moment;
         let mut out = Vec::new();
         for number in [place.segment.0, place.position, epoch.0, *last_id, self.tidied.0] {
             out.put_varint(number.into());
@@ -88,8 +79,8 @@ impl Checkpoint {
         for _ in 0..input.varint()? {
             topics.push((TopicId(input.varint32()?), Offset(input.varint()?), input.varint()?));
         }
-        let snapshot = Snapshot { place, epoch, time, last_id, is_closed, topics };
-        Ok(Self { snapshot, tidied, manifest })
+        let moment = Moment { place, epoch, time, last_id, is_closed, topics };
+        Ok(Self { moment, tidied, manifest })
     }
 
     /// Its whole file.
@@ -105,10 +96,10 @@ impl Checkpoint {
 
 pub(crate) struct Upkeep {
     pub tables: Rc<Tables>,
-    /// The snapshot that goes with the index's installed tables.
-    flushed: RefCell<Snapshot>,
-    /// The snapshot that goes with its frozen memtables.
-    frozen: RefCell<Option<(Snapshot, Ticket)>>,
+    /// The moment that goes with the index's installed tables.
+    flushed: RefCell<Moment>,
+    /// The moment that goes with its frozen memtables.
+    frozen: RefCell<Option<(Moment, Ticket)>>,
     /// The segment that the checkpoint on disk points into.
     pub saved: Cell<SegmentId>,
     pub tidied: Cell<SegmentId>,
@@ -118,6 +109,8 @@ pub(crate) struct Upkeep {
     /// The uptime until which history is not merged, since that has failed.
     pub history_rests: Cell<Option<Duration>>,
     wanted: Cell<bool>,
+    /// The history is to be swept after the next flush, and whether the keys are too.
+    sweep: Cell<Option<bool>>,
     /// Appends that need the memtables to stay as they are.
     pins: Cell<usize>,
     freezing: Cell<bool>,
@@ -144,14 +137,15 @@ impl Upkeep {
     pub fn new(tables: Rc<Tables>, checkpoint: &Checkpoint) -> Self {
         Self {
             tables,
-            flushed: RefCell::new(checkpoint.snapshot.clone()),
+            flushed: RefCell::new(checkpoint.moment.clone()),
             frozen: RefCell::default(),
-            saved: Cell::new(checkpoint.snapshot.place.segment),
+            saved: Cell::new(checkpoint.moment.place.segment),
             tidied: Cell::new(checkpoint.tidied),
             cleaning: Cleaning::default(),
             quiet_secs: Cell::new(Some(merging::QUIET_SECS)),
             history_rests: Cell::default(),
             wanted: Cell::default(),
+            sweep: Cell::default(),
             pins: Cell::default(),
             freezing: Cell::default(),
             trouble: RefCell::default(),
@@ -170,6 +164,12 @@ impl Upkeep {
         self.changed.until(|| !self.freezing.get()).await;
         self.pins.set(self.pins.get() + 1);
         Pin(self)
+    }
+
+    /// Asks for a checkpoint, and then for a merge of all history and perhaps of all keys.
+    pub fn want_sweep(&self, has_keys: bool) {
+        self.sweep.set(self.sweep.get().max(Some(has_keys)));
+        self.want();
     }
 
     /// Asks for a checkpoint.
@@ -236,6 +236,8 @@ impl Shard {
         self.repeat("compact the index", Self::has_merges, Self::merge);
         self.repeat("tidy a segment", Self::has_untidy_segment, Self::tidy);
         self.repeat("make room", |_| true, Self::keep_room);
+        self.repeat("apply retention", |_| true, Self::retain);
+        self.repeat("thin the log", Self::is_thinning_due, Self::thin);
         self.consider_checkpoint();
     }
 
@@ -282,9 +284,9 @@ impl Shard {
         self.upkeep.changed.until(|| self.upkeep.tasks.get() == 0).await;
         // A start and a stop write three pages, which are not worth a table. A record is:
         // if damage takes it, only the index can tell a repair what was lost.
-        let count = |snapshot: &Snapshot| snapshot.topics.iter().map(|it| it.1.0).sum::<u64>();
+        let count = |moment: &Moment| moment.topics.iter().map(|it| it.1.0).sum::<u64>();
         let has_news =
-            count(&self.snapshot(Place::default())) != count(&self.upkeep.flushed.borrow());
+            count(&self.moment(Place::default())) != count(&self.upkeep.flushed.borrow());
         let worthwhile =
             has_news || self.log.since_checkpoint.get() > 64 << 10 || self.upkeep.wanted.get();
         if worthwhile && let Err(error) = self.checkpoint().await {
@@ -318,7 +320,7 @@ impl Shard {
     }
 
     /// Moves all state into the memtables and freezes them, at one place in the log.
-    fn freeze(&self) -> (Snapshot, Ticket) {
+    fn freeze(&self) -> (Moment, Ticket) {
         // So that the log alone has all that the groups are about to save, for a repair.
         self.groups.borrow().values().for_each(|group| _ = group.try_commit());
         let (place, ticket) = self.log.cut();
@@ -326,16 +328,29 @@ impl Shard {
         self.log.index_sealed(place.segment);
         self.producers.borrow_mut().save(&self.index);
         self.groups.borrow().values().for_each(|group| group.save());
+        self.save_remains();
         self.index.freeze();
-        let snapshot = self.snapshot(place);
-        self.log.stored.set(snapshot.log_bytes());
-        (snapshot, ticket)
+        self.measure_log();
+        (self.moment(place), ticket)
     }
 
-    pub(crate) fn snapshot(&self, place: Place) -> Snapshot {
+    /// Notes about what the records take of the log.
+    pub(crate) fn measure_log(&self) {
+        let topics = self.topics.borrow();
+        let kept = topics.values().map(|topic| {
+            let kept = self.remains.kept(topic.id);
+            (Offset(kept.count(Offset(0)..topic.next.get())), topic.bytes_in(&kept))
+        });
+        let deleted =
+            self.upkeep.cleaning.topics().into_iter().map(|(_, next, bytes)| (next, bytes));
+        let each = kept.chain(deleted).map(|(records, bytes)| cleaning::log_bytes(records, bytes));
+        self.log.stored.set(each.fold(0, u64::saturating_add));
+    }
+
+    pub(crate) fn moment(&self, place: Place) -> Moment {
         let topics = self.topics.borrow();
         let topics = topics.values().map(|topic| (topic.id, topic.next.get(), topic.bytes.get()));
-        Snapshot {
+        Moment {
             place,
             epoch: self.log.epoch.get(),
             time: self.time.get(),
@@ -361,8 +376,16 @@ impl Shard {
         if let Err(error) = self.index.flush().await {
             return self.remove_released(false).await.and(Err(error));
         }
-        if let Some((snapshot, _)) = self.upkeep.frozen.take() {
-            self.upkeep.flushed.replace(snapshot);
+        if let Some((moment, _)) = self.upkeep.frozen.take() {
+            self.upkeep.flushed.replace(moment);
+        }
+        if let Some(has_keys) = self.upkeep.sweep.take() {
+            if has_keys {
+                self.index.sweep_keys()
+            } else {
+                self.index.sweep_history()
+            }
+            [trees::LOCATORS, trees::FADING].into_iter().for_each(|tree| self.index.sweep(tree));
         }
         self.files.counters.checkpoints.add(1);
         self.upkeep.changed.notify();
@@ -375,10 +398,10 @@ impl Shard {
         let _turn = self.upkeep.saving.enter().await;
         let tables = &self.upkeep.tables;
         if save {
-            let snapshot = self.upkeep.flushed.borrow().clone();
-            let (segment, named) = (snapshot.place.segment, self.index.tables());
+            let moment = self.upkeep.flushed.borrow().clone();
+            let (segment, named) = (moment.place.segment, self.index.tables());
             let checkpoint = Checkpoint {
-                snapshot,
+                moment,
                 tidied: self.upkeep.tidied.get(),
                 manifest: self.index.manifest(),
             };

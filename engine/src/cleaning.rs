@@ -162,7 +162,7 @@ impl Shard {
         let (mut too_large, is_tight) = (Vec::new(), self.files.reserve.is_tight());
         // A map must be durable before the file that it replaced is removed.
         self.files.sync_directory().await?;
-        for segment in segments.map(SegmentId) {
+        for segment in self.log.sealed(SegmentId(segments.start)..SegmentId(segments.end)) {
             self.check_running()?;
             if let Some(tier) = &self.files.tier {
                 tier.catch_up().await;
@@ -183,7 +183,7 @@ impl Shard {
     }
 
     /// Waits until a checkpoint has passed every segment that is worth rewriting, and they are tidied.
-    async fn pass_log(&self) -> Result<()> {
+    pub(crate) async fn pass_log(&self) -> Result<()> {
         self.log.seal_if_wasteful(self).await?;
         let (upkeep, open) = (&self.upkeep, self.log.segment());
         loop {

@@ -53,6 +53,10 @@ counters! {
     segments_packed,
     /// Those that were rewritten without the records of deleted topics.
     segments_cleaned,
+    /// Those that were rewritten without the records that their topics have let go.
+    segments_thinned,
+    keys_deleted,
+    snapshots_stored,
     /// The log that was read at the start.
     bytes_replayed,
     /// Every block of the log or a map that was asked for, cached or not.

@@ -11,6 +11,7 @@ use strandlog_model::bytes::{Put, Reader};
 use strandlog_model::{Error, Gap, Offset, Result, ShardId, Timestamp, TopicId, Version};
 
 use crate::cache::Map;
+use crate::retention::Offsets;
 use crate::shard::Parts;
 use crate::topic::Topic;
 use crate::trees::{self, TreeKey};
@@ -57,6 +58,11 @@ impl Hole {
     /// How many of its offsets lie in `range`.
     pub fn overlap(&self, range: &Range<Offset>) -> u64 {
         self.offsets.end.min(range.end).0.saturating_sub(self.offsets.start.max(range.start).0)
+    }
+
+    /// How many of those are in `set`.
+    pub fn among(&self, set: &Offsets, range: &Range<Offset>) -> u64 {
+        set.count(self.offsets.start.max(range.start)..self.offsets.end.min(range.end))
     }
 
     pub fn notice(&self, topic: &str, shard: ShardId) -> Gap {
@@ -108,10 +114,19 @@ impl<'a> Holes<'a> {
         start..self.within(start..range.end).next().map_or(range.end, |hole| hole.offsets.start)
     }
 
-    /// How many records `range` has.
-    pub fn records_in(self, range: Range<Offset>) -> u64 {
-        let lost: u64 = self.within(range.clone()).map(|hole| hole.overlap(&range)).sum();
-        range.end.0.saturating_sub(range.start.0) - lost
+    /// The first record from `offset` on that is in `set`.
+    pub fn first_among(self, set: &Offsets, mut offset: Offset) -> Offset {
+        loop {
+            offset = set.first_from(offset);
+            let Some(hole) = self.at(offset) else { return offset };
+            offset = hole.offsets.end;
+        }
+    }
+
+    /// How many records `range` has that are in `set`.
+    pub fn records_in(self, set: &Offsets, range: Range<Offset>) -> u64 {
+        let lost: u64 = self.within(range.clone()).map(|hole| hole.among(set, &range)).sum();
+        set.count(range) - lost
     }
 }
 
@@ -164,7 +179,8 @@ impl Parts {
             }
             range.start = hole.offsets.end.min(end);
         }
-        self.log.seek_despite_damage(topic, (edge, time), range).await
+        let (_lease, kept) = (self.remains.lease(), self.remains.kept(topic));
+        self.log.seek_despite_damage(topic, (edge, time), (range, &kept)).await
     }
 
     pub(crate) fn notice(&self, topic: &Topic, hole: &Hole) -> Gap {
@@ -226,7 +242,7 @@ mod tests {
             (3..3, 3..3, 0),
         ] {
             assert_eq!(holes.stretch(offsets(range.clone())), offsets(stretch));
-            assert_eq!(holes.records_in(offsets(range)), records);
+            assert_eq!(holes.records_in(&Offsets::default(), offsets(range)), records);
         }
     }
 }

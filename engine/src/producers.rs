@@ -114,6 +114,11 @@ impl Producers {
         self.all.get(&(tenant, producer)).is_some_and(|producer| producer.loaded)
     }
 
+    /// The number of the oldest batch that a loaded producer may ask about again.
+    pub fn oldest_answer(&self, tenant: TenantId, producer: ProducerId) -> Option<u64> {
+        self.all.get(&(tenant, producer))?.answers.front().map(|&(number, _)| number)
+    }
+
     /// Takes in what the index has about a producer.
     pub fn load(
         &mut self,

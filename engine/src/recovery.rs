@@ -19,6 +19,7 @@ use crate::group::{self, Shares};
 use crate::host::{Disk, Mode, Neighbours, Runtime};
 use crate::log::{Claim, Entry, EntryKind, Log, Place, Scanner, SegmentId, SegmentMap};
 use crate::producers::{self, Answer};
+use crate::retention::owner_of;
 use crate::shard::Parts;
 use crate::tables::Tables;
 use crate::tier::Tier;
@@ -94,17 +95,23 @@ impl Shard {
         let checkpoint = checkpoint.unwrap_or_default();
         shard.gaps.set(Gaps::load(&shard.index).await?);
         let groups: Vec<_> = catalog.changes().filter_map(|change| shard.follow(&change)).collect();
-        shard.check_catalog(checkpoint.snapshot.last_id)?;
-        shard.log.epoch.set(checkpoint.snapshot.epoch);
-        for &(id, next, bytes) in &checkpoint.snapshot.topics {
-            if let Some(topic) = shard.topics.borrow().get(&id) {
+        shard.check_catalog(checkpoint.moment.last_id)?;
+        shard.log.epoch.set(checkpoint.moment.epoch);
+        for &(id, next, bytes) in &checkpoint.moment.topics {
+            if let Some(topic) = shard.topic_or_shadow(id) {
                 topic.next.set(next);
                 topic.bytes.set(bytes);
             } else {
                 shard.upkeep.cleaning.note(id, next, bytes);
             }
         }
-        shard.log.stored.set(checkpoint.snapshot.log_bytes());
+        shard.load_remains().await?;
+        shard.measure_log();
+        for name in &numbered {
+            if let Name::Map(segment) = *name {
+                shard.log.adopt_map(segment);
+            }
+        }
         for group in &groups {
             group.load(&shard.index).await?;
         }
@@ -113,7 +120,7 @@ impl Shard {
             Name::Segment(segment) => Some(*segment),
             _ => None,
         });
-        shard.replay(checkpoint.snapshot.place, segments.max().unwrap_or_default()).await?;
+        shard.replay(checkpoint.moment.place, segments.max().unwrap_or_default()).await?;
 
         for name in numbered {
             match name {
@@ -164,10 +171,11 @@ impl Shard {
             files,
             index,
             gaps: Gaps::default(),
+            remains: tables.remains.clone(),
             neighbours,
             upkeep: Upkeep::new(tables, checkpoint),
             shares: Shares::default(),
-            time: Cell::new(checkpoint.snapshot.time),
+            time: Cell::new(checkpoint.moment.time),
             stopping: Cell::new(false),
         })))
     }
@@ -185,7 +193,7 @@ impl Shard {
     }
 
     async fn check_indexed_key(&self, checkpoint: &Checkpoint) -> Result<()> {
-        let mut topics = checkpoint.snapshot.topics.iter();
+        let mut topics = checkpoint.moment.topics.iter();
         let Some(topic) = topics.find_map(|(id, ..)| self.topics.borrow().get(id).cloned()) else {
             return Ok(());
         };
@@ -198,7 +206,7 @@ impl Shard {
 
     /// An id that the catalog lacks would be given out again, to a stranger to these records.
     pub(crate) fn check_catalog(&self, id: u32) -> Result<()> {
-        if id <= self.catalog().last_id() {
+        if owner_of(id.into()).0 <= self.catalog().last_id() {
             return Ok(());
         }
         Err(Error::damaged(format!(
@@ -281,7 +289,8 @@ impl Shard {
                             let offsets = stamp.offset..stamp.offset.next();
                             map.add(stamp.topic, offsets, stamp.time, block.position, block.len);
                             if is_new {
-                                self.replay_record(&record).map_err(at)?;
+                                self.replay_record(&record, false).map_err(at)?;
+                                self.replay_snapshot(&record).await.map_err(at)?;
                             }
                         }
                         EntryKind::Batch if is_new => {
@@ -289,6 +298,9 @@ impl Shard {
                         }
                         EntryKind::Delta if is_new => {
                             self.replay_delta(entry.contents).map_err(at)?
+                        }
+                        EntryKind::Removal if is_new => {
+                            self.replay_removal(entry.contents).await.map_err(at)?
                         }
                         EntryKind::Repair if is_new => {
                             return Err(at(Error::damaged(
@@ -298,6 +310,7 @@ impl Shard {
                         EntryKind::Batch
                         | EntryKind::Delta
                         | EntryKind::Opening
+                        | EntryKind::Removal
                         | EntryKind::Repair => {}
                     }
                 }
@@ -315,27 +328,26 @@ impl Shard {
         Ok((scanner, torn))
     }
 
-    pub(crate) fn replay_record(&self, record: &Stored<'_>) -> Result<()> {
+    /// Takes in the topic's next record, or a later one if it `may_skip`.
+    pub(crate) fn replay_record(&self, record: &Stored<'_>, may_skip: bool) -> Result<()> {
         let (stamp, key) = (record.stamp, record.body.key);
         record.body.check().map_err(|error| error.with_kind(ErrorKind::Damaged))?;
         self.time.set(self.time.get().max(stamp.time));
-        let topics = self.topics.borrow();
-        let Some(topic) = topics.get(&stamp.topic) else {
+        let Some(topic) = self.topic_or_shadow(stamp.topic) else {
             let bytes = record.body.encoded_len() as u64;
             self.upkeep.cleaning.note(stamp.topic, stamp.offset.next(), bytes);
             return self.check_catalog(stamp.topic.0);
         };
-        if stamp.offset != topic.next.get() {
+        if stamp.offset != topic.next.get() && !may_skip {
             let (found, wanted) = (stamp.offset, topic.next.get());
             return Err(Error::damaged(format!(
                 "a record has offset {found} where {wanted} is due"
             )));
         }
         if stamp.offset == Offset(0) {
-            self.check_own(topic, key)?;
+            self.check_own(&topic, key)?;
         }
-        topic.next.set(stamp.offset.next());
-        topic.bytes.set(topic.bytes.get() + record.body.encoded_len() as u64);
+        topic.count_record(stamp.offset, record.body.encoded_len() as u64);
         let head = Head { version: stamp.version, offset: stamp.offset, time: stamp.time };
         self.index.replay(stamp.topic, key, KeyHash::of(key), head);
         if let Some(id) = record.body.id {

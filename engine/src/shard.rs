@@ -19,6 +19,7 @@ use crate::group::{Group, Shares};
 use crate::host::{Neighbours, Runtime};
 use crate::log::Log;
 use crate::producers::Producers;
+use crate::retention::{Register, owner_of, shadow_of};
 use crate::signal::Signal;
 use crate::topic::Topic;
 use crate::{Budget, Ticket, trees};
@@ -48,6 +49,7 @@ pub struct Parts {
     pub(crate) log: Rc<Log>,
     pub(crate) index: Rc<Index>,
     pub(crate) gaps: Gaps,
+    pub(crate) remains: Rc<Register>,
     pub(crate) neighbours: Rc<dyn Neighbours>,
     pub(crate) upkeep: Upkeep,
     pub(crate) shares: Shares,
@@ -150,6 +152,7 @@ impl Shard {
         for change in changes {
             if let Some(group) = self.follow(change) {
                 group.finish_recovery();
+                group.skip_expired();
                 group.start();
             }
         }
@@ -168,10 +171,14 @@ impl Shard {
                     self.unbound.borrow_mut().retain(|group| !group.bind(&topic));
                     self.topics.borrow_mut().insert(info.id, topic);
                 }
+                if info.settings.has_retention() || self.remains.find(info.id).is_some() {
+                    self.remains.of(info.id);
+                }
             }
             Change::DeleteTopic { tenant, name } => {
-                if let Some(topic) = self.topic(*tenant, name) {
-                    self.topics.borrow_mut().remove(&topic.id);
+                let ids = self.topic(*tenant, name).map(|topic| [topic.id, shadow_of(topic.id)]);
+                for id in ids.into_iter().flatten() {
+                    let Some(topic) = self.topics.borrow_mut().remove(&id) else { continue };
                     topic.deleted.set(true);
                     if topic.next.get().0 >= SWEEP_RECORDS {
                         self.index.sweep_keys();
@@ -210,6 +217,7 @@ impl Shard {
     fn end_group(&self, tenant: TenantId, name: &str, kind: ErrorKind, fate: &str) {
         if let Ok(group) = self.group(tenant, name) {
             self.groups.borrow_mut().remove(&group.id());
+            group.unbind();
             self.unbound.borrow_mut().retain(|other| other.id() != group.id());
             [trees::RETRIES, trees::TIMERS].into_iter().for_each(|tree| self.index.sweep(tree));
             group.end(Error::new(kind, format!("the group {name:?} {fate}")));
@@ -249,21 +257,30 @@ impl Shard {
         self.catalog().topics.get(tenant, name)?;
         let mut usage = TopicUsage::default();
         if let Some(topic) = self.topic(tenant, name) {
-            (usage.records, usage.bytes) = (self.records_of(&topic), topic.bytes.get());
+            let (kept, all) = (self.remains.kept(topic.id), Offset(0)..topic.visible());
+            usage.records = self.records_of(&topic);
+            usage.bytes = topic.bytes_in(&self.remains.readable(topic.id));
+            usage.owed = self.gaps.of(topic.id).records_in(&kept, all) - usage.records;
         }
         Ok(usage)
     }
 
     fn records_of(&self, topic: &Topic) -> u64 {
-        self.gaps.of(topic.id).records_in(Offset(0)..topic.visible())
+        self.gaps
+            .of(topic.id)
+            .records_in(&self.remains.readable(topic.id), Offset(0)..topic.visible())
     }
 
     /// This shard's counters and gauges.
     pub fn stats(&self) -> Stats {
         let (index, counters) = (self.index.stats(), &self.files.counters);
-        let records = self.topics.borrow().values().map(|topic| self.records_of(topic)).sum();
+        let topics = self.topics.borrow();
+        let named = || topics.values().filter(|topic| owner_of(topic.id) == topic.id);
+        let records = named().map(|topic| self.records_of(topic)).sum();
+        let removed = named().map(|topic| self.remains.readable(topic.id).lost()).sum();
         let figures = counters.named().chain([
             ("records", records),
+            ("records_removed", removed),
             ("bytes_read", counters.bytes_read.get() + index.bytes_asked),
             ("index_filter_bytes_read", index.filter_bytes_asked),
             ("index_lookups", index.lookups),

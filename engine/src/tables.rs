@@ -4,14 +4,17 @@ use std::{cell::RefCell, collections::BTreeSet, rc::Rc};
 
 use futures_util::future::LocalBoxFuture;
 use strandlog_index::{Index, Io, Storage, TableId, TableSink};
-use strandlog_model::Result;
+use strandlog_model::{Offset, Result, TopicId};
 
 use crate::Budget;
 use crate::checkpoint::Checkpoint;
 use crate::files::{Files, Name, Sink};
+use crate::retention::Register;
 
 pub(crate) struct Tables {
     files: Rc<Files>,
+    /// Says which keys the index is to pass over.
+    pub remains: Rc<Register>,
     /// Tables that the index is done with.
     released: RefCell<Vec<TableId>>,
     /// Tables that the checkpoint on disk may name, and which must therefore stay.
@@ -22,8 +25,8 @@ pub(crate) struct Tables {
 
 impl Tables {
     pub fn new(files: Rc<Files>) -> Self {
-        let (released, named, pinned) = Default::default();
-        Self { files, released, named, pinned }
+        let (remains, released, named, pinned) = Default::default();
+        Self { files, remains, released, named, pinned }
     }
 
     /// Opens the index that `checkpoint` names, or an empty one.
@@ -88,6 +91,10 @@ impl Storage for Tables {
     fn heal(&self, table: TableId) -> Io<'_, bool> {
         self.files.suspect(Name::Table(table));
         Box::pin(self.files.heal())
+    }
+
+    fn is_forgotten(&self, topic: TopicId, offset: Offset) -> bool {
+        !self.remains.has(topic, |remains| &remains.remembered, offset)
     }
 
     fn salt(&self) -> u64 {

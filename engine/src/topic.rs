@@ -1,13 +1,16 @@
 //! A topic's share of one shard.
 
 use std::cell::{Cell, RefCell};
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use strandlog_model::{
     Durability, Error, ErrorKind, Offset, Order, Result, TenantId, TopicId, TopicInfo,
 };
 
+use crate::group::Group;
 use crate::read::Trie;
+use crate::retention::Sizes;
 use crate::signal::Signal;
 
 pub(crate) struct Topic {
@@ -18,8 +21,14 @@ pub(crate) struct Topic {
     pub next: Cell<Offset>,
     /// Readers and groups see the records below this offset.
     visible: Cell<Offset>,
-    /// The encoded bytes of all its records' bodies.
+    /// The encoded bytes of the bodies of all records that it has had.
     pub bytes: Cell<u64>,
+    pub sizes: Sizes,
+    groups: RefCell<Vec<Weak<Group>>>,
+    /// Counts the groups that were made or reset, and so may be owed more than before.
+    pub rewinds: Cell<u64>,
+    /// The reads that are in their history.
+    pub histories: Cell<usize>,
     /// Appends wait, because the catalog is changing its order.
     pub held: Cell<bool>,
     pub deleted: Cell<bool>,
@@ -37,6 +46,10 @@ impl Topic {
             next: Cell::default(),
             visible: Cell::default(),
             bytes: Cell::default(),
+            sizes: Sizes::default(),
+            groups: RefCell::default(),
+            rewinds: Cell::default(),
+            histories: Cell::default(),
             held: Cell::default(),
             deleted: Cell::default(),
             changed: Signal::default(),
@@ -50,6 +63,29 @@ impl Topic {
 
     pub fn set_info(&self, info: Arc<TopicInfo>) {
         self.info.replace(info);
+    }
+
+    /// Its groups, oldest first.
+    pub fn groups(&self) -> Vec<Rc<Group>> {
+        self.groups.borrow().iter().filter_map(Weak::upgrade).collect()
+    }
+
+    pub fn add_group(&self, group: &Rc<Group>) {
+        self.groups.borrow_mut().push(Rc::downgrade(group));
+        self.rewinds.set(self.rewinds.get() + 1);
+    }
+
+    pub fn remove_group(&self, group: &Group) {
+        self.groups.borrow_mut().retain(|other| !std::ptr::eq(other.as_ptr(), group));
+    }
+
+    /// Takes in a record of `bytes` at `offset`. Any that a repair passes over count as much.
+    pub fn count_record(&self, offset: Offset, bytes: u64) {
+        let records = offset.next().0.saturating_sub(self.next.replace(offset.next()).0);
+        self.bytes.set(self.bytes.get().saturating_add(bytes.saturating_mul(records.max(1))));
+        if self.bytes.get() >= self.next_size_note() {
+            self.note_size(offset.next(), self.bytes.get());
+        }
     }
 
     pub fn is_total(&self) -> bool {

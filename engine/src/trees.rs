@@ -8,9 +8,10 @@ use std::ops::Deref;
 use smallvec::SmallVec;
 use strandlog_index::{Liveness, Tree};
 use strandlog_model::bytes::Reader;
-use strandlog_model::{Error, GroupId, Result, Timestamp, TopicId, limits};
+use strandlog_model::{Error, GroupId, Offset, Result, Timestamp, TopicId, limits};
 
 use crate::Shard;
+use crate::retention::owner_of;
 
 /// (topic, offset after its last in a segment) → its first offset there, and the segment.
 pub(crate) const LOCATORS: Tree = Tree(16);
@@ -28,7 +29,12 @@ pub(crate) const RETRIES: Tree = Tree(21);
 pub(crate) const TIMERS: Tree = Tree(22);
 /// (topic, first offset) → a gap.
 pub(crate) const GAPS: Tree = Tree(23);
-pub(crate) const ALL: [Tree; 8] = [LOCATORS, EPOCHS, PRODUCERS, IDS, GROUPS, RETRIES, TIMERS, GAPS];
+/// (topic, what, part) → a part of one of its sets of offsets, its facts, or its sizes.
+pub(crate) const REMAINS: Tree = Tree(24);
+/// (topic, time, a key's last offset) → that key, which has had no record since; or a floor.
+pub(crate) const FADING: Tree = Tree(25);
+pub(crate) const ALL: [Tree; 10] =
+    [LOCATORS, EPOCHS, PRODUCERS, IDS, GROUPS, RETRIES, TIMERS, GAPS, REMAINS, FADING];
 
 /// A key of one of these trees.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,6 +75,18 @@ impl Liveness for Shard {
         self.topics.borrow().contains_key(&topic)
     }
 
+    fn record(&self, topic: TopicId, offset: Offset) -> bool {
+        self.remains.has(topic, |it| &it.needed, offset)
+            && self.remains.has(topic, |it| &it.remembered, offset)
+    }
+
+    fn key(&self, topic: TopicId, last: Offset) -> bool {
+        match owner_of(topic) == topic {
+            true => self.remains.has(topic, |it| &it.remembered_durably, last),
+            false => self.remains.has(topic, |it| &it.needed, last),
+        }
+    }
+
     fn entry(&self, tree: Tree, key: &[u8], value: &[u8]) -> bool {
         let Some(owner) = key.first_chunk().copied().map(u32::from_be_bytes) else { return true };
         let younger_than = |span| {
@@ -77,7 +95,13 @@ impl Liveness for Shard {
                 .map_or(true, |time| self.time.get().since(Timestamp(time)) <= span)
         };
         match tree {
-            LOCATORS | EPOCHS | GAPS => Liveness::topic(self, TopicId(owner)),
+            LOCATORS
+                if let (Ok([end]), Ok(first)) = (numbers(key), Reader::new(value).varint()) =>
+            {
+                let swept = self.remains.set(TopicId(owner), |it| &it.swept);
+                Liveness::topic(self, TopicId(owner)) && swept.first_from(Offset(first)).0 < end
+            }
+            EPOCHS | GAPS | REMAINS | FADING => Liveness::topic(self, TopicId(owner)),
             PRODUCERS => younger_than(limits::PRODUCER_MEMORY),
             IDS => (self.topics.borrow().get(&TopicId(owner)))
                 .is_some_and(|topic| younger_than(topic.info().settings.dedupe_window)),

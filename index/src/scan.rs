@@ -9,7 +9,7 @@ use std::rc::{Rc, Weak};
 use smallvec::SmallVec;
 use strandlog_model::{Offset, Result, Version};
 
-use crate::entry::{TOPIC_BYTES, VersionRun, put_version, split_version};
+use crate::entry::{TOPIC_BYTES, VersionRun, put_version, split_topic, split_version};
 use crate::memtable::{Memtable, MemtableCursor};
 use crate::merge::{Merge, Source};
 use crate::run::RunCursor;
@@ -59,7 +59,7 @@ impl Entries {
         };
         while let Some(source) = view.merge.current() {
             if *source.key() >= *self.from {
-                if source.value().is_some() {
+                if source.value().is_some_and(|value| !self.is_forgotten(source.key(), value)) {
                     let view = self.view.insert(view);
                     return Ok(view.merge.current().map(|source| (source, &mut self.from)));
                 }
@@ -75,6 +75,13 @@ impl Entries {
         }
         self.is_over = true;
         Ok(None)
+    }
+
+    #[inline]
+    fn is_forgotten(&self, key: &[u8], value: &[u8]) -> bool {
+        self.tree == Tree::HISTORY
+            && matches!((split_topic(key), VersionRun::decode(value)), (Ok((topic, _)), Ok(run))
+                if self.index.store.storage.is_forgotten(topic, run.last))
     }
 
     async fn open(&self) -> Result<(Box<View>, Held)> {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use futures_util::future::LocalBoxFuture;
-use strandlog_model::{Result, TopicId};
+use strandlog_model::{Offset, Result, TopicId};
 
 /// An operation of the host's that can fail.
 pub type Io<'a, T> = LocalBoxFuture<'a, Result<T>>;
@@ -66,6 +66,12 @@ pub trait Storage {
         Box::pin(async { Ok(false) })
     }
 
+    /// Whether the record at `offset` belongs to a life of its key that is over. Reads of history
+    /// pass over such records, since the key may have the same versions again.
+    fn is_forgotten(&self, _topic: TopicId, _offset: Offset) -> bool {
+        false
+    }
+
     /// A fresh random number for a file's header.
     fn salt(&self) -> u64;
 
@@ -92,6 +98,17 @@ pub trait TableSink {
 pub trait Liveness {
     /// Whether the keys of `topic` are wanted.
     fn topic(&self, topic: TopicId) -> bool;
+
+    /// Whether history is to have the record at `offset`. If not, it need have no earlier one of
+    /// that key either. It must not have any that is forgotten.
+    fn record(&self, _topic: TopicId, _offset: Offset) -> bool {
+        true
+    }
+
+    /// Whether the key is wanted whose last record is at `last`.
+    fn key(&self, _topic: TopicId, _last: Offset) -> bool {
+        true
+    }
 
     /// Whether this entry is wanted. Dropping it never uncovers an older value.
     fn entry(&self, tree: Tree, key: &[u8], value: &[u8]) -> bool;

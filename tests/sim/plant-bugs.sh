@@ -65,7 +65,7 @@ plant lost-cursor-resumes read/stream.rs \
 plant timers-forgotten-at-start group/driver.rs \
   'self.expect_timer(Timer::default());' 'if !BUG { OLD }'
 plant gap-not-told read/stream.rs \
-  'self.gap.take()' 'OLD.filter(|_| !BUG)'
+  'self.gaps.pop_front_if(|_| page.records.is_empty())' 'OLD.filter(|_| !BUG)'
 plant store-append-answered-from-the-disk log/upload.rs \
   'Ticket(ticket.0 | IN_STORE)' 'if BUG { ticket } else { OLD }'
 plant manifest-ahead-of-its-chunks tier/upload.rs \

@@ -1,6 +1,6 @@
 //! Storing a prepared batch. Nothing here can wait or fail.
 
-use strandlog_index::{BatchSlots, Slot};
+use strandlog_index::{BatchSlots, Head, Slot};
 use strandlog_model::batch::{Item, Outcome};
 use strandlog_model::bytes::{Put, Reader, VARINT_BYTES};
 use strandlog_model::record::Stamp;
@@ -24,7 +24,9 @@ impl Shard {
         pen: &mut Pen<'_>,
     ) -> Answer {
         let first_offset = topic.next.get();
-        let (mut offset, mut bytes) = (first_offset, 0);
+        let (mut offset, mut bytes) = (first_offset, topic.bytes.get());
+        let mut next_note = topic.next_size_note();
+        let remembered = self.remains.set(topic.id, |remains| &remains.remembered);
         let mut outcomes = Vec::with_capacity(2 * records.each().len());
         let followers = topic.followers.borrow();
         let mut refusal = None;
@@ -46,6 +48,11 @@ impl Shard {
             } else if refusal.is_some() {
                 refusal = None;
             }
+            if !remembered.is_whole()
+                && self.index.head_at(slot).is_some_and(|head| !remembered.contains(head.offset))
+            {
+                self.index.forget(slot);
+            }
             let before = self.index.push(slot, offset, time);
             let version = before.map_or(Version(1), |head| head.version.next());
             let previous = before.map(|head| head.offset);
@@ -57,9 +64,12 @@ impl Shard {
             followers.publish(record.key(), offset);
             Outcome::put_stored(version, &mut outcomes);
             (offset, bytes) = (offset.next(), bytes + record.body().len() as u64);
+            if bytes >= next_note {
+                next_note = topic.note_size(offset, bytes);
+            }
         }
         topic.next.set(offset);
-        topic.bytes.set(topic.bytes.get() + bytes);
+        topic.bytes.set(bytes);
         self.files.counters.records_appended.add((offset.0 - first_offset.0) as usize);
         Answer { time, first_offset, outcomes }
     }
@@ -85,7 +95,10 @@ impl Shard {
             return Some(Outcome::Duplicate(Version(version)));
         }
         let expected = item.terms.expect?;
-        let current = self.index.head_at(slot).map_or(Version(0), |head| head.version);
+        let is_remembered =
+            |head: &Head| self.remains.has(topic.id, |it| &it.remembered, head.offset);
+        let current =
+            self.index.head_at(slot).filter(is_remembered).map_or(Version(0), |it| it.version);
         (current != expected).then_some(Outcome::Conflict(current))
     }
 

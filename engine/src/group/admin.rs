@@ -61,11 +61,13 @@ impl Group {
         offsets: Range<Offset>,
         bytes: usize,
     ) -> Result<(Vec<u8>, Offset)> {
-        let stretch = self.parts.gaps.of(topic.id).stretch(offsets);
+        let (_lease, kept) = (self.parts.remains.lease(), self.parts.remains.kept(topic.id));
+        let holes = self.parts.gaps.of(topic.id);
+        let stretch = holes.stretch(holes.first_among(&kept, offsets.start)..offsets.end);
         if stretch.is_empty() {
             return Ok((Vec::new(), stretch.end));
         }
-        Ok(match self.parts.log.scan_sound(topic.id, stretch.clone(), bytes).await? {
+        Ok(match self.parts.log.scan_among(topic.id, &kept, stretch.clone(), bytes).await? {
             Found::Records(records) => (records, stretch.start),
             Found::Unreadable(unreadable) => (Vec::new(), unreadable.offsets.end),
         })
@@ -119,8 +121,11 @@ impl Group {
     async fn unread(&self, topic: &Topic) -> Result<u64> {
         let (pattern, end) = (&self.info().pattern, topic.visible());
         let cursor = || self.ledger.borrow().progress.cursor;
+        let records_in = |range| {
+            self.parts.gaps.of(topic.id).records_in(&self.parts.remains.kept(topic.id), range)
+        };
         if pattern.is_whole_topic() {
-            return Ok(self.parts.gaps.of(topic.id).records_in(cursor()..end));
+            return Ok(records_in(cursor()..end));
         }
         loop {
             let _turn = self.turn.enter().await;
@@ -132,11 +137,7 @@ impl Group {
             let (records, from);
             (from, (records, to)) = (to, self.peruse(topic, to..end, SCAN_BYTES).await?);
             // Those that cannot be read may match, and the group is not done while they might.
-            count += if records.is_empty() {
-                self.parts.gaps.of(topic.id).records_in(from..to)
-            } else {
-                0
-            };
+            count += if records.is_empty() { records_in(from..to) } else { 0 };
             for record in Stored::each(&records) {
                 let Stored { stamp, body, .. } = record?;
                 (to, count) = (stamp.offset.next(), count + u64::from(pattern.matches(body.key)));
@@ -156,6 +157,7 @@ impl Group {
     ) -> Result<(Vec<KeyStatus>, Option<Offset>)> {
         let (turn, Some(topic)) = self.take_turn().await? else { return Ok((Vec::new(), None)) };
         drop(turn);
+        let _lease = self.parts.remains.lease();
         let offsets: Vec<_> = {
             let ledger = self.ledger.borrow();
             let mut offsets: BTreeSet<_> = ledger.marks.each(HELD, from).take(limit).collect();
@@ -184,6 +186,7 @@ impl Group {
     /// Where `key` stands.
     pub async fn why(&self, key: &Key) -> Result<KeyStatus> {
         let (_turn, topic) = self.take_turn().await?;
+        let _lease = self.parts.remains.lease();
         if let Some((topic, _, offset)) = self.first_owed(topic.as_deref(), key).await? {
             let record = self.record(topic, offset).await?;
             return self.describe(topic, &Stored::decode(&mut Reader::new(&record))?).await;
@@ -210,7 +213,9 @@ impl Group {
         let is_owed = |offset| {
             let ledger = self.ledger.borrow();
             ledger.marks.has(offset, UNACKED)
-                || (offset >= ledger.progress.cursor && ledger.progress.since.is_none())
+                || (offset >= ledger.progress.cursor
+                    && ledger.progress.since.is_none()
+                    && self.parts.remains.has(topic.id, |it| &it.kept, offset))
         };
         loop {
             let Some(head) = self.parts.index.head(topic.id, bytes).await? else { return Ok(None) };
@@ -270,6 +275,7 @@ impl Group {
     pub async fn retry(&self, pattern: &Pattern) -> Result<u64> {
         let (mut from, mut woken) = (Offset(0), 0);
         while let (_turn, Some(topic)) = self.take_turn().await? {
+            let _lease = self.parts.remains.lease();
             let is_all = pattern.topic() == topic.info().name && pattern.is_whole_topic();
             let mut held: Vec<_> = self.ledger.borrow().marks.each(HELD, from).take(STEP).collect();
             let Some(last) = held.last() else { break };
@@ -305,6 +311,7 @@ impl Group {
     pub async fn skip(&self, key: &Key, version: Option<Version>) -> Result<Version> {
         let skipped = loop {
             let (_turn, topic) = self.take_turn().await?;
+            let _lease = self.parts.remains.lease();
             let Some((topic, owed, offset)) = self.first_owed(topic.as_deref(), key).await? else {
                 let message = format!("the group {:?} is owed nothing of {key}", self.info().name);
                 let kind =

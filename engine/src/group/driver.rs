@@ -107,6 +107,7 @@ impl Group {
     /// Does a bounded piece of work, and says whether there was any.
     async fn step(self: &Rc<Self>) -> Result<bool> {
         self.stirred.set(false);
+        let _lease = self.parts.remains.lease();
         if self.is_backlogged() {
             self.commit().await?;
         }
@@ -129,6 +130,9 @@ impl Group {
         let Some(topic) = self.topic() else { return Ok(worked) };
         if self.ledger.borrow().progress.reset.is_some() {
             return self.continue_reset(&topic).await.map(|()| true);
+        }
+        if self.expiry.get().is_some() {
+            worked |= Box::pin(self.follow_expiry(&topic)).await?;
         }
         worked |= self.fire_timers(&topic).await?;
         if self.ledger.borrow().marks.count(FAILED) > 0 {
@@ -364,6 +368,7 @@ impl Group {
             let mut start = 0;
             Stored::each(&bytes).try_for_each(|record| {
                 let Stored { stamp, body, bytes } = record?;
+                ledger.leap_to(stamp.offset);
                 if is_whole || info.pattern.matches(body.key) {
                     if let Some(previous) = ledger.examine(stamp.offset, links.previous(&stamp))
                         && !sheet.link(previous, stamp.offset)

@@ -82,7 +82,7 @@ impl Group {
 
     /// Gives up the records of `hole` that lie in `owed`.
     pub(super) fn pass(&self, topic: &Topic, hole: &Hole, owed: Range<Offset>) {
-        let lost = hole.overlap(&owed);
+        let lost = hole.among(&self.parts.remains.kept(topic.id), &owed);
         self.change(|ledger| {
             if lost > 0 {
                 ledger.progress.lose(hole.offsets.clone(), if hole.is_counted { lost } else { 0 });
@@ -98,8 +98,10 @@ impl Group {
         self.counted.take();
         self.change(|ledger| {
             ledger.ready.remove_range(start..end);
-            for offset in ledger.progress.cursor.max(start).0..end.0 {
-                ledger.marks.update(Offset(offset), |_| UNACKED);
+            for offset in
+                self.parts.remains.kept(topic.id).each(ledger.progress.cursor.max(start)..end)
+            {
+                ledger.marks.update(offset, |_| UNACKED);
             }
             ledger.progress.cursor = ledger.progress.cursor.max(end);
             if ledger.progress.losses.hold_back(start..end) && !topic.deleted.get() {
@@ -124,9 +126,13 @@ impl Group {
         }
     }
 
-    /// The next records to examine, from `cursor` on; `None` if it has moved past a gap instead.
+    /// The next records to examine, from `cursor` on; `None` if it has moved past others instead.
     pub(super) async fn scan_from(&self, topic: &Topic, cursor: Offset) -> Result<Option<Vec<u8>>> {
-        let holes = self.parts.gaps.of(topic.id);
+        let (holes, kept) = (self.parts.gaps.of(topic.id), self.parts.remains.kept(topic.id));
+        if !kept.contains(cursor) {
+            self.change(|ledger| ledger.leap_to(kept.first_from(cursor).min(topic.visible())));
+            return Ok(None);
+        }
         if let Some(hole) = holes.at(cursor) {
             self.counted.take();
             self.pass(topic, hole, cursor..hole.offsets.end);
@@ -135,7 +141,7 @@ impl Group {
         match self
             .parts
             .log
-            .scan_sound(topic.id, holes.stretch(cursor..topic.visible()), SCAN_BYTES)
+            .scan_among(topic.id, &kept, holes.stretch(cursor..topic.visible()), SCAN_BYTES)
             .await?
         {
             Found::Records(records) => Ok(Some(records)),

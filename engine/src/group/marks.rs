@@ -55,6 +55,38 @@ fn planes(flags: Flags) -> impl Iterator<Item = usize> {
     (0..PLANES).filter(move |plane| flags >> plane & 1 != 0)
 }
 
+#[inline]
+fn put_step(delta: &mut Vec<u8>, from: u64, to: u64) {
+    let step = to.wrapping_sub(from) as i64;
+    delta.put_varint((step << 1 ^ step >> 63) as u64);
+}
+
+fn take_step(delta: &mut Reader<'_>, from: u64) -> Result<u64> {
+    let step = delta.varint()?;
+    Ok(from.wrapping_add((step >> 1) ^ (step & 1).wrapping_neg()))
+}
+
+/// Copies what [`Marks::put_delta`] wrote of the records that `stay`, and counts them.
+pub(super) fn thin_marks(
+    delta: &mut Reader<'_>,
+    stay: impl Fn(Offset) -> bool,
+    out: &mut Vec<u8>,
+) -> Result<u64> {
+    let (mut marks, mut count, mut offset, mut last) = (Vec::new(), 0, 0, 0);
+    for _ in 0..delta.varint()? {
+        offset = take_step(delta, offset)?;
+        let flags = delta.u8()?;
+        if stay(Offset(offset)) {
+            put_step(&mut marks, std::mem::replace(&mut last, offset), offset);
+            marks.put_u8(flags);
+            count += 1;
+        }
+    }
+    out.put_varint(count);
+    out.put(&marks);
+    Ok(count)
+}
+
 impl Marks {
     #[inline]
     pub fn get(&self, offset: Offset) -> Flags {
@@ -201,8 +233,7 @@ impl Marks {
         let mut last = 0_u64;
         for at in 0..self.unlogged.len() {
             let offset = self.unlogged[at];
-            let step = offset.wrapping_sub(last) as i64;
-            delta.put_varint((step << 1 ^ step >> 63) as u64);
+            put_step(delta, last, offset);
             delta.put_u8(match self.window.get_mut(offset.wrapping_sub(self.base) as usize) {
                 Some(flags) => {
                     *flags &= ALL;
@@ -222,8 +253,7 @@ impl Marks {
     pub fn replay(&mut self, delta: &mut Reader<'_>, mut named: impl FnMut(u64)) -> Result<u64> {
         let (count, mut offset, mut chunk) = (delta.varint()?, 0_u64, None);
         for _ in 0..count {
-            let step = delta.varint()?;
-            offset = offset.wrapping_add((step >> 1) ^ (step & 1).wrapping_neg());
+            offset = take_step(delta, offset)?;
             self.restore(offset, delta.u8()?)?;
             named(offset);
             if chunk.replace(offset / CHUNK) != Some(offset / CHUNK) {

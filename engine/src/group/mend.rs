@@ -49,7 +49,7 @@ impl Mending {
     }
 
     pub fn topic_id(&self) -> Option<TopicId> {
-        self.group.topic().map(|topic| topic.id)
+        self.group.topic_id()
     }
 
     pub async fn load(&self, index: &Index) -> Result<()> {
@@ -112,6 +112,7 @@ impl Mending {
         });
         self.clear(cursor..Offset(u64::MAX));
         let Some(topic) = group.topic() else { return };
+        self.clear_removed();
         for hole in parts.gaps.of(topic.id).within(Offset(0)..cursor) {
             let (start, end) = (hole.offsets.start, hole.offsets.end.min(cursor));
             let doubted = self.doubt.count(start.0..end.0);
@@ -122,8 +123,21 @@ impl Mending {
         }
     }
 
+    /// Stops owing the records that its topic does not keep.
+    pub fn clear_removed(&self) {
+        let kept = self.topic_id().map(|it| self.group.parts.remains.kept(it)).unwrap_or_default();
+        let (mut from, end) = (Offset(0), kept.reach());
+        while let owed = self.group.owed_in(from..end, STEP)
+            && let Some(last) = owed.last()
+        {
+            from = last.next();
+            let removed = owed.iter().filter(|&&offset| !kept.contains(offset));
+            self.change(|ledger| removed.for_each(|&offset| ledger.clear(offset, None)));
+        }
+    }
+
     /// Stops owing the records at `offsets`, and says how many it did.
-    fn clear(&self, offsets: std::ops::Range<Offset>) -> u64 {
+    pub fn clear(&self, offsets: std::ops::Range<Offset>) -> u64 {
         let mut count = 0;
         loop {
             let cleared = self.change(|ledger| {

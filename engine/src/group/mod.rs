@@ -17,11 +17,13 @@ mod marks;
 mod mend;
 mod progress;
 mod ready;
+mod removal;
 mod reset;
 mod retry;
 mod sheet;
 mod store;
 mod tails;
+mod thinning;
 mod timers;
 mod waits;
 
@@ -34,6 +36,7 @@ use strandlog_model::{Error, ErrorKind, GroupId, GroupInfo, Offset, Result, Tena
 
 pub use self::consumer::{Consumer, Leaving};
 pub use self::holders::{Handout, Parcel};
+pub(crate) use self::thinning::{Thinned, thin_delta};
 pub use self::waits::Wait;
 use self::{ahead::Ahead, ledger::Ledger, progress::Progress, retry::Timer, sheet::Window};
 pub(crate) use self::{mend::Mending, store::holds_back};
@@ -72,6 +75,8 @@ pub struct Group {
     letters: RefCell<(BTreeSet<Timer>, usize)>,
     /// How many matching records lie between the cursor and some offset.
     counted: Cell<(Offset, u64)>,
+    /// While it follows what the topic has hidden: how far it has come, and whether to start again then.
+    expiry: Cell<Option<(Offset, bool)>>,
     /// The handles of consumers that are open.
     handles: Cell<usize>,
     /// Why it takes no more consumers.
@@ -99,6 +104,7 @@ impl Group {
             next_timer: Cell::default(),
             letters: RefCell::default(),
             counted: Cell::default(),
+            expiry: Cell::default(),
             handles: Cell::default(),
             ended: RefCell::default(),
             turn: Gate::new(1),
@@ -124,13 +130,19 @@ impl Group {
     }
 
     /// Takes `topic` as its own if its pattern names it, and says whether it did.
-    pub(crate) fn bind(&self, topic: &Rc<Topic>) -> bool {
+    pub(crate) fn bind(self: &Rc<Self>, topic: &Rc<Topic>) -> bool {
         let own = topic.tenant == self.tenant && topic.info().name == self.info().pattern.topic();
         if own {
             self.topic.replace(Some(topic.clone()));
+            topic.add_group(self);
             self.stir();
         }
         own
+    }
+
+    /// Has its topic keep nothing more for it.
+    pub(crate) fn unbind(&self) {
+        self.topic().into_iter().for_each(|topic| topic.remove_group(self));
     }
 
     pub(crate) fn set_info(&self, info: Arc<GroupInfo>) {

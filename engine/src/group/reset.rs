@@ -15,6 +15,7 @@ use super::progress::Reset;
 use super::ready::Ready;
 use super::sheet::Window;
 use crate::gaps::Edge;
+use crate::log::Found;
 use crate::topic::Topic;
 
 /// The records that are forgotten in one step.
@@ -77,6 +78,7 @@ impl Group {
             }
             ledger.progress.reset = Some(Reset { pattern, from, done: from.min(oldest) });
         });
+        topic.rewinds.set(topic.rewinds.get() + 1);
         self.finish_reset(&topic).await?;
         // Losing an ack costs a redelivery, but losing this would skip records. So the index gets it too.
         self.parts.upkeep.want();
@@ -100,12 +102,18 @@ impl Group {
         };
         let Some(reset) = reset else { return Ok(()) };
         self.parts.memtable_room().await?;
+        let (_lease, kept) = (self.parts.remains.lease(), self.parts.remains.kept(topic.id));
         self.window.replace(Window::default());
         self.counted.take();
         let (end, holes) = (cursor.max(reset.from), self.parts.gaps.of(topic.id));
         match &reset.pattern {
             None => self.change(|ledger| ledger.forget_some(&reset)),
             Some(_) if reset.done >= end => self.change(|ledger| ledger.progress.reset = None),
+            Some(_) if !kept.contains(reset.done) => self.change(|ledger| {
+                let done = kept.first_from(reset.done).min(end);
+                ledger.leap_to(done);
+                ledger.progress.reset = Some(Reset { done, ..reset });
+            }),
             Some(_) if let Some(hole) = holes.at(reset.done) => {
                 self.pass(topic, hole, reset.from.min(cursor)..hole.offsets.end);
                 let rest = Reset { done: hole.offsets.end, ..reset };
@@ -113,7 +121,11 @@ impl Group {
             }
             Some(pattern) => {
                 let stretch = holes.stretch(reset.done..end);
-                let bytes = self.parts.log.scan(topic.id, stretch, SCAN_BYTES).await?;
+                let bytes =
+                    match self.parts.log.scan_among(topic.id, &kept, stretch, SCAN_BYTES).await? {
+                        Found::Records(bytes) => bytes,
+                        Found::Unreadable(unreadable) => return Err(unreadable.error),
+                    };
                 let links = self.relink(topic, &bytes).await?;
                 let records: Vec<_> = Stored::each(&bytes).collect::<Result<_>>()?;
                 let own = &self.info().pattern;

@@ -15,6 +15,8 @@ pub(crate) enum EntryKind {
     Opening = 4,
     /// What a repair has noted.
     Repair = 5,
+    /// Which records have left.
+    Removal = 6,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -34,6 +36,7 @@ impl<'a> Entry<'a> {
             3 => EntryKind::Delta,
             4 => EntryKind::Opening,
             5 => EntryKind::Repair,
+            6 => EntryKind::Removal,
             other => {
                 return Err(Error::damaged(format!("a log entry has the unknown kind {other}")));
             }
@@ -48,16 +51,26 @@ impl<'a> Entry<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Opening {
     pub previous_len: u32,
+    /// For a segment that was thinned: how many before it are part of it now. The one before those is meant.
+    pub absorbed: Option<u32>,
 }
 
 impl Opening {
+    pub fn after(previous_len: u32) -> Self {
+        Self { previous_len, absorbed: None }
+    }
+
     pub(super) fn encode(self) -> Vec<u8> {
         let mut contents = Vec::new();
         contents.put_varint(self.previous_len.into());
+        self.absorbed.into_iter().for_each(|absorbed| contents.put_varint(absorbed.into()));
         contents
     }
 
     pub(super) fn decode(contents: &[u8]) -> Result<Self> {
-        Ok(Self { previous_len: Reader::new(contents).varint32()? })
+        let mut input = Reader::new(contents);
+        let previous_len = input.varint32()?;
+        let absorbed = (!input.is_empty()).then(|| input.varint32()).transpose()?;
+        Ok(Self { previous_len, absorbed })
     }
 }

@@ -1,7 +1,7 @@
 //! From an offset to its block: the index names the segment, and its map the block.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -20,6 +20,8 @@ use crate::trees::{self, TreeKey};
 const SPANS: usize = 8192;
 /// A larger map is only ever read by the page.
 const WHOLE_BYTES: usize = 256 << 10;
+/// The maps that are asked for a segment that has none. After a crash some may be of absorbed ones.
+const HOLDERS: usize = 64;
 
 /// A block that holds `spot.first..end` of some topic.
 #[derive(Clone, Copy, Debug)]
@@ -42,6 +44,12 @@ pub(super) struct Maps {
     pub rewrites: Cell<u64>,
     /// Held from before a map is replaced until that is counted.
     pub switching: Gate,
+    /// The segments that have a map on disk.
+    mapped: RefCell<BTreeSet<SegmentId>>,
+    /// Some of those may have been absorbed.
+    pub has_leftovers: Cell<bool>,
+    /// Those of which damage hides whether they have been.
+    pub unsound: RefCell<Vec<Range<SegmentId>>>,
 }
 
 impl Maps {
@@ -53,7 +61,24 @@ impl Maps {
             files: RefCell::new(Cache::new(bytes / 2)),
             rewrites: Cell::new(0),
             switching: Gate::new(1),
+            mapped: RefCell::default(),
+            has_leftovers: Cell::new(true),
+            unsound: RefCell::default(),
         }
+    }
+
+    pub fn is_mapped(&self, segment: SegmentId) -> bool {
+        self.mapped.borrow().contains(&segment)
+    }
+
+    pub fn may_thin(&self, segment: SegmentId) -> bool {
+        self.is_mapped(segment) && !self.unsound.borrow().iter().any(|it| it.contains(&segment))
+    }
+
+    /// Sends the readers of `segments` to the one that has absorbed them.
+    pub fn unmap(&self, segments: Range<SegmentId>) {
+        let gone: Vec<_> = self.mapped.borrow_mut().extract_if(segments, |_| true).collect();
+        gone.into_iter().for_each(|segment| self.rewritten(segment));
     }
 
     fn keep_file(&self, salt: u64, file: &[u8]) -> Rc<[u8]> {
@@ -98,7 +123,11 @@ impl Log {
                 return Ok(());
             }
         }
-        let root = self.root(self.span_of(topic, offset).await?.1).await?;
+        let mut segment = self.span_of(topic, offset).await?.1;
+        if !self.maps.is_mapped(segment) {
+            segment = Box::pin(self.holder_of(segment)).await?;
+        }
+        let root = self.root(segment).await?;
         if let Some(page) = root.page(topic, offset)
             && offer(root.layout, &*self.page(&root, page).await?)
         {
@@ -108,7 +137,39 @@ impl Log {
         Err(Error::damaged(format!("{path} lacks offset {offset} of topic {topic}")))
     }
 
-    /// The segment that holds `offset`, and all that it holds of the topic.
+    /// Notes that the directory has a map of `segment`.
+    pub fn adopt_map(&self, segment: SegmentId) {
+        self.maps.mapped.borrow_mut().insert(segment);
+    }
+
+    /// Those of `segments` that have a map.
+    pub fn sealed(&self, segments: Range<SegmentId>) -> Vec<SegmentId> {
+        self.maps.mapped.borrow().range(segments).copied().collect()
+    }
+
+    /// The segment that has absorbed `segment`, or else that one.
+    pub async fn holder_of(&self, segment: SegmentId) -> Result<SegmentId> {
+        let mut at = segment;
+        for _ in 0..HOLDERS {
+            let Some(next) = self.maps.mapped.borrow().range(at..).next().copied() else { break };
+            if next == segment || self.root(next).await?.layout.first() <= segment {
+                return Ok(next);
+            }
+            at = SegmentId(next.0.saturating_add(1));
+        }
+        Ok(segment)
+    }
+
+    pub(super) async fn is_absorbed(&self, segment: SegmentId) -> bool {
+        self.holder_of(segment).await.is_ok_and(|holder| holder != segment)
+    }
+
+    /// Counts the times that a segment's files have changed.
+    pub fn rewrites(&self) -> u64 {
+        self.maps.rewrites.get()
+    }
+
+    /// The segment that first held `offset`, and all that it holds of the topic.
     pub(super) async fn span_of(
         &self,
         topic: TopicId,
@@ -235,6 +296,7 @@ impl Log {
             let Some((sealed, salt, file)) = oldest else { return Ok(()) };
             self.files.replace(Name::Map(sealed), Name::Next(Kind::Map), &file).await?;
             self.maps.keep_file(salt, &file);
+            self.adopt_map(sealed);
             self.state.borrow_mut().fresh_maps.pop_front();
         }
     }

@@ -8,15 +8,18 @@ use std::ops::Range;
 use strandlog_index::Index;
 use strandlog_model::bytes::{Put, Reader};
 use strandlog_model::file::{BLOCK_PREFIX, HEADER_BYTES, Header, Kind};
+use strandlog_model::record::Stored;
 use strandlog_model::{Error, Offset, Result, Timestamp, TopicId};
 
-use super::{Block, SegmentId};
+use super::{Block, EntryKind, Opening, SegmentId};
 use crate::files::{Files, Name};
 use crate::host::{Mode, PAGE};
 use crate::trees::{self, TreeKey};
 
 /// The spots in one page of a map's file.
 const PAGE_SPOTS: usize = 256;
+/// In a root, in place of whether the segment is packed.
+const THINNED: u8 = 2;
 
 /// One topic's records in one block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,7 +31,7 @@ pub(super) struct Spot {
     pub len: u32,
 }
 
-/// The spots of consecutive offsets of one topic.
+/// The spots of rising offsets of one topic.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Strip {
     pub spots: Vec<Spot>,
@@ -91,12 +94,19 @@ pub(crate) struct Layout {
     pub len: u32,
     /// How much of that is blocks, and not padding.
     pub used: u32,
+    /// If it was thinned: how many segments before it are part of it now.
+    pub absorbed: Option<u32>,
 }
 
 impl Layout {
     /// What the map on disk says of `segment`.
     pub async fn read(files: &Files, segment: SegmentId) -> Result<Self> {
         Ok(Root::read(files, segment).await?.layout)
+    }
+
+    /// The oldest segment that is part of it.
+    pub fn first(&self) -> SegmentId {
+        SegmentId(self.segment.0.saturating_sub(self.absorbed.unwrap_or(0)))
     }
 
     pub fn name(&self) -> Name {
@@ -109,13 +119,15 @@ impl Layout {
 pub(crate) struct SegmentMap {
     pub layout: Layout,
     pub(super) topics: BTreeMap<TopicId, Strip>,
+    /// If it was thinned, and so lacks some offsets: how many records it has of each topic.
+    pub(super) records: BTreeMap<TopicId, u64>,
     spots: usize,
 }
 
 impl SegmentMap {
     pub fn new(segment: SegmentId, salt: u64) -> Self {
-        let layout = Layout { segment, packed: false, salt, len: 0, used: 0 };
-        Self { layout, topics: BTreeMap::new(), spots: 0 }
+        let layout = Layout { segment, packed: false, salt, len: 0, used: 0, absorbed: None };
+        Self { layout, topics: BTreeMap::new(), records: BTreeMap::new(), spots: 0 }
     }
 
     pub fn spots(&self) -> usize {
@@ -146,10 +158,43 @@ impl SegmentMap {
     /// Notes the records of the segment's next block.
     pub fn take_in(&mut self, block: &Block<'_>) {
         self.layout.used += block.len;
-        for stamp in block.each().filter_map(|(_, record)| Some(record?.stamp)) {
-            let offsets = stamp.offset..stamp.offset.next();
-            self.add(stamp.topic, offsets, stamp.time, block.position, block.len);
+        for (entry, record) in block.each() {
+            if let Some(Stored { stamp, .. }) = record {
+                let offsets = stamp.offset..stamp.offset.next();
+                self.add(stamp.topic, offsets, stamp.time, block.position, block.len);
+                self.count(stamp.topic);
+            } else if entry.kind == EntryKind::Opening {
+                self.layout.absorbed =
+                    Opening::decode(entry.contents).ok().and_then(|it| it.absorbed);
+            }
         }
+    }
+
+    /// Notes one more record of `topic` in a file that is not the live log.
+    pub(super) fn count(&mut self, topic: TopicId) {
+        if self.layout.absorbed.is_some() {
+            *self.records.entry(topic).or_default() += 1;
+        }
+    }
+
+    /// Reads a whole map's `file`.
+    pub(super) fn decode(file: &[u8]) -> Result<Self> {
+        let root = Root::decode(Header::decode(file, Kind::Map)?, file)?;
+        let mut map =
+            Self { layout: root.layout, records: root.records, ..Self::new(SegmentId(0), 0) };
+        for page in root.pages {
+            let start = root.pages_at as usize + page.start as usize;
+            let mut rest = Reader::new(file.get(start..).unwrap_or_default());
+            let strip =
+                Strip::decode(&root.header.take_block(Root::page_place(page.start), &mut rest)?)?;
+            let whole = map.topics.entry(page.topic).or_default();
+            if strip.spots.first().is_some_and(|first| first.first < whole.end) {
+                return Err(Error::damaged("the pages of a map are out of order"));
+            }
+            whole.spots.extend(strip.spots);
+            whole.end = whole.end.max(strip.end);
+        }
+        Ok(map)
     }
 
     /// Tells the index which offsets its segment holds.
@@ -181,10 +226,21 @@ impl SegmentMap {
     pub fn encode(&self, header: Header) -> Vec<u8> {
         let (mut root, mut pages) = (Vec::new(), Vec::new());
         root.put_varint(self.layout.segment.0.into());
-        root.put_u8(self.layout.packed.into());
+        root.put_u8(if self.layout.absorbed.is_some() {
+            THINNED
+        } else {
+            self.layout.packed.into()
+        });
         root.put(&self.layout.salt.to_le_bytes());
         root.put_varint(self.layout.len.into());
         root.put_varint(self.layout.used.into());
+        if let Some(absorbed) = self.layout.absorbed {
+            root.put_varint(absorbed.into());
+            root.put_varint(self.records.len() as u64);
+            for (topic, &records) in &self.records {
+                [topic.0.into(), records].into_iter().for_each(|number| root.put_varint(number));
+            }
+        }
         for (topic, strip) in &self.topics {
             for (number, spots) in strip.spots.chunks(PAGE_SPOTS).enumerate() {
                 let next = strip.spots.get((number + 1) * PAGE_SPOTS);
@@ -217,6 +273,7 @@ pub(super) struct Root {
     /// Where in the file the pages start.
     pub pages_at: u64,
     pub pages: Vec<PageRef>,
+    records: BTreeMap<TopicId, u64>,
 }
 
 impl Root {
@@ -251,9 +308,16 @@ impl Root {
         let root = header.take_block(HEADER_BYTES as u64, &mut rest)?;
         let mut input = Reader::new(&root);
         let segment = SegmentId(input.varint32()?);
-        let (packed, salt) = (input.u8()? == 1, input.u64()?);
-        let layout =
-            Layout { segment, packed, salt, len: input.varint32()?, used: input.varint32()? };
+        let (form, salt) = (input.u8()?, input.u64()?);
+        let (len, used) = (input.varint32()?, input.varint32()?);
+        let mut layout = Layout { segment, packed: form > 0, salt, len, used, absorbed: None };
+        let mut records = BTreeMap::new();
+        if form == THINNED {
+            layout.absorbed = Some(input.varint32()?);
+            for _ in 0..input.varint()? {
+                records.insert(TopicId(input.varint32()?), input.varint()?);
+            }
+        }
         let (mut pages, mut start) = (Vec::new(), 0_u32);
         while !input.is_empty() {
             let (topic, first) = (TopicId(input.varint32()?), Offset(input.varint()?));
@@ -261,7 +325,13 @@ impl Root {
             pages.push(PageRef { topic, first, start, len });
             start = start.saturating_add(len);
         }
-        Ok(Self { header, layout, pages_at: (file.len() - rest.rest().len()) as u64, pages })
+        Ok(Self {
+            header,
+            layout,
+            pages_at: (file.len() - rest.rest().len()) as u64,
+            pages,
+            records,
+        })
     }
 
     /// The page that holds `offset`, if any does.

@@ -18,6 +18,7 @@ mod rewrite;
 mod salvage;
 mod scan;
 mod space;
+mod thin;
 mod unreadable;
 mod upload;
 mod wave;
@@ -38,6 +39,7 @@ pub(crate) use self::rewrite::Rewriter;
 pub(crate) use self::salvage::{Piece, Salvage};
 pub(crate) use self::scan::{Block, Scanner};
 pub(crate) use self::space::Claim;
+pub(crate) use self::thin::{Share, Sieve, Wear};
 pub(crate) use self::unreadable::{Found, Unreadable};
 use self::{ahead::Ahead, block::Origin, draft::Draft, locate::Maps, upload::Upload};
 use crate::Budget;
@@ -49,7 +51,7 @@ use crate::topic::Topic;
 /// Readers that may wait for the device at once, each with a bounded buffer.
 const COLD_READERS: usize = 8;
 
-/// A segment's number, from 1 and without gaps.
+/// A segment's number, from 1. Only those that a later one has absorbed are missing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct SegmentId(pub u32);
 
@@ -91,6 +93,8 @@ pub(crate) struct Log {
     /// The bytes that recovery would have to read, since the last checkpoint.
     pub since_checkpoint: Cell<u64>,
     has_spare: Cell<bool>,
+    /// Counts those for whom no segment's file may be used again.
+    spare_refusals: Rc<()>,
 }
 
 #[derive(Default)]
@@ -195,6 +199,7 @@ impl Log {
             stored: Cell::default(),
             since_checkpoint: Cell::default(),
             has_spare: Cell::default(),
+            spare_refusals: Rc::default(),
         }
     }
 

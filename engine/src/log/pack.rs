@@ -6,6 +6,7 @@
 //! A segment that was packed before is written as `.repacked`, and takes the
 //! old one's name after that step.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use strandlog_model::bytes::Reader;
@@ -13,7 +14,7 @@ use strandlog_model::file::Kind;
 use strandlog_model::{Error, ErrorKind, GroupId, Result, TopicId};
 
 use super::map::Layout;
-use super::{Entry, EntryKind, Log, Rewriter, Scanner, SegmentId, SegmentMap};
+use super::{Entry, EntryKind, Log, Rewriter, Scanner, SegmentId};
 use crate::files::{Files, Name};
 use crate::host::{Mode, PAGE};
 use crate::signal::Turn;
@@ -67,10 +68,13 @@ impl Log {
     /// Frees the space that a segment wastes. Recovery must no longer need it.
     pub async fn tidy(&self, segment: SegmentId, owners: &impl Owners) -> Result<()> {
         let _turn = self.rewriting.enter().await;
+        if self.is_absorbed(segment).await {
+            return Ok(());
+        }
         let layout = self.root(segment).await?.layout;
         let name = Name::Segment(segment);
         if layout.packed {
-            return self.remove_leftover(layout, owners).await;
+            return self.remove_leftover(layout, owners).await.map(drop);
         }
         if self.files.tier.as_ref().is_some_and(|tier| tier.has(name)) {
             // A former life has tidied it, and then uploaded it.
@@ -79,12 +83,16 @@ impl Log {
         if !self.is_mostly_padding(&layout) {
             self.files.reader(name).await?;
             let handle = self.files.open(name, Mode::Commit).await?;
-            let cut = handle.file.truncate(layout.len.into()).await;
-            return cut.map_err(|error| self.files.failed("shorten", name, &error));
+            // A file that was used before has older records beyond its end, which may be deleted ones.
+            let cut = async {
+                handle.file.truncate(layout.len.into()).await.and(handle.file.sync().await)
+            };
+            return cut.await.map_err(|error| self.files.failed("shorten", name, &error));
         }
-        self.rewrite(layout, owners).await?;
+        self.rewrite(layout, async |name| self.pack(layout, name, owners).await).await?;
         self.files.counters.segments_packed.add(1);
         if self.has_spare.get()
+            || Rc::strong_count(&self.spare_refusals) > 1
             || layout.len < self.segment_bytes / 2
             || self.files.reserve.is_tight()
         {
@@ -103,6 +111,9 @@ impl Log {
         is_tight: bool,
     ) -> Result<()> {
         let _turn = self.rewriting.enter().await;
+        if self.is_absorbed(segment).await {
+            return Ok(());
+        }
         let root = self.root(segment).await?;
         let (layout, mut most) = (root.layout, 0);
         if layout.packed {
@@ -133,7 +144,7 @@ impl Log {
         if gain < least {
             return Ok(());
         }
-        self.rewrite(layout, owners).await?;
+        self.rewrite(layout, async |name| self.pack(layout, name, owners).await).await?;
         self.files.counters.segments_cleaned.add(1);
         self.files.remove(Name::Segment(segment)).await
     }
@@ -149,7 +160,8 @@ impl Log {
         if is_repacked() {
             self.finish_repacking(segment).await?;
         }
-        if let Ok(root) = self.root(segment).await
+        if self.maps.is_mapped(segment)
+            && let Ok(root) = self.root(segment).await
             && root.layout.packed
         {
             // A map must be durable before the file that it replaced is removed.
@@ -160,17 +172,25 @@ impl Log {
     }
 
     /// Removes the former file of a packed segment, if a crash after the switch has left it.
-    /// It stays if the packed file has been damaged since, as the only whole copy.
-    async fn remove_leftover(&self, layout: Layout, owners: &impl Owners) -> Result<()> {
+    /// It stays if the packed file has been damaged since, as the only whole copy. Says whether it is gone.
+    pub(super) async fn remove_leftover(
+        &self,
+        layout: Layout,
+        owners: &impl Owners,
+    ) -> Result<bool> {
         let name = Name::Segment(layout.segment);
-        let checked = async {
-            self.files.open(name, Mode::Read).await?;
-            self.sift(layout, owners, async |_, _| Ok(())).await
-        };
-        match checked.await {
-            Ok(()) => self.files.remove(name).await,
-            // A missing file counts as damage too.
-            Err(error) if error.kind() == ErrorKind::Damaged => Ok(()),
+        // A missing file counts as damage too.
+        let is_damage = |error: &Error| error.kind() == ErrorKind::Damaged;
+        match self.files.open(name, Mode::Read).await {
+            Err(error) if is_damage(&error) => return Ok(true),
+            opened => drop(opened?),
+        }
+        match self.sift(layout, owners, async |_, _| Ok(())).await {
+            Ok(()) => {
+                self.files.remove(name).await?;
+                self.files.sync_directory().await.map(|()| true)
+            }
+            Err(error) if is_damage(&error) => Ok(false),
             Err(error) => Err(error),
         }
     }
@@ -194,7 +214,9 @@ impl Log {
                     let entry = Entry::decode(&mut entries)?;
                     let owner = || Reader::new(entry.contents).varint32();
                     let is_wanted = match entry.kind {
-                        EntryKind::Record => owners.has_topic(TopicId(owner()?)),
+                        EntryKind::Record | EntryKind::Removal => {
+                            owners.has_topic(TopicId(owner()?))
+                        }
                         EntryKind::Delta => owners.has_group(GroupId(owner()?)),
                         // A batch's entry follows its records.
                         EntryKind::Batch => !follows_deleted,
@@ -209,11 +231,20 @@ impl Log {
         scanner.check_sealed_at(layout.len).await
     }
 
-    /// Writes what is wanted of a segment as its packed file, and switches readers to that.
-    async fn rewrite(&self, layout: Layout, owners: &impl Owners) -> Result<()> {
+    /// Has `fill` write a segment's next packed file, and switches readers to that.
+    pub(super) async fn rewrite(
+        &self,
+        layout: Layout,
+        fill: impl AsyncFnOnce(Name) -> Result<Rewriter>,
+    ) -> Result<()> {
         let segment = layout.segment;
         let name = if layout.packed { Name::Repacked(segment) } else { Name::Packed(segment) };
-        let map = match self.pack(layout, name, owners).await {
+        let written = async {
+            let mut map = fill(name).await?.finish().await?;
+            map.layout.packed = true;
+            self.files.sync_directory().await.map(|()| map)
+        };
+        let map = match written.await {
             Ok(map) => map.encode(self.files.header(Kind::Map)),
             Err(error) => return self.files.remove(name).await.and(Err(error)),
         };
@@ -235,25 +266,15 @@ impl Log {
         switched
     }
 
-    async fn pack(&self, layout: Layout, name: Name, owners: &impl Owners) -> Result<SegmentMap> {
-        let (files, segment) = (&self.files, layout.segment);
-        let mut scanner = Scanner::open_file(files.clone(), layout.name(), segment).await?;
-        let (_, epoch, salt) = scanner.whole_opening().await?;
-        if salt != layout.salt {
-            let path = files.describe(layout.name());
-            return Err(Error::damaged(format!("{path} is not the file that its map describes")));
-        }
-        drop(scanner);
-        let mut packed = Rewriter::create(files.clone(), name, segment, epoch).await?;
+    async fn pack(&self, layout: Layout, name: Name, owners: &impl Owners) -> Result<Rewriter> {
+        let (_, _, epoch) = self.open_source(layout).await?;
+        let mut packed = Rewriter::create(self.files.clone(), name, layout.segment, epoch).await?;
         let copy = async |entry: Entry<'_>, is_wanted: bool| match is_wanted {
             true => packed.put(entry.kind, entry.contents).await,
             false => Ok(()),
         };
         self.sift(layout, owners, copy).await?;
-        let mut map = packed.finish().await?;
-        map.layout.packed = true;
-        files.sync_directory().await?;
-        Ok(map)
+        Ok(packed)
     }
 
     /// Puts a `.repacked` file in its place if the map is its own, and otherwise removes it.

@@ -12,6 +12,7 @@ use super::block::{self, Header};
 use super::locate::Located;
 use super::wave::Wave;
 use super::{Entry, EntryKind, Log, Place, State};
+use crate::retention::Offsets;
 
 /// The reads of a wave that the device has at once. The rest start as these end, so that it works while we do.
 const DEPTH: usize = 96;
@@ -106,36 +107,47 @@ impl Log {
         .await
     }
 
-    /// The first offset below `end` whose broker time is `time` or later, or else `end`.
-    pub async fn seek(&self, topic: TopicId, time: Timestamp, end: Offset) -> Result<Offset> {
+    /// The first offset of `range` that is `kept` and has the broker time `time` or later, or else its end.
+    pub async fn seek(
+        &self,
+        topic: TopicId,
+        time: Timestamp,
+        (range, kept): (Range<Offset>, &Offsets),
+    ) -> Result<Offset> {
         // The records of `earlier` start before the time, and those from `high` on do not.
-        let (mut earlier, mut high) = (Offset(0)..Offset(0), end);
-        while earlier.end < high {
-            let middle = Offset(earlier.end.0.midpoint(high.0 - 1));
+        let (mut earlier, mut high) = (range.start..range.start, range.end);
+        while let low = kept.first_from(earlier.end)
+            && low < high
+        {
+            let middle = Offset(low.0.midpoint(high.0 - 1));
+            let probe = kept.first_from(middle);
+            if probe >= high {
+                high = middle;
+                continue;
+            }
             let found = self.despite_rewrites(async || {
                 let mut found = None;
                 let first = |block| {
                     found = Some(block);
                     false
                 };
-                self.locate(topic, middle, first).await.map(|()| found)
+                self.locate(topic, probe, first).await.map(|()| found)
             });
             let Some(block) = found.await? else { break };
             if block.spot.time < time {
-                earlier = block.spot.first..block.end.min(high);
+                earlier = block.spot.first.max(low)..block.end.min(high);
             } else {
-                high = block.spot.first;
+                high = block.spot.first.max(low);
             }
         }
-        if earlier.start < earlier.end {
-            for record in Stored::each(&self.scan(topic, earlier, 0).await?) {
-                let stamp = record?.stamp;
-                if stamp.time >= time {
-                    return Ok(stamp.offset);
-                }
+        let offsets: Vec<_> = kept.each(earlier).take(block::TARGET).collect();
+        for record in Stored::each(&self.fetch(topic, &offsets, BULK_BYTES).await?) {
+            let stamp = record?.stamp;
+            if stamp.time >= time {
+                return Ok(stamp.offset);
             }
         }
-        Ok(high)
+        Ok(kept.first_from(high).min(range.end))
     }
 
     /// Runs `read` again if it failed while a segment's file was being replaced, and once after healing.

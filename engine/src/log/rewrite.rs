@@ -55,8 +55,14 @@ impl Rewriter {
         let mut draft =
             self.draft.take().unwrap_or_else(|| self.next_draft(needed.max(WRITE_BYTES)));
         draft.put_entry(kind, contents, &mut self.map);
-        if kind == EntryKind::Record {
-            draft.note(&Stamp::decode(&mut Reader::new(contents))?);
+        match kind {
+            EntryKind::Record => {
+                let stamp = Stamp::decode(&mut Reader::new(contents))?;
+                draft.note(&stamp);
+                self.map.count(stamp.topic);
+            }
+            EntryKind::Opening => self.map.layout.absorbed = Opening::decode(contents)?.absorbed,
+            _ => {}
         }
         self.draft = Some(draft);
         Ok(())

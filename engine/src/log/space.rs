@@ -2,6 +2,7 @@
 //! disk refuses an append instead of failing a write.
 
 use std::ops::Range;
+use std::rc::Rc;
 
 use strandlog_model::file::Kind;
 use strandlog_model::{Error, ErrorKind, Result};
@@ -102,7 +103,7 @@ impl Log {
                     let before = self.durable.get();
                     self.progress.until(|| self.durable.get() > before || self.has_failed()).await;
                 }
-                Some(Lack::Segment) => self.roll(claim).await?,
+                Some(Lack::Segment) => self.roll(claim, false).await?,
                 Some(Lack::Allocation(needed)) => self.grow(claim, needed).await?,
             }
         }
@@ -122,11 +123,20 @@ impl Log {
 
     /// Ends the open segment, so that a checkpoint can pass it.
     pub async fn seal(&self) -> Result<()> {
+        self.seal_and_roll(false).await
+    }
+
+    /// The same, in order to free space. So the next segment starts small.
+    pub async fn seal_quietly(&self) -> Result<()> {
+        self.seal_and_roll(true).await
+    }
+
+    async fn seal_and_roll(&self, starts_small: bool) -> Result<()> {
         let _turn = self.growing.enter().await;
         if self.has_failed() {
             return Err(self.refusal());
         }
-        self.roll(Claim { need: Need::Cleaning, ..Claim::upkeep(0, 0) }).await
+        self.roll(Claim { need: Need::Cleaning, ..Claim::upkeep(0, 0) }, starts_small).await
     }
 
     /// The reserve that it takes to make room once `more` bytes have been
@@ -137,6 +147,14 @@ impl Log {
         LEAST_RESERVE.min(2 * segment)
             + (unsaved / 2).min(self.budget.memtable as u64)
             + (self.stored.get().saturating_add(unsaved) / 4).min(segment)
+    }
+
+    /// Removes the spare file, and keeps no other for as long as the result is held.
+    pub async fn refuse_spares(&self) -> Result<Rc<()>> {
+        let (refusal, _turn) = (self.spare_refusals.clone(), self.rewriting.enter().await);
+        self.has_spare.set(false);
+        self.files.remove(Name::Spare).await?;
+        self.files.sync_directory().await.map(|()| refusal)
     }
 
     /// Puts back into the reserve what was drawn, as far as the disk has room.
@@ -164,7 +182,7 @@ impl Log {
         let allocated = match self.allocate(&handle, used..had, needed, had.saturating_mul(4)).await
         {
             // Acks get a segment of their own, whose padding is cheap to win back.
-            Err(_) if claim.is_upkeep() && has_records => return self.roll(claim).await,
+            Err(_) if claim.is_upkeep() && has_records => return self.roll(claim, false).await,
             Err(_) if claim.is_upkeep() => self.draw(claim, &handle, had, needed).await?,
             allocated => allocated?,
         };
@@ -207,10 +225,10 @@ impl Log {
     }
 
     /// Starts the next segment.
-    async fn roll(&self, claim: Claim) -> Result<()> {
+    async fn roll(&self, claim: Claim, starts_small: bool) -> Result<()> {
         let (segment, first) = {
             let state = self.state.borrow();
-            (SegmentId(state.end.segment.0 + 1), state.active.is_none())
+            (SegmentId(state.end.segment.0 + 1), starts_small || state.active.is_none())
         };
         let name = Name::Segment(segment);
         // Without the spare, a new file does as well.
@@ -238,7 +256,7 @@ impl Log {
 
         let salt = self.files.header(Kind::Segment).salt;
         let origin = Origin { salt, segment, epoch: self.epoch.get(), durable: 0 };
-        let opening = Opening { previous_len: end.position }.encode();
+        let opening = Opening::after(end.position).encode();
         {
             let state = &mut *self.state.borrow_mut();
             let warmed = warmed / PAGE as u32 * PAGE as u32;

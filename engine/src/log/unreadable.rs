@@ -12,6 +12,10 @@ use strandlog_model::{
 
 use super::Log;
 use crate::gaps::Edge;
+use crate::retention::Offsets;
+
+/// The records that are fetched at a time where some are missing between them.
+const SPARSE: usize = 4096;
 
 /// What lies at the first of the offsets that were asked for.
 pub(crate) enum Found {
@@ -54,11 +58,31 @@ impl Log {
             match self.scan(topic, offsets.clone(), bytes).await {
                 Err(error) if is_damage(&error) && bytes > 0 => bytes /= 4,
                 Err(error) if is_damage(&error) => {
-                    return Box::pin(self.unreadable(topic, offsets, error)).await;
+                    return Box::pin(self.unreadable(topic, offsets, |_| true, error)).await;
                 }
                 records => return records.map(Found::Records),
             }
         }
+    }
+
+    /// The same for those of `offsets` that are in `set`. It gives no records if there are none.
+    pub async fn scan_among(
+        &self,
+        topic: TopicId,
+        set: &Offsets,
+        offsets: Range<Offset>,
+        bytes: usize,
+    ) -> Result<Found> {
+        let start = set.first_from(offsets.start);
+        if start >= offsets.end {
+            return Ok(Found::Records(Vec::new()));
+        }
+        let dense = start..set.first_lost_in(start..offsets.end);
+        if dense.end == offsets.end || dense.end.0 - start.0 >= SPARSE as u64 / 8 {
+            return self.scan_sound(topic, dense, bytes).await;
+        }
+        let wanted: Vec<_> = set.each(start..offsets.end).take(SPARSE).collect();
+        self.fetch_sound(topic, &wanted, bytes).await
     }
 
     /// The same for [`Log::fetch`].
@@ -68,11 +92,12 @@ impl Log {
         mut offsets: &[Offset],
         bytes: usize,
     ) -> Result<Found> {
-        let end = offsets.last().map_or(Offset(0), |last| last.next());
+        let (all, end) = (offsets, offsets.last().map_or(Offset(0), |last| last.next()));
         loop {
             match (self.fetch(topic, offsets, bytes).await, offsets) {
                 (Err(error), &[first]) if is_damage(&error) => {
-                    return Box::pin(self.unreadable(topic, first..end, error)).await;
+                    let is_there = |offset| all.binary_search(&offset).is_ok();
+                    return Box::pin(self.unreadable(topic, first..end, is_there, error)).await;
                 }
                 (Err(error), [_, ..]) if is_damage(&error) => {
                     offsets = &offsets[..offsets.len().div_ceil(4)];
@@ -82,11 +107,13 @@ impl Log {
         }
     }
 
-    /// How far into `offsets` the damage reaches that the first of them has met.
+    /// How far into `offsets` the damage reaches that the first of them has met. It goes on
+    /// from block to block only at a record that `is_there`, since one that is gone reads as damaged.
     async fn unreadable(
         &self,
         topic: TopicId,
         offsets: Range<Offset>,
+        is_there: impl Fn(Offset) -> bool,
         error: Error,
     ) -> Result<Found> {
         // A bit that flipped only on its way here is no cause to pass over records.
@@ -97,6 +124,7 @@ impl Log {
         loop {
             end = self.extent(topic, end).await?.end.min(offsets.end);
             if end == offsets.end
+                || !is_there(end)
                 || !self.scan(topic, end..end.next(), 0).await.is_err_and(|error| is_damage(&error))
             {
                 return Ok(Found::Unreadable(Unreadable { offsets: offsets.start..end, error }));
@@ -123,45 +151,50 @@ impl Log {
         }
     }
 
-    /// Like [`Log::seek`], within `range`. Where damage hides the place, it errs towards the wider span.
+    /// Like [`Log::seek`]. Where damage hides the place, it errs towards the wider span.
     pub async fn seek_despite_damage(
         &self,
         topic: TopicId,
         (edge, time): (Edge, Timestamp),
-        range: Range<Offset>,
+        among: (Range<Offset>, &Offsets),
     ) -> Result<Offset> {
-        if range.start == Offset(0) {
-            match self.seek(topic, time, range.end).await {
-                Err(error) if is_damage(&error) => {}
-                found => return found,
+        match self.seek(topic, time, among.clone()).await {
+            Err(error) if is_damage(&error) => {
+                Box::pin(self.seek_by_records(topic, (edge, time), among)).await
             }
+            found => found,
         }
-        Box::pin(self.seek_by_records(topic, (edge, time), range)).await
     }
 
     async fn seek_by_records(
         &self,
         topic: TopicId,
         (edge, time): (Edge, Timestamp),
-        Range { start: mut low, end: mut high }: Range<Offset>,
+        (range, kept): (Range<Offset>, &Offsets),
     ) -> Result<Offset> {
+        let Range { start: mut low, end: mut high } = range;
         // Unreadable records take the time of their neighbour on the side of the span.
         while low < high {
             let middle = Offset(low.0.midpoint(high.0 - 1));
-            let mut probe = middle;
+            let Some(own) = kept.each(middle..high).next() else {
+                high = middle;
+                continue;
+            };
+            let mut probe = own;
             let is_earlier = loop {
                 if let Found::Records(record) = self.fetch_sound(topic, &[probe], 0).await? {
                     break Stored::decode(&mut Reader::new(&record))?.stamp.time < time;
                 }
                 let extent = self.extent(topic, probe).await?;
-                match edge {
-                    Edge::Since if extent.end < high => probe = extent.end,
-                    Edge::Until if extent.start > low => probe = Offset(extent.start.0 - 1),
-                    _ => break edge == Edge::Until,
-                }
+                let neighbour = match edge {
+                    Edge::Since => kept.each(extent.end..high).next(),
+                    Edge::Until => kept.last_in(low..extent.start),
+                };
+                let Some(neighbour) = neighbour else { break edge == Edge::Until };
+                probe = neighbour;
             };
-            if is_earlier { low = middle.next() } else { high = middle }
+            if is_earlier { low = own.next() } else { high = middle }
         }
-        Ok(low)
+        Ok(kept.first_from(low).min(range.end))
     }
 }

@@ -5,10 +5,11 @@ use std::rc::Rc;
 use strandlog_index::{Head, HeadScan};
 use strandlog_model::bytes::Reader;
 use strandlog_model::record::{Body, Stamp, Stored};
-use strandlog_model::{Gap, Offset, Pattern, Result, TenantId, TopicId};
+use strandlog_model::{Gap, Offset, Pattern, Result, TenantId, TopicId, Version};
 
 use super::Page;
 use crate::Shard;
+use crate::retention::Offsets;
 use crate::shard::Parts;
 use crate::topic::Topic;
 
@@ -93,10 +94,21 @@ impl Shard {
     async fn count_keys_of(&self, topic: &Topic, pattern: &Pattern) -> Result<u64> {
         let (mut heads, mut count) = (Heads::open(self, topic.id, pattern, None), 0);
         while let Some((key, head)) = heads.next(self, pattern).await? {
-            count +=
-                u64::from(self.newest_below(topic.id, key, head, topic.visible()).await?.is_some());
+            count += u64::from(self.newest_readable(topic, key, head).await?.is_some());
         }
         Ok(count)
+    }
+}
+
+impl Parts {
+    async fn newest_readable(
+        &self,
+        topic: &Topic,
+        key: &[u8],
+        head: Head,
+    ) -> Result<Option<(Version, Offset)>> {
+        let newest = self.newest_below(topic.id, key, head, topic.visible()).await?;
+        Ok(newest.filter(|newest| self.remains.has(topic.id, |it| &it.readable, newest.1)))
     }
 }
 
@@ -110,11 +122,14 @@ impl Keys {
 
     async fn fill(&mut self, topic: &Topic, mut page: Page, bytes: usize) -> Result<Page> {
         let (parts, pattern) = (&*self.parts, &self.pattern);
+        let (_lease, readable) = (parts.remains.lease(), parts.remains.readable(topic.id));
         page.position.topic = topic.id;
         while let Some(hole) = parts.gaps.of(topic.id).0.get(self.gaps_told) {
             self.gaps_told += 1;
             let key = pattern.as_str().as_bytes();
-            if !pattern.is_key() || parts.may_have_lost(topic.id, key, hole).await? {
+            if hole.among(&readable, &Offsets::ALL) > 0
+                && (!pattern.is_key() || parts.may_have_lost(topic.id, key, hole).await?)
+            {
                 let gap = Some(parts.notice(topic, hole));
                 return Ok(Page { gap, caught_up: false, end: false, ..page });
             }
@@ -123,7 +138,7 @@ impl Keys {
         let heads = self.heads.get_or_insert_with(|| Heads::open(parts, topic.id, pattern, after));
         let mut body = Vec::new();
         while let Some((key, head)) = heads.next(parts, pattern).await? {
-            let newest = parts.newest_below(topic.id, key, head, topic.visible()).await?;
+            let newest = parts.newest_readable(topic, key, head).await?;
             let Some((version, offset)) = newest else { continue };
             let mut time = head.time;
             if offset != head.offset {

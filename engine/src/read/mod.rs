@@ -1,6 +1,7 @@
 //! Readers. The shard keeps nothing for one but its open stream.
 
 mod keys;
+mod missed;
 mod plan;
 mod stream;
 mod trie;

@@ -7,6 +7,7 @@ use roaring::RoaringTreemap;
 use strandlog_model::{Offset, Pattern, Result, TopicId, Version};
 
 use crate::log::Found;
+use crate::retention::Offsets;
 use crate::shard::Parts;
 
 /// A range this short is scanned sooner than the index is asked.
@@ -30,16 +31,16 @@ impl Plan {
         topic: TopicId,
         pattern: &Pattern,
         from: Version,
-        range: Range<Offset>,
+        (range, readable): (Range<Offset>, &Offsets),
     ) -> Result<Self> {
-        let len = range.end.0 - range.start.0;
+        let len = readable.count(range.clone());
         let key = pattern.literal_prefix().as_bytes();
         if pattern.is_key() {
             let mut first = from.max(Version(1));
-            if range.start > Offset(0)
+            if (range.start > Offset(0) || !readable.is_whole())
                 && let Some(head) = parts.index.head(topic, key).await?
             {
-                let reached = |offset| offset >= range.start;
+                let reached = |offset| offset >= range.start && readable.contains(offset);
                 first = first.max(parts.first_version(topic, key, (first, head), reached).await?);
             }
             return Ok(Self::Key(first));
@@ -54,7 +55,9 @@ impl Plan {
             let before = offsets.len();
             if pattern.matches(key) {
                 offsets.extend(
-                    run.iter().filter(|offset| range.contains(offset)).map(|offset| offset.0),
+                    run.iter()
+                        .filter(|&it| range.contains(it) && readable.contains(*it))
+                        .map(|offset| offset.0),
                 );
             }
             match allowance.checked_sub((offsets.len() - before).max(1) as u64) {
@@ -71,17 +74,32 @@ impl Plan {
         parts: &Parts,
         topic: TopicId,
         pattern: &Pattern,
-        range: Range<Offset>,
+        (range, readable): (Range<Offset>, &Offsets),
     ) -> Result<Self> {
         let mut offsets = RoaringTreemap::new();
         let mut heads = super::keys::Heads::open(parts, topic, pattern, None);
         while let Some((key, head)) = heads.next(parts, pattern).await? {
             let newest = parts.newest_below(topic, key, head, range.end).await?;
-            offsets.extend(
-                newest.map(|(_, offset)| offset.0).filter(|&offset| offset >= range.start.0),
-            );
+            let is_wanted = |&offset: &Offset| offset >= range.start && readable.contains(offset);
+            offsets.extend(newest.map(|it| it.1).filter(is_wanted).map(|offset| offset.0));
         }
         Ok(Self::Offsets(offsets))
+    }
+
+    /// Gives up the next of its own offsets that are not `readable` any more, and counts them.
+    pub fn drop_removed(&mut self, readable: &Offsets, from: Offset) -> u64 {
+        let Self::Offsets(offsets) = self else { return 0 };
+        offsets.remove_range(..from.0);
+        let (mut left, mut removed) = (0, Vec::new());
+        for offset in offsets.iter() {
+            match readable.contains(Offset(offset)) {
+                true if left == STEP => break,
+                true => left += 1,
+                false => removed.push(offset),
+            }
+        }
+        removed.iter().for_each(|&offset| _ = offsets.remove(offset));
+        removed.len() as u64
     }
 
     /// The next stored records in `range`, which has no gap, that may match; none when it has no more.
@@ -91,24 +109,27 @@ impl Plan {
         parts: &Parts,
         topic: TopicId,
         pattern: &Pattern,
-        range: Range<Offset>,
+        (range, readable): (Range<Offset>, &Offsets),
         bytes: usize,
     ) -> Result<Found> {
         let offsets: Vec<_> = match self {
-            Self::Scan => return parts.log.scan_sound(topic, range, bytes).await,
+            Self::Scan => return parts.log.scan_among(topic, readable, range, bytes).await,
             Self::Key(first) => loop {
                 let run =
                     parts.index.history(topic, pattern.as_str().as_bytes(), *first, STEP).await?;
-                let passed = run.partition_point(|&(_, offset)| offset < range.start);
+                let passed =
+                    run.partition_point(|&(_, at)| at < range.start || !readable.contains(at));
                 *first = run[..passed].last().map_or(*first, |(version, _)| version.next());
                 if passed < STEP {
                     let offsets = run[passed..].iter().map(|&(_, offset)| offset);
-                    break offsets.take_while(|&offset| offset < range.end).collect();
+                    let offsets = offsets.take_while(|&offset| offset < range.end);
+                    break offsets.filter(|&offset| readable.contains(offset)).collect();
                 }
             },
             Self::Offsets(offsets) => {
                 offsets.remove_range(..range.start.0);
-                offsets.iter().take(STEP).map(Offset).take_while(|&at| at < range.end).collect()
+                let ahead = offsets.iter().map(Offset).take_while(|&at| at < range.end);
+                ahead.filter(|&at| readable.contains(at)).take(STEP).collect()
             }
         };
         parts.log.fetch_sound(topic, &offsets, bytes).await

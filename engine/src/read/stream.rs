@@ -3,6 +3,7 @@
 //! Both come from the log. A subscription only saves looking for a follower's
 //! records, so one that falls behind costs no memory and holds up no append.
 
+use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -11,14 +12,16 @@ use strandlog_model::bytes::Reader;
 use strandlog_model::record::Stored;
 use strandlog_model::{
     Clock, Epoch, Error, ErrorKind, Gap, Offset, Position, Result, Selection, TenantId, Timestamp,
-    TopicId,
+    TopicId, Version,
 };
 
+use super::missed::Expected;
 use super::plan::Plan;
 use super::trie::Subscription;
 use crate::Shard;
 use crate::gaps::Edge;
 use crate::log::Found;
+use crate::retention::{Offsets, StandIn};
 use crate::topic::Topic;
 use crate::trees::{self, TreeKey};
 
@@ -62,8 +65,13 @@ pub struct Read {
     /// Where the topic stood when `until` was first found to have passed. Its present end
     /// would not do: under steady appends, some record is always still to become visible.
     overdue_at: Option<Offset>,
-    /// What the next page has to tell.
-    gap: Option<Gap>,
+    /// What the next pages have to tell.
+    gaps: VecDeque<Gap>,
+    expected: Expected,
+    /// It has told that some snapshots may be lost, of keys that nobody knows.
+    has_doubted_snapshots: bool,
+    /// Its topic counts it among the reads that are in their history.
+    is_counted: bool,
 }
 
 impl Shard {
@@ -85,10 +93,14 @@ impl Shard {
             self.check_position(topic.as_deref(), position).await?;
         }
         let mut expired = false;
+        let readable = topic.as_ref().map(|it| self.remains.readable(it.id)).unwrap_or_default();
         if let Some(topic) = topic.as_ref().filter(|_| selection.clock == Clock::Broker) {
             if let Some(since) = selection.since {
                 let first = self.seek(topic.id, (Edge::Since, since), end).await;
-                next = next.max(topic.unless_deleted(first)?);
+                let kept = self.remains.kept(topic.id);
+                // Nothing is left to tell the times of the removed records just before that.
+                let earlier = kept.last_in(Offset(0)..topic.unless_deleted(first)?);
+                next = next.max(earlier.map_or(Offset(0), Offset::next));
             }
             if let Some(until) = selection.until {
                 let first_unwanted =
@@ -96,7 +108,15 @@ impl Shard {
                 (expired, end) = (first_unwanted < end, first_unwanted);
             }
         }
+        let mut expected = Expected::default();
+        if resume.is_none() && selection.from_version == Version(0) {
+            // So that its first position asks for nothing that had gone before it began.
+            next = readable.first_from(next).min(end.max(next));
+            expected = Expected::only(&readable, next..end);
+        }
+        topic.iter().for_each(|topic| topic.histories.set(topic.histories.get() + 1));
         Ok(Read {
+            is_counted: topic.is_some(),
             shard: self.clone(),
             tenant,
             topic,
@@ -109,7 +129,9 @@ impl Shard {
             told_caught_up: None,
             expired,
             overdue_at: None,
-            gap: None,
+            gaps: VecDeque::new(),
+            expected,
+            has_doubted_snapshots: false,
         })
     }
 
@@ -160,7 +182,7 @@ impl Shard {
 impl Read {
     /// Waits until [`Read::next`] has something to do.
     pub async fn ready(&mut self) {
-        if self.told_caught_up != Some(true) || !self.selection.follow {
+        if self.told_caught_up != Some(true) || !self.selection.follow || !self.gaps.is_empty() {
             return;
         }
         let shard = self.shard.clone();
@@ -219,24 +241,49 @@ impl Read {
             topic.unless_deleted(Ok(()))?;
             self.overdue_at = self.overdue_at.or(overdue.then(|| topic.next.get()));
             // The first page goes out at once, so that the client has a position to resume from.
-            if self.told_caught_up.is_some() {
+            if self.told_caught_up.is_some() && self.gaps.is_empty() {
                 page.records = topic.unless_deleted(self.step(&topic, bytes).await)?;
-                page.gap = self.gap.take();
             }
+            page.gap = self.gaps.pop_front_if(|_| page.records.is_empty());
             drained =
                 self.overdue_at.is_some_and(|end| self.next >= end) || self.shard.log.has_failed();
             (page.position.topic, page.total) = (topic.id, topic.is_total());
         }
         page.position.epoch = self.shard.log.epoch.get();
         (page.position.next, page.position.history_end) = (self.next, self.newest_end);
-        page.caught_up = self.next >= self.history_end;
-        page.end =
-            page.caught_up && (!self.selection.follow || self.expired || (overdue && drained));
+        page.caught_up = self.next >= self.history_end
+            && (self.gaps.is_empty() || self.told_caught_up == Some(true));
+        if page.caught_up {
+            self.end_history();
+        }
+        page.end = page.caught_up
+            && self.gaps.is_empty()
+            && (!self.selection.follow || self.expired || (overdue && drained));
         let is_news = self.told_caught_up.replace(page.caught_up) != Some(page.caught_up);
         Ok((is_news || page.end || !page.records.is_empty() || page.gap.is_some()).then_some(page))
     }
 
+    fn end_history(&mut self) {
+        if let Some(topic) = self.topic.as_ref().filter(|_| std::mem::take(&mut self.is_counted)) {
+            topic.histories.set(topic.histories.get() - 1);
+        }
+    }
+
     async fn step(&mut self, topic: &Topic, bytes: usize) -> Result<Vec<u8>> {
+        let shard = self.shard.clone();
+        let (_lease, readable) = (shard.remains.lease(), shard.remains.readable(topic.id));
+        let start = self.next;
+        let records = self.step_among(topic, &readable, bytes).await;
+        self.expected.pass(&readable, start..self.next);
+        records
+    }
+
+    async fn step_among(
+        &mut self,
+        topic: &Topic,
+        readable: &Offsets,
+        bytes: usize,
+    ) -> Result<Vec<u8>> {
         let is_live = self.next >= self.history_end;
         let visible = topic.visible();
         let subscription = self.subscription.clone();
@@ -244,9 +291,15 @@ impl Read {
         let (found, end) = match subscription {
             Some(subscription) if self.next >= covered && self.plan.is_none() => {
                 let offsets: Vec<_> = {
-                    let pending = subscription.pending.borrow();
+                    let mut pending = subscription.pending.borrow_mut();
+                    let before = pending.len();
+                    pending.retain(|&offset| offset >= visible || readable.contains(offset));
+                    self.tell_removed(topic, visible, (before - pending.len()) as u64, true);
                     pending.iter().copied().take_while(|&offset| offset < visible).collect()
                 };
+                if !self.gaps.is_empty() && !offsets.is_empty() {
+                    return Ok(Vec::new());
+                }
                 let found = self.shard.log.fetch_sound(topic.id, &offsets, bytes).await?;
                 (self.unless_unreadable(topic, found), Some((offsets.last().copied(), visible)))
             }
@@ -256,10 +309,10 @@ impl Read {
                     () if is_live => covered.min(visible),
                     () => self.history_end,
                 };
-                (self.follow_plan(topic, end, bytes.max(SEARCH_BYTES)).await?, None)
+                (self.follow_plan(topic, (end, readable), bytes.max(SEARCH_BYTES)).await?, None)
             }
         };
-        let records = self.select(topic, found, is_live).await?;
+        let records = self.select(topic, found, is_live, bytes).await?;
         if let Some((last, end)) = end
             && last.is_none_or(|last| last < self.next)
         {
@@ -274,14 +327,65 @@ impl Read {
         Ok(records)
     }
 
+    /// Has the next page tell of `count` records before `end` that were removed, or that many at most.
+    fn tell_removed(&mut self, topic: &Topic, end: Offset, count: u64, is_exact: bool) {
+        // One that conflates has asked to skip live records.
+        if count > 0 && !(self.selection.conflate && self.next >= self.history_end) {
+            self.gaps.push_back(self.shard.removed(
+                topic,
+                self.next..end,
+                is_exact.then_some(count),
+            ));
+        }
+    }
+
+    /// Looks whether records that it expects on the way to `end` have been removed.
+    async fn check_ahead(&mut self, topic: &Topic, end: Offset, readable: &Offsets) -> Result<()> {
+        let end = self.plan.as_ref().map_or(end, |(_, end)| *end);
+        if self.next < self.newest_end {
+            // A key's older records are of no concern here, and its plan has the others.
+            self.expected = Expected::only(readable, self.next..self.newest_end);
+            let count = self.plan.as_mut().map_or(0, |it| it.0.drop_removed(readable, self.next));
+            self.tell_removed(topic, end, count, true);
+            return Ok(());
+        }
+        let (selection, mut expected) = (&self.selection, self.expected);
+        let (count, end) = expected.missed(readable, self.next..end);
+        if count > 0 && selection.pattern.is_key() {
+            let key = (selection.pattern.as_str().as_bytes(), selection.from_version);
+            self.gaps
+                .extend(self.shard.removed_of_key(topic, key, readable, self.next..end).await?);
+        } else {
+            let is_exact = selection.pattern.is_whole_topic()
+                && selection.from_version <= Version(1)
+                && selection.since.or(selection.until).is_none();
+            self.tell_removed(topic, end, count, is_exact);
+        }
+        self.expected = expected;
+        Ok(())
+    }
+
     /// The next records on the way to `end`, or to the end of the plan that is under way.
-    async fn follow_plan(&mut self, whole: &Topic, end: Offset, bytes: usize) -> Result<Vec<u8>> {
+    async fn follow_plan(
+        &mut self,
+        whole: &Topic,
+        (end, readable): (Offset, &Offsets),
+        bytes: usize,
+    ) -> Result<Vec<u8>> {
+        if !readable.is_whole() {
+            self.check_ahead(whole, end, readable).await?;
+            let end = self.plan.as_ref().map_or(end, |(_, end)| *end);
+            self.next = readable.first_from(self.next).min(end.max(self.next));
+            if !self.gaps.is_empty() || self.next >= end {
+                return Ok(Vec::new());
+            }
+        }
         let (shard, selection, topic) = (&self.shard, &self.selection, whole.id);
         let holes = shard.gaps.of(topic);
         if let Some(hole) = holes.at(self.next).filter(|_| self.next < end) {
             let key = selection.pattern.as_str().as_bytes();
             if !selection.pattern.is_key() || shard.may_have_lost(topic, key, hole).await? {
-                self.gap = Some(shard.notice(whole, hole));
+                self.gaps.push_back(shard.notice(whole, hole));
             }
             self.next = hole.offsets.end;
             return Ok(Vec::new());
@@ -290,7 +394,7 @@ impl Read {
             Some(plan) => plan,
             None if self.next >= end => return Ok(Vec::new()),
             None => {
-                let (pattern, range) = (&selection.pattern, self.next..end);
+                let (pattern, range) = (&selection.pattern, (self.next..end, readable));
                 let plan = if self.next < self.newest_end {
                     Plan::newest(shard, topic, pattern, range).await?
                 } else {
@@ -300,7 +404,8 @@ impl Read {
             }
         };
         let stretch = holes.stretch(self.next..*end);
-        let found = plan.step(shard, topic, &selection.pattern, stretch.clone(), bytes).await?;
+        let found =
+            plan.step(shard, topic, &selection.pattern, (stretch.clone(), readable), bytes).await?;
         if matches!(&found, Found::Records(records) if records.is_empty()) {
             self.next = stretch.end;
         }
@@ -315,7 +420,8 @@ impl Read {
             Found::Unreadable(unreadable) => {
                 let gap = unreadable.notice(&topic.info().name, self.shard.options.id);
                 tracing::error!("a read goes on without some records: {gap}");
-                (self.next, self.gap) = (unreadable.offsets.end, Some(gap));
+                self.next = unreadable.offsets.end;
+                self.gaps.push_back(gap);
                 Vec::new()
             }
         }
@@ -327,8 +433,11 @@ impl Read {
         topic: &Topic,
         mut found: Vec<u8>,
         is_live: bool,
+        bytes: usize,
     ) -> Result<Vec<u8>> {
         let (mut taken, mut kept, mut count) = (0, 0, 0);
+        // A snapshot may be longer than its anchor, so those cannot be put in place.
+        let mut apart = self.shard.has_snapshots(topic.id).then(Vec::new);
         let (deadline, conflate) = (self.deadline(), is_live && self.selection.conflate);
         while taken < found.len() {
             let record = Stored::decode(&mut Reader::new(&found[taken..]))?;
@@ -337,7 +446,6 @@ impl Read {
                 (self.expired, self.history_end) = (true, self.history_end.min(self.next));
                 break;
             }
-            self.next = record.stamp.offset.next();
             let mut wanted = self.selection.admits(&record);
             if wanted
                 && conflate
@@ -350,25 +458,56 @@ impl Read {
                 };
                 let newest =
                     self.shard.newest_below(topic.id, record.body.key, head, topic.visible());
-                wanted = !in_time || newest.await?.is_none_or(|(_, offset)| offset < self.next);
+                wanted = !in_time || newest.await?.is_none_or(|(_, at)| at <= record.stamp.offset);
             }
-            let len = record.bytes.len();
-            if wanted {
+            let (len, next) = (record.bytes.len(), record.stamp.offset.next());
+            if wanted && let Some(apart) = &mut apart {
+                if apart.len() >= bytes.max(SEARCH_BYTES)
+                    || !self.put(topic, &record, apart).await?
+                {
+                    break;
+                }
+                count += 1;
+            } else if wanted {
                 if kept < taken {
                     found.copy_within(taken..taken + len, kept);
                 }
                 (kept, count) = (kept + len, count + 1);
             }
-            taken += len;
+            (self.next, taken) = (next, taken + len);
+            if !self.gaps.is_empty() {
+                break;
+            }
         }
         found.truncate(kept);
         self.shard.files.counters.records_read.add(count);
-        Ok(found)
+        Ok(apart.unwrap_or(found))
+    }
+
+    /// Adds `record` to `out`, or the snapshot that stands in for it. Says whether the read may move past it.
+    async fn put(&mut self, topic: &Topic, record: &Stored<'_>, out: &mut Vec<u8>) -> Result<bool> {
+        let stand_in = self.shard.stand_in(topic, record).await?;
+        // A newer snapshot may have come meanwhile. The next step tells of what that has replaced.
+        if !self.shard.remains.has(topic.id, |it| &it.readable, record.stamp.offset) {
+            return Ok(false);
+        }
+        match stand_in {
+            StandIn::None => out.extend_from_slice(record.bytes),
+            StandIn::Snapshot(snapshot) => out.extend(snapshot),
+            StandIn::Missing(gap) => self.gaps.push_back(gap),
+            StandIn::Doubtful(gap) => {
+                let is_news = !std::mem::replace(&mut self.has_doubted_snapshots, true);
+                self.gaps.extend(is_news.then_some(gap));
+                out.extend_from_slice(record.bytes);
+            }
+        }
+        Ok(true)
     }
 }
 
 impl Drop for Read {
     fn drop(&mut self) {
+        self.end_history();
         if let (Some(topic), Some(subscription)) = (&self.topic, &self.subscription) {
             topic.followers.borrow_mut().remove(&self.selection.pattern, subscription);
         }

@@ -17,7 +17,7 @@ impl Rebuild {
         inventory: &Inventory,
         old: Option<&Index>,
     ) -> Result<()> {
-        let place = inventory.checkpoint.as_ref().map(|it| it.snapshot.place).unwrap_or_default();
+        let place = inventory.checkpoint.as_ref().map(|it| it.moment.place).unwrap_or_default();
         for id in self.groups.keys().copied().collect::<Vec<_>>() {
             let Some(old) = old else { break };
             let is_whole = unless_damaged(self.inherit(id, old).await)?.is_some();

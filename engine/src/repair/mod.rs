@@ -12,6 +12,7 @@
 mod groups;
 mod note;
 mod rebuild;
+mod remains;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -20,7 +21,7 @@ use std::slice;
 
 use strandlog_index::Index;
 use strandlog_model::file::Kind;
-use strandlog_model::{Epoch, Error, Result};
+use strandlog_model::{Epoch, Error, Offset, Result, TopicId};
 
 pub(crate) use self::note::Note;
 use self::rebuild::Rebuild;
@@ -30,8 +31,9 @@ use crate::files::{Files, Name, Sink};
 use crate::gaps::Holes;
 use crate::host::{Disk, Mode, Runtime};
 use crate::log::{EntryKind, Opening, Piece, Place, Rewriter, SegmentId};
+use crate::retention::owner_of;
 use crate::tables::Tables;
-use crate::verify::census::Census;
+use crate::verify::census::{Census, Trail};
 use crate::verify::inventory::{Inventory, Segment, unless_damaged};
 use crate::verify::{Remedy, Report, Survey};
 
@@ -60,7 +62,8 @@ pub async fn repair(
         // A repair that was killed at its last step has left its checkpoint in the cache.
         return files.sync_directory().await.map(|()| report);
     }
-    let segment = SegmentId(inventory.segments.len() as u32 + 1);
+    let segment =
+        SegmentId(inventory.segments.last().map_or(0, |last| last.id.0).saturating_add(1));
     sync_last(&files, &inventory).await?;
     set_aside(&files, segment, &inventory, &mut report).await?;
 
@@ -73,18 +76,20 @@ pub async fn repair(
     rebuild.check_catalog(report.last_id)?;
     rebuild.recall_groups(&inventory, old_index.as_deref()).await?;
     for segment in &inventory.segments {
-        rebuild.replay(segment).await?;
+        rebuild.replay(segment, &census).await?;
     }
+    rebuild.settle_remains(old_index.as_deref()).await?;
 
     // A segment of which nothing is left may have begun an epoch.
     let silent = inventory.segments.iter().rev().take_while(|it| it.epoch.is_none()).count();
     let epoch = Epoch(census.epoch.0.saturating_add(silent as u32 + 1));
     rebuild.enter_epoch(epoch);
     let mut notes = Rewriter::create(files.clone(), NEXT, segment, epoch).await?;
-    notes.open(Opening { previous_len: inventory.segments.last().map_or(0, |it| it.len) }).await?;
+    notes.open(Opening::after(inventory.segments.last().map_or(0, |it| it.len))).await?;
     notes.put(EntryKind::Repair, &Note::Begun.encode()).await?;
     note_losses(&rebuild, &census, old_index.as_deref(), &mut notes).await?;
     rebuild.restate_groups(&mut notes).await?;
+    rebuild.restate_remains(&mut notes).await?;
     notes.mark().await?;
     let place = Place { segment, position: notes.finish().await?.layout.len };
     files.rename(NEXT, Name::Segment(segment)).await?;
@@ -94,7 +99,14 @@ pub async fn repair(
     for segment in &inventory.segments {
         epoch = segment.epoch.unwrap_or(epoch);
         if !segment.flaws.is_empty() {
-            replace(&rebuild, &files, segment, Opening { previous_len }, epoch).await?;
+            replace(
+                &rebuild,
+                &files,
+                segment,
+                Opening { previous_len, absorbed: segment.absorbed },
+                epoch,
+            )
+            .await?;
         }
         previous_len = segment.len;
     }
@@ -196,7 +208,8 @@ async fn note_losses(
             notes.put(EntryKind::Repair, &Note::Gap(topic, hole).encode()).await?;
         }
     }
-    for (&topic, trail) in &census.topics {
+    let is_used = |&(&id, trail): &(&TopicId, &Trail)| owner_of(id) == id || trail.next > Offset(0);
+    for (&topic, trail) in census.topics.iter().filter(is_used) {
         notes.put(EntryKind::Repair, &Note::End(topic, trail.next, census.time).encode()).await?;
     }
     Ok(())

@@ -10,8 +10,9 @@ use strandlog_model::record::Stored;
 use strandlog_model::{Epoch, GroupId, KeyHash, Result, TenantId, TopicId};
 
 use super::Note;
+use super::remains::Passed;
 use crate::catalog::Catalog;
-use crate::checkpoint::{Checkpoint, Snapshot};
+use crate::checkpoint::{Checkpoint, Moment};
 use crate::files::{Files, Name};
 use crate::gaps::Hole;
 use crate::group::Mending;
@@ -32,6 +33,7 @@ pub(super) struct Rebuild {
     pub groups: BTreeMap<GroupId, Mending>,
     /// The groups of each topic.
     pub readers: BTreeMap<TopicId, Vec<GroupId>>,
+    pub passed: Passed,
 }
 
 struct Nobody;
@@ -68,7 +70,11 @@ impl Rebuild {
         let newest = census.topics.values().flat_map(|trail| &trail.holes).map(|hole| hole.until);
         shard.time.set(newest.fold(census.time.max(shard.time.get()), Ord::max));
         let ends = |topic| census.topics.get(&topic).map(|trail| trail.next).unwrap_or_default();
-        let mut rebuild = Self { shard, tables, groups, readers };
+        let mut rebuild = Self { shard, tables, groups, readers, passed: Passed::default() };
+        for (&topic, _) in census.topics.iter().filter(|(_, trail)| trail.next.0 > 0) {
+            rebuild.shard.topic_or_shadow(topic);
+        }
+        rebuild.inherit_remains(census);
         for group in rebuild.groups.values_mut() {
             group.end = group.topic_id().map(ends).unwrap_or_default();
         }
@@ -80,7 +86,7 @@ impl Rebuild {
     }
 
     /// Takes in what survives of a segment. One that needs no rewrite gets its map.
-    pub async fn replay(&mut self, segment: &Segment) -> Result<()> {
+    pub async fn replay(&mut self, segment: &Segment, census: &Census) -> Result<()> {
         self.enter_epoch(segment.epoch.unwrap_or_default());
         let (mut walk, mut map) = (segment.walk(&self.shard.files).await?, segment.empty_map());
         while let Some(piece) = walk.next().await? {
@@ -88,7 +94,8 @@ impl Rebuild {
             map.take_in(&block);
             for (entry, record) in block.each() {
                 match (record, entry.kind) {
-                    (Some(record), _) => self.replay_record(&record).await?,
+                    (Some(record), _) => self.replay_record(&record, census).await?,
+                    (None, EntryKind::Removal) => self.replay_removal(entry.contents).await?,
                     (None, EntryKind::Batch) => self.shard.replay_batch(entry.contents).await?,
                     (None, EntryKind::Repair) => {
                         if let Note::LostHead(topic, key, head) = Note::decode(entry.contents)? {
@@ -106,26 +113,39 @@ impl Rebuild {
         Ok(())
     }
 
-    async fn replay_record(&mut self, record: &Stored<'_>) -> Result<()> {
-        let topic = record.stamp.topic;
+    async fn replay_record(&mut self, record: &Stored<'_>, census: &Census) -> Result<()> {
+        let (topic, offset) = (record.stamp.topic, record.stamp.offset);
+        if self.pass_over(record, census).await? {
+            for id in self.readers.get(&topic).into_iter().flatten() {
+                self.groups
+                    .get(id)
+                    .into_iter()
+                    .for_each(|group| _ = group.clear(offset..offset.next()));
+            }
+            let topic = self.shard.topic_or_shadow(topic);
+            topic.inspect(|topic| topic.count_record(offset, record.body.encoded_len() as u64));
+            return Ok(());
+        }
         for id in self.readers.get(&topic).into_iter().flatten() {
             if let Some(group) = self.groups.get_mut(id) {
                 group.examine(record).await?;
             }
         }
+        self.supersede(topic, record.body.key).await?;
         // The census has accounted for every offset that this passes over.
-        self.shard.topics.borrow().get(&topic).inspect(|topic| topic.next.set(record.stamp.offset));
-        self.shard.replay_record(record)
+        self.shard.replay_record(record, true)?;
+        self.shard.replay_snapshot(record).await
     }
 
-    /// Ends the epochs before `epoch`. A cursor of theirs may point into a gap, or to its end.
+    /// Ends the epochs before `epoch`. A cursor of theirs may point into a gap or among removed records.
     pub fn enter_epoch(&self, epoch: Epoch) {
         let shard = &self.shard;
         if epoch <= shard.log.epoch.get() {
             return;
         }
         for topic in shard.topics.borrow().values() {
-            topic.next.set(shard.gaps.of(topic.id).skip(topic.next.get()));
+            let kept = shard.remains.kept(topic.id);
+            topic.next.set(shard.gaps.of(topic.id).first_among(&kept, topic.next.get()));
         }
         let first = (shard.log.epoch.get().0 + 1).max(epoch.0.saturating_sub(SKIPPED_EPOCHS));
         (first..=epoch.0).for_each(|epoch| shard.begin_epoch(Epoch(epoch)));
@@ -138,6 +158,7 @@ impl Rebuild {
             .await?
             .is_none_or(|known| known.version < head.version && known.offset < head.offset)
         {
+            self.supersede(topic, key).await?;
             index.replay(topic, key, KeyHash::of(key), head);
         }
         self.make_room().await
@@ -185,9 +206,10 @@ impl Rebuild {
     pub async fn finish(self, place: Place, tidied: SegmentId) -> Result<()> {
         let shard = &self.shard;
         shard.groups.borrow().values().for_each(|group| group.save());
+        shard.save_remains();
         self.flush().await?;
-        let snapshot = Snapshot { is_closed: true, ..shard.snapshot(place) };
+        let moment = Moment { is_closed: true, ..shard.moment(place) };
         shard.files.sync_directory().await?;
-        Checkpoint { snapshot, tidied, manifest: shard.index.manifest() }.write(&shard.files).await
+        Checkpoint { moment, tidied, manifest: shard.index.manifest() }.write(&shard.files).await
     }
 }

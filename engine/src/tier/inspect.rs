@@ -23,7 +23,7 @@ pub async fn verify_tiered(
 ) -> Result<Report> {
     let (tier, head) = Tier::inspect(&options, tiering, disk, runtime).await?;
     let (mut report, _) = survey(options, &tier, catalog).await?;
-    let first = tier.published.borrow().checkpoint.snapshot.place.segment.0;
+    let first = tier.published.borrow().checkpoint.moment.place.segment.0;
     for segment in (first..=head.mark.segment).map(SegmentId) {
         let path = tier.local.describe(&Name::Segment(segment).to_string());
         let is_stored = |found: &Finding| {

@@ -21,7 +21,7 @@ impl Tier {
 
     /// Whether the log in the store as of `head` has `segment` below `position`.
     pub(super) fn has_log(&self, head: Head, segment: SegmentId, position: u32) -> bool {
-        let first = self.published.borrow().checkpoint.snapshot.place.segment;
+        let first = self.published.borrow().checkpoint.moment.place.segment;
         segment >= first && Place { segment, position } <= end_of(head)
     }
 

@@ -156,7 +156,18 @@ impl Tier {
 
     /// The place of that checkpoint.
     fn checkpointed(&self) -> Place {
-        self.checkpoint.borrow().0.snapshot.place
+        self.checkpoint.borrow().0.moment.place
+    }
+
+    /// The place of the checkpoint in the store.
+    pub fn published_place(&self) -> Place {
+        self.published.borrow().checkpoint.moment.place
+    }
+
+    /// Waits until the store has the checkpoint that is on the disk now.
+    pub async fn until_published(&self) {
+        let place = self.checkpointed();
+        self.changed.until(|| self.published_place() >= place || self.trouble().is_some()).await;
     }
 
     /// Lets a table be evicted. Every append may need the others.

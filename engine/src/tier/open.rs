@@ -88,9 +88,9 @@ impl Tier {
             // Recovery reports one that is damaged.
             let file = self.files().read_whole(Name::Checkpoint).await?;
             let Ok(checkpoint) = Checkpoint::decode(&file) else { return Ok(()) };
-            place = checkpoint.snapshot.place;
+            place = checkpoint.moment.place;
         }
-        match place < self.published.borrow().checkpoint.snapshot.place {
+        match place < self.published.borrow().checkpoint.moment.place {
             true => Err(behind(&*self.local, &self.settings)),
             false => Ok(()),
         }

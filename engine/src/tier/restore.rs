@@ -26,7 +26,7 @@ impl Tier {
     ) -> Result<()> {
         let (segment, manifest) = {
             let published = self.published.borrow();
-            (published.checkpoint.snapshot.place.segment, published.manifest.clone())
+            (published.checkpoint.moment.place.segment, published.manifest.clone())
         };
         let hole =
             || Error::damaged(format!("the log in {} has a hole", self.store().describe("")));

@@ -55,7 +55,7 @@ impl Shard {
         mut checkpoint: Checkpoint,
         tables: &[TableId],
     ) -> Result<()> {
-        let place = checkpoint.snapshot.place;
+        let place = checkpoint.moment.place;
         let Some(tidied) = place.segment.0.checked_sub(1).map(SegmentId) else { return Ok(()) };
         checkpoint.tidied = tidied;
         let (mut manifest, before) = {
@@ -63,7 +63,7 @@ impl Shard {
             (published.manifest.clone(), published.checkpoint.clone())
         };
         // First, since the next checkpoint lets this segment be packed.
-        if place != before.snapshot.place {
+        if place != before.moment.place {
             let name = Name::Segment(place.segment);
             let Some(local) = tier.holdings.borrow().local(&name.to_string()) else {
                 return Ok(());
@@ -74,12 +74,20 @@ impl Shard {
         }
         self.upkeep.changed.until(|| self.upkeep.tidied.get() >= tidied).await;
         let mut changes = Changes::new();
-        let segments = tier.holdings.borrow().changed().filter_map(Name::segment).collect();
-        for segment in BTreeSet::into_iter(segments).take_while(|&segment| segment <= tidied) {
+        let (mut segments, mut rewrites, mut sent) = (BTreeSet::new(), None, SegmentId(0));
+        loop {
+            // A manifest may lack a segment only if it has the one that has absorbed it, as it is since.
+            if rewrites.replace(self.log.rewrites()) != Some(self.log.rewrites()) {
+                let holdings = tier.holdings.borrow();
+                segments
+                    .extend(holdings.changed().filter_map(Name::segment).filter(|&it| it > sent));
+            }
+            let Some(segment) = segments.pop_first().filter(|&it| it <= tidied) else { break };
             if !self.send_segment(tier, sender, segment, &mut changes).await? {
                 tier.stir();
                 return Ok(());
             }
+            sent = segment;
         }
         self.send_tables(tier, sender, tables, &mut changes).await?;
         if changes.is_empty() && checkpoint == before {
@@ -217,7 +225,7 @@ impl Tier {
         unnamed.extend(base.filter(|_| base != manifest.base));
         unnamed.into_iter().for_each(|replica| self.discard(replica));
         self.discard_links(manifest.first_tail);
-        published.tails.retain(|&(_, end)| end > checkpoint.snapshot.place);
+        published.tails.retain(|&(_, end)| end > checkpoint.moment.place);
         published.manifest = Manifest { changes: Listing::default(), ..manifest };
         (published.checkpoint, published.changed) = (checkpoint, changed);
         self.counters.manifests_uploaded.add(1);

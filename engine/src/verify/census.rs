@@ -1,4 +1,5 @@
-//! Counting the records that survive. Offsets are dense, so each one that is absent was lost.
+//! Counting the records that survive. Offsets are dense, so each one that is absent, and
+//! that its topic still keeps, was lost.
 //!
 //! Where a topic's last records were lost, only the checkpoint can say how many.
 //! Past that, the topic skips as many offsets as the lost bytes could have held.
@@ -16,16 +17,18 @@ use strandlog_model::{
 };
 
 use super::inventory::Inventory;
+use super::removals::Removals;
 use super::{Finding, Remedy, Report};
 use crate::Options;
 use crate::cache::Map;
 use crate::catalog::{Catalog, Change};
-use crate::checkpoint::{Checkpoint, Snapshot};
+use crate::checkpoint::{Checkpoint, Moment};
 use crate::files::{Files, Name};
 use crate::gaps::{DAWN, Hole};
 use crate::group;
 use crate::log::{Block, EntryKind, Place, SegmentId};
 use crate::repair::Note;
+use crate::retention::{Offsets, owner_of, shadow_of};
 
 /// No record's entry is shorter.
 pub(crate) const LEAST_ENTRY: u64 = 16;
@@ -55,6 +58,7 @@ pub(crate) struct Trail {
     /// Whether this shard takes any of its keys.
     is_here: bool,
     pub next: Offset,
+    pub kept: Offsets,
     time: Timestamp,
     /// The flaws that lie before its last record.
     flaws_passed: usize,
@@ -72,8 +76,9 @@ pub(crate) struct Trail {
 pub(crate) struct Census {
     shard: ShardId,
     shards: u16,
-    checkpoint: Snapshot,
+    checkpoint: Moment,
     pub topics: BTreeMap<TopicId, Trail>,
+    pub removals: Removals,
     groups: BTreeMap<GroupId, String>,
     flaws: Vec<Flaw>,
     /// The flaws whose `until` is known.
@@ -108,21 +113,37 @@ impl Trail {
         if offset <= self.next {
             return;
         }
+        let absent = std::mem::replace(&mut self.next, offset)..offset;
+        let Some(offsets) = self.narrow(absent) else { return };
         let suspects = flaws.get(self.flaws_passed..).unwrap_or_default();
         let hole = Hole {
-            offsets: std::mem::replace(&mut self.next, offset)..offset,
+            is_counted: self.kept.count(offsets.clone()) == offsets.end.0 - offsets.start.0,
+            offsets,
             since: suspects.first().map_or(self.time, |flaw| flaw.since),
             until: suspects.last().and_then(|flaw| flaw.until).map_or(until, |it| it.min(until)),
-            is_counted: true,
             keys_known: false,
         };
         self.absences.push(Absence { hole, flaws: self.flaws_passed..flaws.len(), segment });
+    }
+
+    /// From the first of `offsets` that it keeps to the last.
+    fn narrow(&self, offsets: Range<Offset>) -> Option<Range<Offset>> {
+        Some(self.kept.first_from(offsets.start)..self.kept.last_in(offsets)?.next())
     }
 
     /// Whether one of its `holes` is from an earlier repair.
     pub fn was_noted(&self, hole: &Hole) -> bool {
         let before = self.noted.range(..=hole.offsets.start).next_back();
         before.is_some_and(|(_, noted)| noted.offsets.end > hole.offsets.start)
+    }
+
+    /// Those of a shadow name no offsets, since a snapshot has none.
+    fn notice(&self, id: TopicId, hole: &Hole, shard: ShardId) -> Gap {
+        let mut gap = hole.notice(&self.info.name, shard);
+        if owner_of(id) != id {
+            (gap.offsets, gap.cause) = (Range::default(), Some("they are snapshots".to_owned()));
+        }
+        gap
     }
 
     /// Splits `absent` into the gaps that were noted before and those that are new.
@@ -137,7 +158,9 @@ impl Trail {
                 }
             };
             let offsets = std::mem::replace(&mut at, until.min(end))..at;
-            parts.push((Hole { offsets, ..like.clone() }, is_new));
+            parts.extend(
+                self.narrow(offsets).map(|offsets| (Hole { offsets, ..like.clone() }, is_new)),
+            );
         }
         parts
     }
@@ -148,17 +171,19 @@ impl Census {
         options: Options,
         catalog: &Catalog,
         checkpoint: Option<&Checkpoint>,
+        removals: Removals,
     ) -> Self {
         let Options { id: shard, shards, .. } = options;
-        let checkpoint = checkpoint.map(|it| it.snapshot.clone()).unwrap_or_default();
+        let checkpoint = checkpoint.map(|it| it.moment.clone()).unwrap_or_default();
         let (mut topics, mut groups) = (BTreeMap::new(), BTreeMap::new());
         for change in catalog.changes() {
             match change {
                 Change::PutTopic { topic, .. } => {
-                    let trail = Trail {
+                    let trail = |id| Trail {
                         info: topic.clone(),
                         is_here: topic.settings.order != Order::Total || topic.home == shard,
                         next: Offset(0),
+                        kept: removals.kept(id),
                         time: DAWN,
                         flaws_passed: 0,
                         absences: Vec::new(),
@@ -167,7 +192,7 @@ impl Census {
                         digest: 0,
                         holes: Vec::new(),
                     };
-                    topics.insert(topic.id, trail);
+                    topics.extend([topic.id, shadow_of(topic.id)].map(|id| (id, trail(id))));
                 }
                 Change::PutGroup { group, .. } => _ = groups.insert(group.id, group.name.clone()),
                 _ => {}
@@ -180,6 +205,7 @@ impl Census {
             shard,
             shards,
             topics,
+            removals,
             groups,
             flaws: Vec::new(),
             flaws_closed: 0,
@@ -242,7 +268,7 @@ impl Census {
 
     fn count_record(&mut self, Stored { stamp, body, .. }: &Stored<'_>) {
         self.time = self.time.max(stamp.time);
-        self.last_id = self.last_id.max(stamp.topic.0);
+        self.last_id = self.last_id.max(owner_of(stamp.topic).0);
         let open = std::mem::replace(&mut self.flaws_closed, self.flaws.len());
         self.flaws[open..].iter_mut().for_each(|flaw| flaw.until = Some(stamp.time));
         let Some(trail) = self.topics.get_mut(&stamp.topic) else { return };
@@ -257,11 +283,14 @@ impl Census {
         trail.reach(stamp.offset, stamp.time, &self.flaws, self.segment);
         (trail.next, trail.time) = (stamp.offset.next(), stamp.time);
         trail.flaws_passed = self.flaws.len();
+        if !trail.kept.contains(stamp.offset) {
+            return;
+        }
         if stamp.offset < trail.checkpointed {
             trail.digest =
                 trail.digest.wrapping_add(fingerprint(body.key, stamp.version, stamp.offset));
         }
-        self.records += 1;
+        self.records += u64::from(owner_of(stamp.topic) == stamp.topic);
     }
 
     fn count_delta(&mut self, delta: &[u8]) {
@@ -291,7 +320,7 @@ impl Census {
 
     /// Works out what each topic has lost after its last record.
     pub(super) fn close(&mut self, now: Timestamp) {
-        let Snapshot { place, time, .. } = self.checkpoint;
+        let Moment { place, time, .. } = self.checkpoint;
         self.time = self.time.max(time);
         let count = |position: fn(&Flaw) -> u32| {
             self.flaws
@@ -299,11 +328,14 @@ impl Census {
         };
         let (begun, ended) = (count(|it| it.bytes.start), count(|it| it.bytes.end - 1));
         let mut topics = std::mem::take(&mut self.topics);
-        for trail in topics.values_mut() {
+        for (&id, trail) in &mut topics {
             trail.reach(trail.checkpointed, time, &self.flaws[..begun], place.segment);
+            trail.reach(trail.kept.reach(), self.time.max(now), &self.flaws, self.segment);
             trail.flaws_passed = trail.flaws_passed.max(ended);
             let risk = self.risk_before(self.flaws.len()) - self.risk_before(trail.flaws_passed);
-            if risk > 0 && trail.is_here {
+            // The loss of a topic's first snapshots only brings back the records that they replaced.
+            let is_used = owner_of(id) == id || trail.next > Offset(0);
+            if risk > 0 && trail.is_here && is_used {
                 let end = Offset(trail.next.0.saturating_add(risk.div_ceil(LEAST_ENTRY)));
                 trail.reach(end, self.time.max(now), &self.flaws, self.segment);
                 trail.absences.last_mut().into_iter().for_each(|it| it.hole.is_counted = false);
@@ -315,7 +347,7 @@ impl Census {
                         let mut segments: BTreeSet<_> =
                             suspects.iter().map(|it| it.segment).collect();
                         segments.extend(suspects.is_empty().then_some(absence.segment));
-                        self.losses.push((hole.notice(&trail.info.name, self.shard), segments));
+                        self.losses.push((trail.notice(id, &hole, self.shard), segments));
                     }
                     trail.holes.push(hole);
                 }
@@ -332,9 +364,9 @@ impl Census {
             segments.iter().for_each(|&it| losses.entry(it).or_default().push(gap.clone()));
             report.losses.push(gap.clone());
         }
-        for trail in self.topics.values() {
+        for (&id, trail) in &self.topics {
             let old = trail.holes.iter().filter(|hole| trail.was_noted(hole));
-            report.gaps.extend(old.map(|hole| hole.notice(&trail.info.name, self.shard)));
+            report.gaps.extend(old.map(|hole| trail.notice(id, hole, self.shard)));
         }
         for segment in &inventory.segments {
             let losses = losses.remove(&segment.id).unwrap_or_default();

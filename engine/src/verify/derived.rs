@@ -73,7 +73,8 @@ pub(super) async fn check_index(
 ) -> Result<()> {
     let before = report.findings.len();
     let checked = async {
-        let index = Rc::new(Tables::new(files.clone())).index(options.budget, Some(checkpoint))?;
+        let tables = Rc::new(Tables::new(files.clone()));
+        let index = tables.clone().index(options.budget, Some(checkpoint))?;
         for table in index.tables() {
             let name = Name::Table(table);
             let Some(file) = read(files, name, report).await? else { continue };
@@ -86,7 +87,11 @@ pub(super) async fn check_index(
                 };
             report.findings.push(found);
         }
-        if report.findings.len() > before { Ok(()) } else { compare(&index, census).await }
+        if report.findings.len() > before {
+            return Ok(());
+        }
+        tables.remains.load(&index, |_| true, |_, _| Ok(())).await?;
+        compare(&index, census).await
     };
     match checked.await {
         Err(error) if error.kind() == ErrorKind::Damaged => {
@@ -105,24 +110,33 @@ async fn compare(index: &Index, census: &Census) -> Result<()> {
         let (mut runs, mut heads) = (index.histories(topic, b""), index.heads(topic, b"", None));
         let (mut key_now, mut head_now) = (Vec::new(), None);
         let mut agrees = true;
+        // Of a key with no record left, the index may have the head, some history, both or neither.
+        let mut next_head = async || loop {
+            match heads.next().await? {
+                Some((_, head)) if !trail.kept.contains(head.offset) => {}
+                found => return Ok::<_, Error>(found.map(|(key, head)| (key.to_vec(), head))),
+            }
+        };
         while let Some((key, mut version, offsets)) = runs.next().await? {
+            if !offsets.iter().any(|&offset| trail.kept.contains(offset)) {
+                continue;
+            }
             if key != key_now {
                 // Its last run must have met the head of the key before.
                 agrees &= head_now.is_none();
-                head_now = heads.next().await?.filter(|(of, _)| *of == key).map(|(_, head)| head);
+                head_now = next_head().await?.filter(|(of, _)| *of == key).map(|(_, head)| head);
                 agrees &= head_now.is_some();
                 key.clone_into(&mut key_now);
             }
             for &offset in offsets {
-                if holes.at(offset).is_none() {
+                if holes.at(offset).is_none() && trail.kept.contains(offset) {
                     digest = digest.wrapping_add(fingerprint(key, version, offset));
                 }
                 head_now.take_if(|head| (head.version, head.offset) == (version, offset));
                 version = version.next();
             }
         }
-        if !agrees || head_now.is_some() || heads.next().await?.is_some() || digest != trail.digest
-        {
+        if !agrees || head_now.is_some() || next_head().await?.is_some() || digest != trail.digest {
             return Err(Error::damaged(format!(
                 "the keys of the topic {:?} differ",
                 trail.info.name

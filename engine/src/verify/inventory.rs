@@ -25,7 +25,7 @@ type Names = HashSet<Name, foldhash::fast::FixedState>;
 pub(crate) struct Inventory {
     /// `None` if there is none, or none that can be read.
     pub checkpoint: Option<Checkpoint>,
-    /// Every segment from the first on, also those that are missing.
+    /// Every segment from the first on that no other has absorbed, also those that are missing.
     pub segments: Vec<Segment>,
     /// Every table's file, whether the checkpoint names it or not.
     pub tables: Vec<TableId>,
@@ -43,6 +43,8 @@ pub(crate) struct Segment {
     pub is_open_ended: bool,
     pub torn: Range<u32>,
     pub epoch: Option<Epoch>,
+    /// If it was thinned: how many segments before it are part of it now.
+    pub absorbed: Option<u32>,
     /// The damaged bytes, in order.
     pub flaws: Vec<Range<u32>>,
     /// Those of them that are blocks, once it has been walked.
@@ -143,24 +145,30 @@ impl Inventory {
         let tables = names.iter().filter_map(table).collect();
         let names: Names = names.into_iter().collect();
         let checkpoint = read_checkpoint(files, &names, report).await?;
-        let place = checkpoint.as_ref().map(|it| it.snapshot.place).unwrap_or_default();
+        let place = checkpoint.as_ref().map(|it| it.moment.place).unwrap_or_default();
 
         let numbers: BTreeSet<_> = names.iter().filter_map(|name| name.segment()).collect();
         // The catalog changes only once every shard has started, and so has a file.
         let has_run = SegmentId((names.is_empty() && catalog.last_id() > 0).into());
         let last = numbers.last().copied().unwrap_or_default().max(place.segment).max(has_run);
-        if last.0 as usize > numbers.len() + MOST_MISSING {
-            let (path, count) = (files.disk.describe(""), numbers.len());
-            return Err(Error::damaged(format!(
-                "{path} has {count} of {} segments; move stray files out of it, or restore it from a backup",
-                last.0
-            )));
-        }
 
         // From the last to the first, since each opening says where the one before ended.
         let (mut segments, mut sealed_at) = (Vec::new(), None);
-        for id in (1..=last.0).rev().map(SegmentId) {
-            let layout = unless_damaged(Layout::read(files, id).await)?;
+        let (mut next, mut missing) = (last, 0);
+        while next > SegmentId(0) {
+            let id = next;
+            missing += usize::from(!numbers.contains(&id));
+            if missing > MOST_MISSING {
+                let (path, count) = (files.disk.describe(""), numbers.len());
+                return Err(Error::damaged(format!(
+                    "{path} has {count} of {} segments; move stray files out of it, or restore it from a backup",
+                    last.0
+                )));
+            }
+            let mut layout = None;
+            if names.contains(&Name::Map(id)) {
+                layout = unless_damaged(Layout::read(files, id).await)?;
+            }
             let mut segment = Segment {
                 id,
                 file: match layout.filter(|_| names.contains(&Name::Repacked(id))) {
@@ -173,6 +181,7 @@ impl Inventory {
                 is_open_ended: false,
                 torn: 0..0,
                 epoch: None,
+                absorbed: None,
                 flaws: Vec::new(),
                 walked: None,
                 is_mapped: false,
@@ -187,6 +196,8 @@ impl Inventory {
                 }
             }
             let mapped = layout.filter(|it| segment.file.is_none() || it.salt == segment.salt);
+            segment.absorbed = opening.map_or(mapped.and_then(|it| it.absorbed), |it| it.absorbed);
+            next = SegmentId((id.0 - 1).saturating_sub(segment.absorbed.unwrap_or(0)));
             let sealed = std::mem::replace(&mut sealed_at, opening.map(|it| it.previous_len));
             let vouched = if id == place.segment { place.position } else { 0 };
             let mut sealed = sealed.filter(|_| !segment.is_packed());
@@ -223,7 +234,7 @@ impl Inventory {
             }
             segment.len = segment.len.max(PAGE as u32);
             let is_closed =
-                checkpoint.as_ref().is_some_and(|it| it.snapshot.is_closed && id <= place.segment);
+                checkpoint.as_ref().is_some_and(|it| it.moment.is_closed && id <= place.segment);
             segment.is_open_ended = known.is_none() && segment.size < segment.len && !is_closed;
             segments.push(segment);
         }

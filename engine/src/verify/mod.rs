@@ -7,6 +7,7 @@
 pub(crate) mod census;
 mod derived;
 pub(crate) mod inventory;
+mod removals;
 mod report;
 
 use std::rc::Rc;
@@ -14,7 +15,7 @@ use std::rc::Rc;
 use strandlog_model::Result;
 
 pub use self::report::{Finding, Remedy, Report};
-use self::{census::Census, inventory::Inventory};
+use self::{census::Census, inventory::Inventory, removals::Removals};
 use crate::Options;
 use crate::catalog::Catalog;
 use crate::files::Files;
@@ -48,14 +49,15 @@ impl Survey {
     pub async fn take(options: Options, files: Rc<Files>, catalog: &Catalog) -> Result<Self> {
         let mut report = Report::default();
         let mut inventory = Inventory::take(&files, catalog, &mut report).await?;
-        let mut census = Census::new(options, catalog, inventory.checkpoint.as_ref());
+        let removals = Removals::find(options, &files, &inventory).await?;
+        let mut census = Census::new(options, catalog, inventory.checkpoint.as_ref(), removals);
         // The index has the gaps too, in case their notes are damaged.
         if let Some(checkpoint) = &inventory.checkpoint {
             let index = Rc::new(Tables::new(files.clone())).index(options.budget, Some(checkpoint));
             let gaps = async { Gaps::load(&*index?).await };
             census.recall_gaps(inventory::unless_damaged(gaps.await)?);
         }
-        let mapped_below = inventory.checkpoint.as_ref().map(|it| it.snapshot.place.segment);
+        let mapped_below = inventory.checkpoint.as_ref().map(|it| it.moment.place.segment);
         for segment in &mut inventory.segments {
             let mut walk = segment.walk(&files).await?;
             let mut map = segment.empty_map();

@@ -12,6 +12,7 @@ mod groups;
 mod host;
 mod reads;
 mod repair;
+mod retention;
 mod rig;
 mod seeds;
 mod tier;

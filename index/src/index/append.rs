@@ -119,6 +119,11 @@ impl Index {
         self.state.borrow().active.keys.slots.borrow().get(slot).head()
     }
 
+    /// Has the slot's key start again at version 1. All of its records must be forgotten.
+    pub fn forget(&self, slot: Slot) {
+        self.state.borrow().active.keys.forget(slot);
+    }
+
     /// Adds the key's next version, and gives its former head.
     #[inline]
     pub fn push(&self, slot: Slot, offset: Offset, time: Timestamp) -> Option<Head> {
@@ -131,7 +136,7 @@ impl Index {
     /// Adds exactly this version, without asking the tables what came before.
     ///
     /// It must be later than any in the tables. Versions may be skipped, and one that
-    /// is not later than the last replayed is ignored.
+    /// is not later than the last replayed is ignored, unless that one is forgotten.
     pub fn replay(&self, topic: TopicId, key: &[u8], hash: KeyHash, head: Head) {
         let (state, digest) = (self.state.borrow(), Digest::new(topic, hash));
         if head.version == Version(0) {
@@ -140,6 +145,10 @@ impl Index {
         let slot = state.active_slot(topic, key, digest).unwrap_or_else(|| {
             state.new_slot(topic, key, digest, state.older_head(topic, key, digest).flatten())
         });
+        let before = state.active.keys.slots.borrow().get(slot).head();
+        if before.is_some_and(|before| self.store.storage.is_forgotten(topic, before.offset)) {
+            state.active.keys.forget(slot);
+        }
         let is_later = |before: Option<Head>| before.is_none_or(|b| b.version < head.version);
         state.active.keys.add(slot, |before| is_later(before).then_some(head));
     }

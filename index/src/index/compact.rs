@@ -14,7 +14,7 @@ use crate::entry::{
 use crate::merge::{Merge, Source};
 use crate::run::{Run, RunCursor, RunWriter, Runs, Size};
 use crate::table::Purpose;
-use crate::{Index, Liveness, Tree, policy};
+use crate::{Head, Index, Liveness, Tree, policy};
 
 /// Which runs of which tree to merge.
 type Job = (Tree, Range<usize>);
@@ -73,7 +73,17 @@ impl Index {
     /// Makes a merge of all key states and histories due, to free those of dead topics.
     pub fn sweep_keys(&self) {
         self.request_sweep(Tree::KEY_STATE);
+        self.sweep_history();
+    }
+
+    /// The same for histories alone.
+    pub fn sweep_history(&self) {
         self.request_sweep(Tree::HISTORY);
+    }
+
+    /// How many key states the tables have.
+    pub fn key_entries(&self) -> u64 {
+        self.runs(Tree::KEY_STATE).0.iter().map(|run| run.size.entries).sum()
     }
 
     /// Makes a merge of all of `tree` due, to free its dead entries.
@@ -228,7 +238,7 @@ impl Output<'_> {
         if self.tree.is_plain() {
             // A dead entry becomes a tombstone, or it would uncover an older value.
             value = value.filter(|value| self.live.entry(self.tree, key, value));
-        } else if !self.is_live(split_topic(key)?.0) {
+        } else if !self.is_wanted(split_topic(key)?.0, value)? {
             return Ok(());
         }
         match (self.tree, value) {
@@ -240,6 +250,20 @@ impl Output<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Whether an entry of key state or history is to stay.
+    #[inline]
+    fn is_wanted(&mut self, topic: TopicId, value: Option<&[u8]>) -> Result<bool> {
+        Ok(match (self.tree, value) {
+            _ if !self.is_live(topic) => false,
+            (Tree::HISTORY, Some(value)) => {
+                self.live.record(topic, VersionRun::decode(value)?.last)
+            }
+            // Anywhere else, dropping it would uncover an older head.
+            (_, Some(value)) if self.is_oldest => self.live.key(topic, Head::decode(value)?.offset),
+            _ => true,
+        })
     }
 
     fn is_live(&mut self, topic: TopicId) -> bool {

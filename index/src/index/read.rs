@@ -30,7 +30,11 @@ impl Gathering<'_> {
     }
 
     fn take(&mut self, last: Version, value: &[u8]) -> Result<()> {
-        let first = VersionRun::decode(value)?.unpack(last, self.from, &mut self.offsets)?;
+        let run = VersionRun::decode(value)?;
+        if self.index.store.storage.is_forgotten(self.topic, run.last) {
+            return Ok(());
+        }
+        let first = run.unpack(last, self.from, &mut self.offsets)?;
         let versions = (first.0..=last.0).map(Version).zip(self.offsets.iter().copied());
         self.found.extend(versions.take(self.limit - self.found.len()));
         self.from = self.from.max(last.next());

@@ -65,6 +65,14 @@ impl KeyMemtable {
         before
     }
 
+    /// Leaves the slot with no head and no versions.
+    pub fn forget(&self, slot: Slot) {
+        let mut slots = self.slots.borrow_mut();
+        let mut state = slots.get(slot);
+        self.versions.borrow_mut().forget(slot, &mut state);
+        slots.set(slot, state);
+    }
+
     /// Every slot, in the order of their keys.
     pub async fn sorted(&self, storage: &dyn Storage) -> Vec<Slot> {
         sort(&self.slots, Slot(0), self.len(), storage).await

@@ -94,6 +94,13 @@ impl Versions {
         state.last = next;
     }
 
+    /// Drops all versions of `slot`, whose state is `state`.
+    pub(super) fn forget(&mut self, slot: Slot, state: &mut KeyState) {
+        let own = (slot, Version(0))..=(slot, Version(u64::MAX));
+        self.closed.extract_if(own, |_, _| true).for_each(drop);
+        (state.last.version, state.run_len, state.has_closed_runs) = (Version(0), 0, false);
+    }
+
     /// The first run of `slot` that ends at `from` or later, and whether it is the last.
     #[inline]
     pub fn chain(&self, slot: Slot, state: &KeyState, from: Version) -> Option<(Chain, bool)> {

@@ -44,7 +44,9 @@ pub fn inspect(world: &Rc<World>, at: usize) {
     let left = surely(world, at, Command::Verify);
     assert!(left.findings.is_empty(), "a repair leaves damage: {left:#?}");
     // Where the store has only a part of a segment, a repair may save more than was promised.
-    for loss in found.losses.iter().filter(|_| !world.plan.tier.has_store) {
+    for loss in
+        found.losses.iter().filter(|it| !world.plan.tier.has_store && !it.offsets.is_empty())
+    {
         let covers = |offset| {
             let mut gaps = left.gaps.iter().filter(|gap| gap.topic == loss.topic);
             gaps.any(|gap| gap.offsets.contains(&offset))

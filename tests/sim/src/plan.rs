@@ -65,6 +65,19 @@ pub struct Plan {
     pub change_odds: usize,
 
     pub tier: TierPlan,
+    pub removal: RemovalPlan,
+}
+
+/// All is 0 where no record leaves its topic.
+#[derive(Clone, Debug, Default)]
+pub struct RemovalPlan {
+    pub is_on: bool,
+    /// That a topic has each of the limits, and that they take what groups are owed.
+    pub limit_odds: [usize; 3],
+    pub drop_odds: usize,
+    /// That the next step on a shard is to delete a key, or to give one a snapshot.
+    pub deletion_odds: usize,
+    pub snapshot_odds: usize,
 }
 
 /// All is 0 for a server without a store.
@@ -141,7 +154,22 @@ impl Plan {
             deletion_odds: maybe(&[8, 40]),
             change_odds: maybe(&[0, 8]),
             tier: TierPlan::default(),
+            removal: RemovalPlan::default(),
         }
+    }
+
+    /// The same with retention, deletions and snapshots. Their stages take seconds, so it is slower.
+    pub fn with_removals(self, dice: &Thread) -> Self {
+        let maybe = |odds: &[usize]| if dice.one_in(2) { dice.choose(odds) } else { 0 };
+        let removal = RemovalPlan {
+            is_on: true,
+            limit_odds: [(); 3].map(|()| maybe(&[1, 2])),
+            drop_odds: maybe(&[1, 2]),
+            deletion_odds: maybe(&[2, 10]),
+            snapshot_odds: maybe(&[2, 10]),
+        };
+        let beat = Duration::from_millis(dice.choose(&[500, 1000, 3000]));
+        Self { removal, beat, burst: dice.choose(&[2, 3, 8]), polls: 2 * self.polls, ..self }
     }
 
     /// The same with an object store.

@@ -93,10 +93,12 @@ fn endanger(entries: &[u8], at_risk: &mut AtRisk) {
             1 => {
                 let stamp = Stamp::decode(&mut Reader::new(contents)).unwrap();
                 at_risk.records.insert((stamp.topic, stamp.offset));
+                at_risk.has_removals |= stamp.topic.0 >> 31 == 1;
             }
             2 => at_risk.has_answers = true,
             3 => at_risk.has_acks = true,
             5 => at_risk.has_notes = true,
+            6 => at_risk.has_removals = true,
             _ => {}
         }
     }

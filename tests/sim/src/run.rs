@@ -31,10 +31,15 @@ pub const REACHED: &str = "
     store_errors store_lost_replies store_timeouts store_late_requests store_stalls
     manifests_uploaded tails_uploaded files_evicted files_healed cold_chunks_fetched
     cold_cache_hits objects_deleted orphans_deleted flushes store_appends stored_acks
-    restores fenced_owners";
+    restores fenced_owners
+    records_hidden records_removed records_forgotten owed_records_dropped keys_started_again
+    keys_deleted snapshots_stored snapshots_read removals_told segments_thinned purges_checked";
 
 /// The shards' own counters among those.
-const COUNTERS: [&str; 21] = [
+const COUNTERS: [&str; 24] = [
+    "keys_deleted",
+    "snapshots_stored",
+    "segments_thinned",
     "records_appended",
     "records_read",
     "records_delivered",
@@ -74,7 +79,8 @@ impl Drop for Witness {
     }
 }
 
-/// Runs one seed, and gives how often each thing happened. Every fourth from 1 has an object store.
+/// Runs one seed, and gives how often each thing happened. Every fourth from 1 has an object store,
+/// and every third from 2 has records leave their topics.
 ///
 /// # Panics
 ///
@@ -84,7 +90,7 @@ pub fn run(seed: u64, is_traced: bool) -> Counts {
     if is_traced {
         thread.trace.print();
     }
-    let world = World::new(thread, seed % 4 == 1);
+    let world = World::new(thread, seed % 4 == 1, seed % 3 == 2);
     let run = Run { cast: actors::cast(&world), world, was_killed: Cell::new(false) };
     for _ in 1..run.world.plan.lives {
         run.end(run.live_in_storm());
@@ -181,6 +187,7 @@ impl Run {
 
     /// Ends every task, and keeps the shards' counters.
     fn kill(&self, server: &Server) {
+        server.shards().for_each(|shard| _ = server.look(shard.options().id.0.into()));
         for (name, figure) in server.shards().flat_map(|shard| shard.stats().shard) {
             if COUNTERS.contains(&name.as_str()) {
                 self.world.trace.add(&name, figure);

@@ -70,8 +70,9 @@ impl Server {
                     let topics = catalog.topics.after(TENANT, "");
                     let ends = topics.map(|topic| (topic.id, shard.hold(topic.id, false)));
                     say!(self, "shard {at} is open");
-                    self.model(at).recovered(&ends.collect());
+                    self.model(at).recovered(&ends.collect(), &shard);
                     self.shards[at].get_or_init(|| shard);
+                    self.look(at);
                 }
                 Err(error) => self.excuse(at, &error),
             }
@@ -107,6 +108,11 @@ impl Server {
         model
     }
 
+    /// Has the model see how far the records of a shard have gone, and gives its count of looks.
+    pub fn look(&self, at: usize) -> u64 {
+        self.model(at).look(self.shard(at))
+    }
+
     /// As [`World::excuse`], and a server that stops may say so.
     #[track_caller]
     pub fn excuse(&self, shard: usize, error: &Error) {
@@ -127,15 +133,15 @@ impl Server {
     /// The topic called `name` on a shard, and the offset below which its records are visible.
     pub fn topic(&self, at: usize, name: &str) -> Option<(TopicId, u64)> {
         let id = self.shard(at).catalog().topics.find(TENANT, name)?.id;
-        let (model, usage) = (self.model(at), self.shard(at).usage(TENANT, name).unwrap());
-        let end = model.end(id, usage.records);
-        model.shows(id, end);
+        self.look(at);
+        let (end, usage) = (self.shard(at).presence(id).end.0, self.shard(at).usage(TENANT, name));
+        self.model(at).shows(id, end, &usage.unwrap());
         Some((id, end))
     }
 
-    /// Checks that a flipped bit can be the cause of `gap`, unless a repair has left it.
+    /// Checks that a flipped bit can be the cause of `gap`, if that says it is unreadable.
     pub fn excuse_gap(&self, at: usize, gap: &Gap) {
-        let is_excused = gap.reason == GapReason::Lost || self.sites[at].has_met_damage();
+        let is_excused = gap.reason != GapReason::Damaged || self.sites[at].has_met_damage();
         assert!(is_excused, "no fault explains {gap:?}");
     }
 
@@ -153,7 +159,10 @@ impl Server {
         }
         for shard in self.shards() {
             self.delay().await;
+            let at = shard.options().id.0.into();
+            self.look(at);
             shard.apply(&changes);
+            self.look(at);
         }
     }
 
@@ -163,6 +172,7 @@ impl Server {
             Some(result) => result?,
             None => self.shard(at).append(batch).await?,
         };
+        self.look(at);
         let last = self.model(at).accepted(batch, &receipt);
         let level = self.durability(at, batch.topic).unwrap_or(Durability::Buffered);
         let vouches = if level == Durability::Buffered { 0 } else { last };

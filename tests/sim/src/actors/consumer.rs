@@ -118,6 +118,7 @@ impl Seat {
     fn take(&self, held: &mut Vec<Held>) -> Result<()> {
         let mut parcel = Parcel::default();
         self.consumer.take(&mut parcel)?;
+        self.server.look(self.shard);
         for gap in &parcel.gaps {
             self.server.excuse_gap(self.shard, gap);
             let (topic, _) = self.server.topic(self.shard, &gap.topic).unwrap();

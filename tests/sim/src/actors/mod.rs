@@ -5,14 +5,15 @@ mod flusher;
 mod operator;
 mod producer;
 mod reader;
+mod remover;
 
 use std::rc::Rc;
 
 use futures_util::future::LocalBoxFuture;
 use strandlog_model::Pattern;
 
-use self::flusher::Flusher;
 use self::{consumer::Consumer, operator::Operator, producer::Producer, reader::Reader};
+use self::{flusher::Flusher, remover::Remover};
 use crate::server::Server;
 use crate::world::World;
 
@@ -46,6 +47,9 @@ pub fn cast(world: &World) -> Vec<Rc<dyn Actor>> {
         cast.push(Rc::new(Consumer { group, shard, is_first }));
     }
     cast.push(Rc::new(Operator));
+    for (_, shard) in on_each_shard(plan.removal.is_on.into()) {
+        cast.push(Rc::new(Remover(shard)));
+    }
     for (_, shard) in on_each_shard(plan.readers) {
         cast.push(Rc::new(Reader::follower(world, shard)));
     }

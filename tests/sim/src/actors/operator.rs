@@ -61,7 +61,7 @@ async fn provide(server: &Server) {
     let plan = &server.plan;
     for name in (0..plan.topics).map(topic_name) {
         if server.catalog.borrow().topics.find(TENANT, &name).is_none() && !server.one_in(8) {
-            let settings = TopicChange::new()
+            let settings = any_limits(server)
                 .durability(any_durability(server))
                 .order(if server.one_in(plan.total_odds) { Order::Total } else { Order::Key })
                 .dedupe_window(Duration::from_secs(server.choose(&[2, 86_400])));
@@ -86,6 +86,21 @@ async fn provide(server: &Server) {
     }
 }
 
+fn any_limits(server: &Server) -> TopicChange {
+    let plan = &server.plan.removal;
+    if !plan.is_on {
+        return TopicChange::new();
+    }
+    let [has_age, has_bytes, has_versions] = plan.limit_odds.map(|odds| server.one_in(odds));
+    let span = |seconds: &[u64]| Duration::from_secs(server.choose(seconds));
+    TopicChange::new()
+        .retain_for(has_age.then(|| span(&[1, 4, 30])))
+        .retain_bytes(has_bytes.then(|| server.choose(&[2_000, 30_000, 300_000])))
+        .keep_last(has_versions.then(|| server.choose(&[1, 1, 2, 5])))
+        .drop_unacked(server.one_in(plan.drop_odds))
+        .forget_after((!server.one_in(4)).then(|| span(&[1, 1, 10])))
+}
+
 fn any_durability(server: &Server) -> Durability {
     match () {
         () if server.one_in(server.plan.tier.store_topic_odds) => Durability::Store,
@@ -103,7 +118,7 @@ async fn meddle(server: &Rc<Server>) {
         server.trace.count("topic_deletions");
         server.wish(if server.one_in(6) { DEAD } else { &topic }, Wish::DeleteTopic).await;
     } else if server.misfortune(plan.change_odds) {
-        let settings = TopicChange::new().durability(any_durability(server));
+        let settings = any_limits(server).durability(any_durability(server));
         server.wish(&topic, Wish::SetTopic { settings }).await;
     } else if let Some(info) = info {
         if server.misfortune(plan.deletion_odds) {
@@ -160,6 +175,7 @@ async fn is_drained(server: &Server, at: usize, info: &GroupInfo) -> Result<bool
             group.retry(&info.pattern).await?;
         }
     }
+    server.look(at);
     let model = server.model(at);
     Ok(model.is_held_back(info.id)
         || status.unacked + status.unread == 0 && model.drained(info.id, topic, end))

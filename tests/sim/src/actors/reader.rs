@@ -8,7 +8,7 @@ use strandlog_engine::host::Runtime;
 use strandlog_model::{ErrorKind, Result, Selection, TopicId, Version};
 
 use super::{Actor, any_pattern};
-use crate::model::Cursor;
+use crate::model::{Cursor, Reading};
 use crate::say;
 use crate::server::Server;
 use crate::world::{TENANT, World};
@@ -89,7 +89,7 @@ impl Reader {
             self.cursor.get().filter(|&cursor| model.holds(cursor, Some(topic)) != Some(false));
         cursor.is_some_and(|Cursor { position, .. }| {
             model
-                .selected(selection, topic, position.next.0..visible, position.history_end.0)
+                .readable(selection, topic, position.next.0..visible, position.history_end.0)
                 .is_empty()
         })
     }
@@ -118,13 +118,17 @@ impl Reader {
             };
         assert!(holds != Some(false), "{cursor:?} resumes, though records before it are lost");
         server.trace.add("resumed_cursors", resumed.is_some().into());
-        let mut is_live = false;
+        let is_fresh = resumed.is_none() && selection.from_version == Version(0);
+        let opened = server.look(self.shard);
+        let (mut is_live, mut reading) = (false, Reading::new(is_fresh.then_some(opened)));
         while !(selection.follow && server.misfortune(40)) {
             read.ready().await;
             let bytes = if server.is_calm() { 1 << 20 } else { 1 << (8 + server.below(12)) };
+            reading.look = server.look(self.shard);
             if let Some(page) = read.next(bytes).await? {
+                server.look(self.shard);
                 page.gap.iter().for_each(|gap| server.excuse_gap(self.shard, gap));
-                server.model(self.shard).read(selection, &mut cursor, &page);
+                server.model(self.shard).read(selection, (&mut cursor, &mut reading), &page);
                 server.trace.add("live_pages", is_live.into());
                 self.cursor.set(Some(cursor));
                 is_live = page.caught_up;
@@ -132,7 +136,7 @@ impl Reader {
                     let (rest, newest_end) =
                         (page.position.next.0..visible, page.position.history_end.0);
                     let missed =
-                        server.model(self.shard).selected(selection, topic, rest, newest_end);
+                        server.model(self.shard).readable(selection, topic, rest, newest_end);
                     assert!(missed.is_empty(), "{selection:?} ends its history before {missed:?}");
                 }
                 if page.end {
@@ -160,10 +164,11 @@ impl Reader {
 
     async fn count(&self, server: &Server, selection: &Selection) -> Result<()> {
         let Some((topic, before)) = self.topic(server, selection) else { return Ok(()) };
+        let look = server.look(self.shard);
         let count = server.shard(self.shard).count_keys(TENANT, &selection.pattern).await?;
         if let Some((_, after)) = self.topic(server, selection).filter(|&(id, _)| id == topic) {
-            let [least, most] =
-                [before, after].map(|end| server.model(self.shard).keys(selection, topic, end));
+            let keys = |(end, look)| server.model(self.shard).keys(selection, topic, end, look);
+            let [least, most] = [(before, u64::MAX), (after, look)].map(keys);
             assert!(
                 (least..=most).contains(&count),
                 "{count} keys are counted, not {least} to {most}"

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use strandlog_engine::{Batch, Receipt, Sender};
+use strandlog_engine::{Batch, Receipt, Sender, Standing};
 use strandlog_model::batch::{Item, Outcome};
 use strandlog_model::bytes::Reader;
 use strandlog_model::record::Stamp;
 use strandlog_model::{Offset, ProducerId, Timestamp, TopicId, Version};
 
-use super::{Fate, Model, Record, Serial, Topic};
+use super::{Exit, Fate, Model, Record, Serial, Topic};
 use crate::say;
 
 struct Answer {
@@ -69,11 +69,18 @@ impl Topic {
         &self,
         item: &Item<'_>,
         given: &Outcome,
-        now: Timestamp,
-        latest: Timestamp,
+        (now, latest): (Timestamp, Timestamp),
+        is_scarred: bool,
     ) -> Outcome {
         let (key, window) = (item.body.key, self.info.settings.dedupe_window);
-        let first = item.body.id.and_then(|id| self.history(key).find(|r| r.body().id == Some(id)));
+        // A repair may not know the ids of records that have been removed.
+        let is_known = |record: &&Record| {
+            record.fate == Fate::Kept
+                && (!(is_scarred && record.exit.may_go())
+                    || *given == Outcome::Duplicate(record.stamp.version))
+        };
+        let mut known = self.lineage(key).filter(is_known);
+        let first = item.body.id.and_then(|id| known.find(|r| r.body().id == Some(id)));
         if let Some(Record { stamp, .. }) = first
             && now.since(stamp.time) <= window
             // An id that was past its window may stay forgotten when the clock goes back.
@@ -81,7 +88,7 @@ impl Topic {
         {
             return Outcome::Duplicate(stamp.version);
         }
-        match self.head(key, given).map_or(Version(0), |head| head.stamp.version) {
+        match self.head(key, given, is_scarred).map_or(Version(0), |head| head.stamp.version) {
             head if item.terms.expect.is_some_and(|expected| expected != head) => {
                 Outcome::Conflict(head)
             }
@@ -91,24 +98,54 @@ impl Topic {
 
     /// The record that `key` goes on from. If its last ones are lost, the shard may not know
     /// of them all, so that is the one by which it has answered `given`.
-    fn head(&self, key: &[u8], given: &Outcome) -> Option<&Record> {
-        self.chain(self.heads.get(key).copied()).find(|Record { fate, stamp, .. }| {
-            *fate == Fate::Kept
-                || [Outcome::Stored(stamp.version.next()), Outcome::Conflict(stamp.version)]
-                    .contains(given)
-        })
+    /// The same holds for those that have been removed, after a repair.
+    fn head(&self, key: &[u8], given: &Outcome, is_scarred: bool) -> Option<&Record> {
+        let head = self.lineage(key).find(|Record { fate, stamp, exit, .. }| {
+            *fate == Fate::Kept && !(is_scarred && exit.is_removed()) && self.is_in_line(key, stamp)
+                || exit.standing != Standing::Forgotten
+                    && [Outcome::Stored(stamp.version.next()), Outcome::Conflict(stamp.version)]
+                        .contains(given)
+        });
+        head.filter(|head| head.exit.standing != Standing::Forgotten)
     }
 
-    fn push(&mut self, item: &Item<'_>, given: &Outcome, serial: Serial, time: Timestamp) {
+    /// Whether the newest record of `key` goes back to the one with `stamp`.
+    fn is_in_line(&self, key: &[u8], stamp: &Stamp) -> bool {
+        self.chain(self.heads.get(key).copied()).any(|record| record.stamp.offset == stamp.offset)
+    }
+
+    /// Says whether its key starts again.
+    fn push(
+        &mut self,
+        item: &Item<'_>,
+        head: Option<Stamp>,
+        serial: Serial,
+        time: Timestamp,
+    ) -> bool {
         let (key, offset) = (Rc::<[u8]>::from(item.body.key), self.records.len());
-        let head = self.head(&key, given).map(|head| head.stamp);
         let (version, previous) =
             (head.unwrap_or_default().version.next(), head.map(|it| it.offset));
-        self.heads.insert(key.clone(), offset);
+        let before = self.heads.insert(key.clone(), offset);
         let (topic, offset) = (self.info.id, Offset(offset as u64));
         let stamp = Stamp { topic, offset, version, time, previous, schema: 0 };
         let (body, marks) = (item.encoded.to_vec(), BTreeMap::new());
-        self.records.push(Record { serial, fate: Fate::Kept, stamp, key, body, marks });
+        let exit = Exit {
+            deletion: self.deleting.contains(&key).then(Default::default),
+            ..Exit::default()
+        };
+        self.records.push(Record {
+            serial,
+            fate: Fate::Kept,
+            stamp,
+            key,
+            body,
+            marks,
+            before,
+            exit,
+        });
+        before.is_some_and(|it| {
+            previous.is_none() && self.records[it].exit.standing == Standing::Forgotten
+        })
     }
 }
 
@@ -147,17 +184,21 @@ impl Model {
             let (item, given) =
                 (Item::decode(&mut items).unwrap(), Outcome::decode(&mut outcomes).unwrap());
             let due = match before.filter(|_| item.terms.joined) {
-                None => topic.judge(&item, &given, time, self.thread.latest()),
+                None => topic.judge(&item, &given, (time, self.thread.latest()), self.is_scarred),
                 Some(Outcome::Stored(_)) => {
                     trace.count("atomic_appends");
-                    topic.judge(&item, &given, time, self.thread.latest())
+                    topic.judge(&item, &given, (time, self.thread.latest()), self.is_scarred)
                 }
                 Some(Outcome::Duplicate(version)) => Outcome::Duplicate(version.next()),
                 Some(conflict) => conflict,
             };
             assert_eq!(given, due, "the outcome for {}", String::from_utf8_lossy(item.body.key));
             match due {
-                Outcome::Stored(_) => topic.push(&item, &given, serial, time),
+                Outcome::Stored(_) => {
+                    let head =
+                        topic.head(item.body.key, &given, self.is_scarred).map(|it| it.stamp);
+                    trace.add("keys_started_again", topic.push(&item, head, serial, time).into());
+                }
                 Outcome::Duplicate(_) => trace.count("duplicates"),
                 _ => trace.count("conflicts"),
             }

@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use strandlog_engine::{Presence, Shard, Standing};
 use strandlog_model::record::Stamp;
 use strandlog_model::{Gap, Offset, Timestamp, TopicId};
 
 use super::groups::Mark;
+use super::removals::Told;
 use super::{Fate, Model, Record, Serial, Topic};
 use crate::say;
 
@@ -17,6 +19,8 @@ pub struct AtRisk {
     pub has_acks: bool,
     /// A repair's notes. If the index goes too, the next repair knows less of the old gaps.
     pub has_notes: bool,
+    /// A snapshot, a deletion, or a statement of what is kept.
+    pub has_removals: bool,
 }
 
 impl Topic {
@@ -31,26 +35,34 @@ impl Topic {
         let was_there = |&offset: &usize| {
             self.gap_at(offset).is_none()
                 || self.records[offset].fate != Fate::Kept
+                || self.records[offset].exit.is_removed() && at_risk.has_removals
                 || at_risk.records.contains(&(self.info.id, Offset(offset as u64)))
         };
         (0..end.min(self.records.len())).rfind(was_there).map_or(0, |last| last + 1)
     }
 
     /// Gives up the records in its gaps, and skips to offset `end`.
-    fn leave_gaps(&mut self, end: usize, at_risk: &AtRisk, serial: Serial) -> u64 {
+    fn leave_gaps(
+        &mut self,
+        (end, presence): (usize, Presence),
+        at_risk: &AtRisk,
+        serial: Serial,
+    ) -> u64 {
         let mut lost = 0;
         for offset in 0..end {
             let (gap, topic) = (self.gap_at(offset).cloned(), self.info.id);
             match (self.records.get_mut(offset), gap) {
+                (Some(record), _) if presence.of(record.stamp.offset) >= Standing::Removed => {}
                 (Some(record), Some(gap)) if record.fate == Fate::Kept => {
-                    let is_at_risk = at_risk.records.contains(&(topic, record.stamp.offset));
+                    let is_at_risk = at_risk.records.contains(&(topic, record.stamp.offset))
+                        || record.exit.may_go() && at_risk.has_removals;
                     assert!(is_at_risk, "{} is given up, and its block is sound", record.name());
                     // A repair cannot know the times of a lost end if the clock has gone back since.
                     let guess = gap.until.filter(|_| gap.records.is_none());
                     record.stamp.time = guess.into_iter().fold(record.stamp.time, Timestamp::min);
                     let is_within = (gap.since..=gap.until).contains(&Some(record.stamp.time));
                     assert!(
-                        is_within || at_risk.has_notes,
+                        is_within || at_risk.has_notes || record.exit.may_go(),
                         "{} is lost outside the times of {gap:?}",
                         record.name()
                     );
@@ -71,8 +83,17 @@ impl Topic {
                     let is_open = gap.is_some_and(|gap| gap.records.is_none() || at_risk.has_notes);
                     assert!(is_open, "topic {topic} has a record at {offset} that nobody stored");
                     let stamp = Stamp { topic, offset: Offset(offset as u64), ..Stamp::default() };
-                    let (key, body, marks) = Default::default();
-                    self.records.push(Record { serial, stamp, key, body, marks, fate: Fate::Void });
+                    let ((key, body, marks, before, exit), fate) = (Default::default(), Fate::Void);
+                    self.records.push(Record {
+                        serial,
+                        stamp,
+                        key,
+                        body,
+                        marks,
+                        fate,
+                        before,
+                        exit,
+                    });
                 }
             }
         }
@@ -86,17 +107,23 @@ impl Model {
         self.topics.get_mut(&topic).unwrap().gaps = gaps;
         self.groups.values_mut().for_each(|group| group.is_held_back = false);
         self.is_repaired = true;
+        if self.at_risk.has_removals {
+            let records = &mut self.topics.get_mut(&topic).unwrap().records;
+            records.iter_mut().for_each(|record| record.exit.doubt_below(None));
+        }
     }
 
     /// Notes that only what is in the store is left.
     pub fn lose_machine(&mut self) {
         (self.vouched, self.is_restored) = (self.stored, true);
-        let records = self.topics.values_mut().flat_map(|topic| &mut topic.records);
-        records.flat_map(|record| record.marks.values_mut()).for_each(Mark::lose_machine);
+        for record in self.topics.values_mut().flat_map(|topic| &mut topic.records) {
+            record.marks.values_mut().for_each(Mark::lose_machine);
+            record.exit.doubt_below(Some(Told::InStore));
+        }
     }
 
     /// Checks the offset at which a start has each topic go on, and forgets the deleted ones.
-    pub fn recovered(&mut self, ends: &BTreeMap<TopicId, u64>) {
+    pub fn recovered(&mut self, ends: &BTreeMap<TopicId, u64>, shard: &Shard) {
         say!(self.thread, "its topics end at {ends:?}; batch {} was vouched for", self.vouched);
         let kept = |id, topic: &Topic| topic.on_disk(ends[id] as usize, &self.at_risk);
         let kept: BTreeMap<_, _> =
@@ -119,8 +146,12 @@ impl Model {
                 trace.add("lost_acked_records", lost.marks.values().any(Mark::is_acked).into());
             }
             let end = ends[id] as usize;
-            trace.add("records_given_up", topic.leave_gaps(end, &self.at_risk, self.last));
-            topic.answered = end;
+            trace.add(
+                "records_given_up",
+                topic.leave_gaps((end, shard.presence(*id)), &self.at_risk, self.last),
+            );
+            (topic.answered, topic.seen) = (end, None);
+            topic.deleting.clear();
             for mark in topic.records.iter_mut().flat_map(|record| record.marks.values_mut()) {
                 mark.recovered(survived, is_repaired && self.at_risk.has_acks);
             }
@@ -130,6 +161,7 @@ impl Model {
         let known = self.topics.iter().filter(|(id, _)| kept.contains_key(id) || !is_repaired);
         let known = known.flat_map(|(_, topic)| &topic.records);
         let known = known.filter(|record| record.serial <= survived && record.fate == Fate::Kept);
+        let known = known.filter(|record| !(self.is_scarred && record.exit.may_go()));
         let is_restored = std::mem::take(&mut self.is_restored);
         let before =
             if is_repaired || is_restored { Timestamp::default() } else { self.durable_time };

@@ -71,11 +71,20 @@ pub(super) struct Group {
     has_refused_letter: bool,
     /// It has told of damage, and may hold keys back until a repair.
     pub is_held_back: bool,
+    /// The shard has been seen to have it.
+    pub has_begun: bool,
+}
+
+impl Record {
+    pub fn excuse(&mut self, group: GroupId) {
+        self.marks.entry(group).or_default().is_excused = true;
+    }
 }
 
 impl Group {
     pub fn new(info: Arc<GroupInfo>) -> Self {
-        Self { info, epochs: BTreeSet::new(), has_refused_letter: false, is_held_back: false }
+        let (epochs, has_refused_letter, is_held_back, has_begun) = Default::default();
+        Self { info, epochs, has_refused_letter, is_held_back, has_begun }
     }
 
     fn mark(&self, record: &Record) -> Mark {
@@ -92,8 +101,12 @@ impl Group {
         (1..=mark.attempts).contains(&self.info.settings.max_attempts)
     }
 
-    /// Whether it has no cause to go past `record`.
-    fn is_owed(&self, record: &Record) -> bool {
+    /// Whether it has no cause to go past `record`, in a topic whose limits are `dropping` what is owed or not.
+    pub fn is_owed(&self, record: &Record, dropping: bool) -> bool {
+        let exit = &record.exit;
+        if exit.is_removed() || dropping && exit.has_expired {
+            return false;
+        }
         let (mark, skips) =
             (self.mark(record), self.info.settings.on_exhausted == OnExhausted::Skip);
         self.wants(record)
@@ -118,6 +131,7 @@ impl Model {
     pub fn delivered(&mut self, id: GroupId, attempt: u32, records: &[Stored<'_>]) -> Vec<Owed> {
         let mut run = Vec::<Owed>::new();
         for stored in records {
+            assert!(!stored.body.is_snapshot, "group {id} delivers a snapshot");
             let offset = self.shown(stored);
             let (group, topic) = (&self.groups[&id], &self.topics[&stored.stamp.topic]);
             let record = &topic.records[offset];
@@ -137,7 +151,7 @@ impl Model {
             {
                 let is_along = run.iter().any(|owed| owed.offset as u64 == before.stamp.offset.0);
                 assert!(
-                    is_along || !group.is_owed(before),
+                    is_along || !group.is_owed(before, topic.limits.drops),
                     "group {id} passes over {}",
                     before.name()
                 );
@@ -171,8 +185,9 @@ impl Model {
         }
         self.thread.trace.count("gaps_told_to_groups");
         for offset in gap.offsets.start.0 as usize..gap.offsets.end.0 as usize {
-            let fate = self.topics[&topic].records[offset].fate;
-            assert_ne!(fate, Fate::Kept, "group {id} calls offset {offset} lost, which is not");
+            let Record { fate, ref exit, .. } = self.topics[&topic].records[offset];
+            let is_there = fate == Fate::Kept && !exit.is_removed();
+            assert!(!is_there, "group {id} calls offset {offset} lost, which is not");
             if fate == Fate::Lost {
                 self.mark(Owed { group: id, topic, offset }).is_excused = true;
             }
@@ -278,7 +293,8 @@ impl Model {
         topic: TopicId,
     ) -> Option<(Owed, String, Version)> {
         let (group, records) = (&self.groups[&id], &self.topics[&topic].records);
-        let offset = records.iter().position(|it| it.fate == Fate::Kept && group.is_owed(it))?;
+        let offset =
+            records.iter().position(|it| it.fate == Fate::Kept && group.is_owed(it, false))?;
         let (key, version) = (records[offset].key.to_vec(), records[offset].stamp.version);
         let owed = Owed { group: id, topic, offset };
         self.mark(owed).is_excused = true;
@@ -307,7 +323,8 @@ impl Model {
     /// also told of each that it has lost.
     pub fn drained(&self, id: GroupId, topic: TopicId, end: u64) -> bool {
         let (group, records) = (&self.groups[&id], &self.topics[&topic].records[..end as usize]);
-        let owed: Vec<_> = records.iter().filter(|record| group.is_owed(record)).collect();
+        let drops = self.topics[&topic].limits.drops;
+        let owed: Vec<_> = records.iter().filter(|record| group.is_owed(record, drops)).collect();
         if let Some(record) = owed.iter().find(|record| record.fate == Fate::Kept) {
             panic!("group {id} withholds {}, which nobody has acknowledged", record.name());
         }

@@ -7,18 +7,20 @@ mod appends;
 mod crashes;
 mod groups;
 mod reads;
+mod removals;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use strandlog_engine::Presence;
 use strandlog_engine::catalog::Change;
 use strandlog_model::bytes::Reader;
 use strandlog_model::record::{Body, Stamp, Stored};
 use strandlog_model::{Durability, Gap, GroupId, Timestamp, TopicId, TopicInfo};
 
-use self::{appends::Answers, groups::Group, groups::Mark};
-pub use self::{crashes::AtRisk, groups::Owed, reads::Cursor};
+use self::{appends::Answers, groups::Group, groups::Mark, removals::Exit, removals::Limits};
+pub use self::{crashes::AtRisk, groups::Owed, reads::Cursor, reads::Reading};
 use crate::host::Thread;
 
 /// A batch's place among all that the shard has taken, from 1.
@@ -42,6 +44,9 @@ struct Record {
     body: Vec<u8>,
     /// What each group has done with it.
     marks: BTreeMap<GroupId, Mark>,
+    /// The record that its key had last before it, also if that was lost or forgotten.
+    before: Option<usize>,
+    exit: Exit,
 }
 
 impl Record {
@@ -68,6 +73,13 @@ struct Topic {
     /// If its durability always was `store`, then that is in the store.
     was_local: bool,
     gaps: Vec<Gap>,
+    limits: Limits,
+    /// Its limit of bytes came after some of its records, which it then knows only roughly.
+    has_new_size: bool,
+    /// What the shard last said was left of it.
+    seen: Option<Presence>,
+    /// The keys whose deletion is under way, and may take records that are still to come.
+    deleting: Vec<Rc<[u8]>>,
 }
 
 impl Topic {
@@ -82,10 +94,16 @@ impl Topic {
         self.chain(self.heads.get(key).copied()).filter(|record| record.fate == Fate::Kept)
     }
 
+    /// All that `key` has ever had, newest first.
+    fn lineage(&self, key: &[u8]) -> impl Iterator<Item = &Record> {
+        let head = self.heads.get(key).map(|&offset| &self.records[offset]);
+        std::iter::successors(head, |record| Some(&self.records[record.before?]))
+    }
+
     fn pop(&mut self) -> Option<Record> {
         let record = self.records.pop()?;
-        match record.stamp.previous {
-            Some(previous) => self.heads.insert(record.key.clone(), previous.0 as usize),
+        match record.before {
+            Some(before) => self.heads.insert(record.key.clone(), before),
             None => self.heads.remove(&record.key),
         };
         Some(record)
@@ -113,6 +131,8 @@ pub struct Model {
     is_repaired: bool,
     /// The machine has been lost since then.
     is_restored: bool,
+    /// How often it has asked the shard what is left.
+    looks: u64,
 }
 
 impl Model {
@@ -133,6 +153,7 @@ impl Model {
             is_scarred,
             is_repaired,
             is_restored,
+            looks: 0,
         }
     }
 
@@ -149,8 +170,15 @@ impl Model {
                     was_buffered,
                     was_local,
                     gaps,
+                    limits: Limits::default(),
+                    has_new_size: false,
+                    seen: None,
+                    deleting: Vec::new(),
                 };
                 let topic = self.topics.entry(info.id).or_insert(new);
+                topic.limits.tighten(&info.settings);
+                topic.has_new_size |=
+                    info.settings.retain_bytes != topic.info.settings.retain_bytes;
                 topic.was_buffered |= info.settings.durability == Durability::Buffered;
                 topic.was_local |= info.settings.durability != Durability::Store;
             }
@@ -184,19 +212,13 @@ impl Model {
         let record = record.unwrap_or_else(|| panic!("{stamp:?} is served but was never stored"));
         assert_eq!(record.fate, Fate::Kept, "{stamp:?} is served from a gap");
         assert_eq!(*stamp, record.stamp, "{} is served with another stamp", record.name());
-        assert!(*body == record.body(), "{} is served with other bytes", record.name());
+        let is_own = body.is_snapshot || *body == record.body();
+        assert!(is_own, "{} is served with other bytes", record.name());
         if !topic.was_local {
             self.vouch_stored(record.serial);
         } else if !topic.was_buffered {
             self.vouch(record.serial);
         }
         offset
-    }
-
-    /// The offset below which a topic has so many records that are not in a gap.
-    pub fn end(&self, topic: TopicId, records: u64) -> u64 {
-        let all = &self.topics[&topic].records;
-        let mut kept = all.iter().filter(|record| record.fate == Fate::Kept);
-        kept.nth(records as usize).map_or(all.len() as u64, |next| next.stamp.offset.0)
     }
 }

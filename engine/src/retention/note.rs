@@ -1,0 +1,78 @@
+//! What the log says of records that have left.
+
+use strandlog_model::bytes::{Put, Reader};
+use strandlog_model::{Error, Offset, Result, Timestamp, TopicId};
+
+use crate::Ticket;
+use crate::log::{Claim, EntryKind};
+use crate::shard::Parts;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Removal<'a> {
+    /// One encoded part of all that the topic keeps. What it lacks may be missing from the log.
+    Kept(&'a [u8]),
+    /// The same for what it has just forgotten.
+    Remembered(&'a [u8]),
+    Deleted(Deleted<'a>),
+}
+
+/// One step of a key's deletion.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Deleted<'a> {
+    pub key: &'a [u8],
+    /// Its records up to this one go.
+    pub through: Offset,
+    /// The record at which the next step starts, if one follows.
+    pub next: Option<Offset>,
+    pub time: Timestamp,
+}
+
+impl<'a> Removal<'a> {
+    pub fn encode(&self, topic: TopicId) -> Vec<u8> {
+        let mut out = Vec::new();
+        out.put_varint(topic.0.into());
+        match *self {
+            Self::Kept(part) => out.extend([&[0], part].concat()),
+            Self::Remembered(part) => out.extend([&[1], part].concat()),
+            Self::Deleted(Deleted { key, through, next, time }) => {
+                out.put_u8(2);
+                out.put_varint(through.0);
+                out.put_varint(next.map_or(0, |next| next.0));
+                out.put_i64(time.0);
+                out.put(key);
+            }
+        }
+        out
+    }
+
+    pub fn decode(contents: &'a [u8]) -> Result<(TopicId, Self)> {
+        let mut input = Reader::new(contents);
+        let topic = TopicId(input.varint32()?);
+        let removal = match input.u8()? {
+            0 => Self::Kept(input.rest()),
+            1 => Self::Remembered(input.rest()),
+            2 => {
+                let (through, next) = (Offset(input.varint()?), Offset(input.varint()?));
+                let (time, key) = (Timestamp(input.i64()?), input.rest());
+                strandlog_model::check_key(key).map_err(|error| Error::damaged(error.message()))?;
+                let next = Some(next).filter(|&next| next > through);
+                Self::Deleted(Deleted { key, through, next, time })
+            }
+            tag => return Err(Error::damaged(format!("a removal has the unknown kind {tag}"))),
+        };
+        Ok((topic, removal))
+    }
+}
+
+impl Parts {
+    /// Logs `removal`, also on a full disk. It returns in the same step as it writes.
+    pub(super) async fn log_removal(&self, topic: TopicId, removal: Removal<'_>) -> Result<Ticket> {
+        let entry = removal.encode(topic);
+        let claim = Claim::upkeep(1, entry.len());
+        while !self.log.has_room(claim) {
+            self.log.make_room(claim).await?;
+        }
+        self.consider_flush();
+        Ok(self.log.write(claim, |pen| pen.entry(EntryKind::Removal, &entry)).1)
+    }
+}
