@@ -5,7 +5,10 @@ use strandlog_client::{Client, DEFAULT_SERVER};
 use strandlog_model::{Result, Timestamp, check_name};
 
 use crate::notation::time;
-use crate::{append, bench, consume, group, import, keys, read, serve, stats, topic, verify};
+use crate::{
+    append, bench, consume, delete, group, import, keys, read, serve, snapshot, stats, topic,
+    verify,
+};
 
 const EPILOGUE: &str = "\
 A first stream:
@@ -50,6 +53,10 @@ pub enum Command {
     Append(append::Args),
     /// Append the rows of CSV or JSON files
     Import(import::Args),
+    /// Replace a key's history up to a version with one value
+    Snapshot(snapshot::Args),
+    /// Remove all records of a key
+    Delete(delete::Args),
     /// Print the records of a key or a pattern, and follow them live
     Read(read::Args),
     /// List or count keys

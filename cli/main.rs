@@ -4,6 +4,7 @@ mod append;
 mod args;
 mod bench;
 mod consume;
+mod delete;
 mod exit;
 mod flush;
 mod group;
@@ -15,6 +16,7 @@ mod output;
 mod read;
 mod serve;
 mod signal;
+mod snapshot;
 mod stats;
 mod topic;
 mod value;
@@ -39,6 +41,8 @@ fn main() -> ExitCode {
         Command::Serve(args) => run_on(&mut Builder::new_current_thread(), serve::run(args)),
         Command::Append(args) => run(append::run(args, &global)),
         Command::Import(args) => run(import::run(args, &global)),
+        Command::Snapshot(args) => run(snapshot::run(args, &global)),
+        Command::Delete(args) => run(delete::run(args, &global)),
         Command::Read(args) => run(read::run(args, &global)),
         Command::Keys(args) => run(keys::run(args, &global)),
         Command::Group(command) => run(group::run(command, &global)),

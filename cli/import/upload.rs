@@ -8,6 +8,7 @@ use strandlog_client::{Appended, Client, NewRecord, Producer, Ticket};
 use strandlog_model::record::Body;
 use strandlog_model::{Error, ErrorKind, Result, Version};
 use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
 
 use super::args::Args;
 use super::plan::Plan;
@@ -19,6 +20,9 @@ use crate::output::count;
 
 /// Bounds the tickets behind one that a slow shard holds up.
 const UNANSWERED: usize = 1 << 20;
+/// The snapshots that may be under way, and their bytes beyond the last one's.
+const SNAPSHOTS: usize = 64;
+const SNAPSHOT_BYTES: usize = 8 << 20;
 /// How many skipped rows are named on stderr.
 const NAMED: u64 = 5;
 
@@ -43,10 +47,12 @@ pub fn all(
     let progress = Progress::new("importing", bytes);
     let mut upload = Upload {
         runtime: Handle::current(),
+        client,
         producer: client.producer(),
         sources,
         source: 0,
         unanswered: VecDeque::new(),
+        snapshots: VecDeque::new(),
         totals: Totals { records: 0, duplicates: plan.id.as_ref().map(|_| 0) },
         failure: None,
         in_doubt: false,
@@ -62,6 +68,7 @@ pub fn all(
     });
     // Also after an error, so that it can say exactly what was stored.
     upload.collect(0);
+    upload.collect_snapshots(0);
     let Some(error) = upload.failure.or(read.err()) else { return Ok(upload.totals) };
     let (records, doubt) = (upload.totals.records, if upload.in_doubt { "At least " } else { "" });
     let stored =
@@ -71,11 +78,13 @@ pub fn all(
 
 struct Upload<'a> {
     runtime: Handle,
+    client: &'a Client,
     producer: Producer,
     sources: &'a [Source],
     source: usize,
     /// Each with its source and line.
     unanswered: VecDeque<(Ticket, usize, u64)>,
+    snapshots: VecDeque<Snapshot>,
     totals: Totals,
     /// The earliest answer that ends the import.
     failure: Option<Error>,
@@ -84,6 +93,14 @@ struct Upload<'a> {
     args: &'a Args,
     rejects: &'a mut Rejects,
     progress: &'a Progress,
+}
+
+/// A row that is on its way to become a snapshot.
+struct Snapshot {
+    task: JoinHandle<Result<Appended>>,
+    bytes: usize,
+    source: usize,
+    line: u64,
 }
 
 impl Upload<'_> {
@@ -100,11 +117,43 @@ impl Upload<'_> {
             };
             let (source, line) = (*source, *line);
             self.unanswered.pop_front();
-            match answer {
-                Ok(Appended { duplicate: false, .. }) => self.totals.records += 1,
-                Ok(_) => *self.totals.duplicates.get_or_insert(0) += 1,
-                Err(error) => self.refused(source, line, error),
-            }
+            self.count(source, line, answer);
+        }
+    }
+
+    #[inline]
+    fn count(&mut self, source: usize, line: u64, answer: Result<Appended>) {
+        match answer {
+            Ok(Appended { duplicate: false, .. }) => self.totals.records += 1,
+            Ok(_) => *self.totals.duplicates.get_or_insert(0) += 1,
+            Err(error) => self.refused(source, line, error),
+        }
+    }
+
+    /// Makes the record of `ticket` its key's snapshot, once it is stored.
+    #[cold]
+    fn take_snapshot(&mut self, line: u64, ticket: Ticket, body: &Body<'_>) {
+        let (client, key) = (self.client.clone(), String::from_utf8_lossy(body.key).into_owned());
+        let value = body.value.unwrap_or_default().to_vec();
+        let bytes = value.len();
+        let task = self.runtime.spawn(async move {
+            let appended = ticket.await?;
+            client.snapshot(key, appended.version, value).await.map(|()| appended)
+        });
+        self.snapshots.push_back(Snapshot { task, bytes, source: self.source, line });
+    }
+
+    /// Like [`Upload::collect`], for the snapshots.
+    fn collect_snapshots(&mut self, allowed: usize) {
+        while let Some(oldest) = self.snapshots.front()
+            && (self.snapshots.len() > allowed
+                || oldest.task.is_finished()
+                || self.snapshots.iter().map(|it| it.bytes).sum::<usize>() > SNAPSHOT_BYTES)
+            && let Some(Snapshot { task, source, line, .. }) = self.snapshots.pop_front()
+        {
+            let answer = self.runtime.block_on(task);
+            let failed = |error| Err(Error::new(ErrorKind::Failed, format!("{error}")));
+            self.count(source, line, answer.unwrap_or_else(failed));
         }
     }
 
@@ -144,6 +193,7 @@ impl Sink for Upload<'_> {
     #[inline]
     fn record(&mut self, line: u64, expect: Option<Version>, body: &Body<'_>) -> Result<()> {
         self.collect(UNANSWERED);
+        self.collect_snapshots(SNAPSHOTS - 1);
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
@@ -154,10 +204,21 @@ impl Sink for Upload<'_> {
         if let Some(timeout) = self.args.timeout {
             record = record.wait_timeout(timeout);
         }
-        let mut push = pin!(self.producer.push(record));
-        // Nearly every push is done at once, and need not pay for entering the runtime.
-        let ticket = (&mut push).now_or_never().unwrap_or_else(|| self.runtime.block_on(push))?;
-        self.unanswered.push_back((ticket, self.source, line));
+        if body.is_snapshot {
+            // It replaces all before it, which must not be records that the file knows nothing of.
+            record = record
+                .expect_version(expect.unwrap_or_default())
+                .header("strandlog-snapshot", "true");
+        }
+        let ticket = {
+            let mut push = pin!(self.producer.push(record));
+            // Nearly every push is done at once, and need not pay for entering the runtime.
+            (&mut push).now_or_never().unwrap_or_else(|| self.runtime.block_on(push))?
+        };
+        match body.is_snapshot {
+            true => self.take_snapshot(line, ticket, body),
+            false => self.unanswered.push_back((ticket, self.source, line)),
+        }
         Ok(())
     }
 

@@ -131,6 +131,9 @@ impl Row {
             Some(Err(bytes)) => self.set_with("value_base64", |out| put_base64(out, bytes)),
             None => {}
         }
+        if record.body.is_snapshot {
+            self.set("_snapshot", "true", None);
+        }
         if let Some(seq) = record.seq {
             self.set("_seq", itoa::Buffer::new().format(seq), None);
         }

@@ -37,7 +37,14 @@ impl<'a> Shown<'a> {
         record.headers().for_each(|(name, value)| put_header(headers, name, value));
         let (key, event_time, value) = (record.key_bytes(), record.event_time(), record.value());
         Self {
-            body: Body { key, event_time, id: None, headers, value, is_snapshot: false },
+            body: Body {
+                key,
+                event_time,
+                id: None,
+                headers,
+                value,
+                is_snapshot: record.is_snapshot(),
+            },
             version: record.version(),
             time: record.time(),
             seq: record.seq(),
@@ -102,6 +109,9 @@ impl RecordWriter {
         out.extend_from_slice(b"{\"key\":");
         put_string(out, &String::from_utf8_lossy(body.key));
         put_number(out, ",\"version\":", Some(record.version.0));
+        if body.is_snapshot {
+            out.extend_from_slice(b",\"snapshot\":true");
+        }
         put_number(out, ",\"seq\":", record.seq);
         out.extend_from_slice(b",\"time\":\"");
         self.times.put(out, record.time);
@@ -141,6 +151,9 @@ impl RecordWriter {
         out.extend_from_slice(b"  ");
         escape::put(out, body.key);
         put_number(out, "  v", Some(record.version.0));
+        if body.is_snapshot {
+            out.extend_from_slice(b"  snapshot");
+        }
         put_number(out, "  seq=", record.seq);
         put_number(out, "  attempt=", record.attempt.map(u64::from));
         put_number(out, "  epoch=", record.epoch);

@@ -11,6 +11,7 @@ mod import;
 mod read;
 mod real_orders;
 mod serve;
+mod snapshot;
 mod topic;
 mod verify;
 

@@ -12,19 +12,19 @@ use crate::harness::Server;
 use crate::proxy::Proxy;
 use crate::scene::*;
 
-fn waiting(key: &str) -> NewRecord<'_> {
+pub fn waiting(key: &str) -> NewRecord<'_> {
     NewRecord::new(key).value(key).wait_for("g")
 }
 
 /// The ticket of `record`, once that is stored.
-async fn store(client: &Client, record: NewRecord<'_>) -> Ticket {
+pub async fn store(client: &Client, record: NewRecord<'_>) -> Ticket {
     let mut ticket = soon(client.producer().push(record)).await.unwrap();
     soon(ticket.stored()).await.unwrap();
     ticket
 }
 
 /// The version that it is stored at, and why its wait ended.
-async fn missed<T>(result: impl Future<Output = Result<T>>) -> (u64, Miss) {
+pub async fn missed<T>(result: impl Future<Output = Result<T>>) -> (u64, Miss) {
     let error = soon(result).await.err().expect("it succeeded");
     let record = error.unacknowledged().unwrap_or_else(|| panic!("{error}"));
     assert_eq!((error.kind(), &*record.group), (ErrorKind::Unacknowledged, "g"));

@@ -13,3 +13,4 @@ mod peer;
 mod protocol;
 mod scale;
 mod surroundings;
+mod waits;

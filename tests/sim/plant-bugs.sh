@@ -51,7 +51,7 @@ plant checkpoint-ahead-of-the-log checkpoint.rs \
 plant short-write-taken-for-whole files.rs \
   'Ok(done) if done == len' 'OLD || BUG'
 plant ack-confirmed-early group/consumer.rs \
-  'self.group.parts.at_level(&topic, ticket)' 'if BUG { Ticket::default() } else { OLD }'
+  'self.parts.at_level(&topic, ticket)' 'if BUG { Ticket::default() } else { OLD }'
 plant resend-stored-twice recovery.rs \
   'EntryKind::Batch if is_new' 'OLD && !BUG'
 plant checksum-unchecked log/block.rs \

@@ -35,6 +35,7 @@ struct Members<'a> {
     header_order: Option<&'a str>,
     id: Option<&'a str>,
     expect_version: Option<&'a str>,
+    snapshot: Option<&'a str>,
     is_mark: bool,
     unknown: Vec<String>,
 }
@@ -91,13 +92,19 @@ impl RecordLine {
         let expect = members.expect_version.map(|number| number.parse().map(Version)).transpose();
         let expect =
             expect.map_err(|_| Error::bad_input("\"expect_version\" is not a whole number"))?;
+        let is_snapshot = match (members.snapshot, value) {
+            (None | Some("false"), _) => false,
+            (Some("true"), Some(_)) => true,
+            (Some("true"), None) => return Err(Error::bad_input("a snapshot's value is null")),
+            _ => return Err(Error::bad_input("\"snapshot\" is not true or false")),
+        };
         let body = Body {
             key: key.as_bytes(),
             event_time: event_time.transpose()?,
             id: id.map(str::as_bytes),
             headers: &self.headers,
             value,
-            is_snapshot: false,
+            is_snapshot,
         };
         Ok(Some((expect, body)))
     }
@@ -115,6 +122,7 @@ impl<'a> Members<'a> {
                 "event_time" => members.event_time = given,
                 "headers" => members.headers = given,
                 "header_order" => members.header_order = given,
+                "snapshot" => members.snapshot = given,
                 "id" => members.id = given,
                 "expect_version" => members.expect_version = given,
                 // The server that stores the copy decides these.

@@ -99,7 +99,7 @@ pub struct Wait {
     parts: Rc<Parts>,
     /// `None` for one that is gone.
     groups: Vec<Option<Rc<Group>>>,
-    /// The places that it has taken among its groups' waiters.
+    /// Its records, each with the number of its first waiter. Those of its other groups follow.
     places: Vec<(Offset, u64)>,
     inbox: Rc<Inbox>,
     /// The verdicts that it has yet to hand out.
@@ -117,7 +117,7 @@ impl Wait {
 
     fn add(&mut self, offset: Offset) {
         let serial = &self.parts.shares.waits.serial;
-        self.places.push((offset, serial.replace(serial.get() + 1)));
+        self.places.push((offset, serial.replace(serial.get() + limits::WAIT_GROUPS as u64)));
     }
 
     /// Watches the records at `offsets`, which no group has come to.
@@ -130,13 +130,13 @@ impl Wait {
     fn watch(&self, group: usize) {
         let Some(own) = &self.groups[group] else { return };
         let (waits, mut ledger) = (&self.parts.shares.waits, own.ledger.borrow_mut());
-        for (record, &place @ (offset, _)) in (0..).zip(&self.places) {
+        for (record, &(offset, serial)) in (0..).zip(&self.places) {
             let group = group as u8;
             if offset == NOWHERE {
                 self.inbox.put(waits, (record, group), Verdict::Missed(Miss::Unknown));
             } else if ledger.is_owed(offset) {
                 let waiter = Waiter { inbox: self.inbox.clone(), record, group };
-                ledger.endings.waiters.insert(place, waiter);
+                ledger.endings.waiters.insert((offset, serial + u64::from(group)), waiter);
             } else {
                 let kept = waits.recent.borrow_mut().get((own.id(), ledger.endings.resets, offset));
                 let verdict = kept.unwrap_or_else(|| ledger.hindsight(offset));
@@ -202,9 +202,12 @@ impl Wait {
 
 impl Drop for Wait {
     fn drop(&mut self) {
-        for group in self.groups.iter().flatten().filter(|_| self.left.get() > 0) {
+        for (place, group) in (0..).zip(&self.groups).filter(|_| self.left.get() > 0) {
+            let Some(group) = group else { continue };
             let waiters = &mut group.ledger.borrow_mut().endings.waiters;
-            self.places.iter().for_each(|place| _ = waiters.remove(place));
+            self.places
+                .iter()
+                .for_each(|&(offset, serial)| _ = waiters.remove(&(offset, serial + place)));
         }
         self.give_back(self.left.get(), self.inbox.told.take().iter());
         self.parts.shares.waits.open.update(|open| open - 1);

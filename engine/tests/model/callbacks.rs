@@ -88,6 +88,21 @@ fn each_record_is_told_of_its_own_ack_and_reply() {
 }
 
 #[test]
+fn a_lone_wait_costs_two_writes_and_no_read() {
+    let rig = rig(GroupChange::new());
+    let consumer = join(&rig);
+    let exchange = || {
+        let (wait, _) = append(&rig, "a");
+        consumer.ack([(rig.pull(&consumer, 1).0[0].id, 1)].into_iter(), &mut Vec::new());
+        consumer.try_commit().unwrap();
+        assert_eq!(told(&rig, &wait), "0:Acked");
+        [rig.count("commits"), rig.count("device_reads")]
+    };
+    let [writes, reads] = exchange();
+    assert_eq!(exchange(), [writes + 2, reads]);
+}
+
+#[test]
 fn a_verdict_waits_for_the_disk() {
     let rig = rig(GroupChange::new());
     let ((wait, _), consumer) = (append(&rig, "a"), join(&rig));

@@ -26,6 +26,7 @@ mod admin;
 mod append;
 mod client;
 mod consume;
+mod entity;
 mod hub;
 mod link;
 mod read;
@@ -37,9 +38,10 @@ pub use append::{
 };
 pub use client::{Client, ClientBuilder, DEFAULT_SERVER};
 pub use consume::{Consumer, ConsumerBuilder, Delivery, Flushed, Job};
+pub use entity::{Entity, Fault, Sourced};
 pub use read::{Cursor, Event, KeyInfo, Keys, ReadBuilder, Reader};
 pub use record::Record;
-pub use strandlog_model::report::{GroupStatus, KeyState, KeyStatus, Stats, TopicUsage};
+pub use strandlog_model::report::{Deletion, GroupStatus, KeyState, KeyStatus, Stats, TopicUsage};
 pub use strandlog_model::wait::{Miss, Unacknowledged};
 pub use strandlog_model::{
     Clock, Durability, Error, ErrorKind, Gap, GapReason, GroupChange, GroupInfo, GroupSettings,

@@ -2,9 +2,10 @@
 
 use std::{fmt, sync::Arc};
 
-use strandlog_model::record::{Body, Stored};
+use strandlog_model::record::{Body, Stamp, Stored};
 use strandlog_model::{Clock, Offset, Result, Timestamp, Version, bytes};
 
+use crate::Appended;
 use crate::hub::broken;
 
 /// A stored record. Clones are cheap.
@@ -24,6 +25,7 @@ pub struct Record {
     start: u32,
     has_value: bool,
     is_bare: bool,
+    is_snapshot: bool,
     total: bool,
 }
 
@@ -63,8 +65,20 @@ impl Record {
             start,
             has_value: body.value.is_some(),
             is_bare: body.event_time.is_none() && body.id.is_none() && body.headers.is_empty(),
+            is_snapshot: body.is_snapshot,
             total,
         })
+    }
+
+    /// The record that an append of `body` has stored.
+    pub(crate) fn stored(body: &Body<'_>, appended: &Appended) -> Result<Self> {
+        let (offset, mut encoded, mut bytes) =
+            (Offset(appended.seq.unwrap_or(0)), Vec::new(), Vec::new());
+        body.encode(&mut encoded);
+        let stamp =
+            Stamp { offset, version: appended.version, time: appended.time, ..Stamp::default() };
+        stamp.put_record(&encoded, &mut bytes);
+        Self::decode(&bytes.into(), &mut 0, appended.seq.is_some())
     }
 
     /// Its whole key, topic included.
@@ -84,6 +98,12 @@ impl Record {
     #[inline]
     pub fn version(&self) -> Version {
         self.version
+    }
+
+    /// Whether it stands for all of its key's versions up to its own. Only a read gives such a one.
+    #[inline]
+    pub fn is_snapshot(&self) -> bool {
+        self.is_snapshot
     }
 
     /// When the broker stored it.
@@ -168,6 +188,7 @@ impl fmt::Debug for Record {
         f.debug_struct("Record")
             .field("key", &self.key())
             .field("version", &self.version.0)
+            .field("is_snapshot", &self.is_snapshot)
             .field("time", &self.time.0)
             .field("value", &start.map(String::from_utf8_lossy))
             .finish_non_exhaustive()

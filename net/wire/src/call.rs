@@ -47,6 +47,8 @@ pub enum Request {
     ListTopics { after: String },
     /// Gives this shard's `TopicUsage`.
     TopicUsage { name: String },
+    /// Removes the key's records. Gives the `Deletion`. Ask the key's shard.
+    DeleteKey { key: Key },
 
     /// Gives the `GroupInfo`. An existing group must have the same pattern and settings.
     CreateGroup { name: String, pattern: Pattern, settings: GroupChange },

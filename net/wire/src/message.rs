@@ -122,6 +122,7 @@ pub struct Verdicts<'a> {
 /// Replaces a key's versions up to one for new readers. It costs its frame's size in credit.
 ///
 /// It is answered by [`Appended`] with one outcome: that version, or a refusal.
+/// It is no batch of a producer, and sending it twice does no harm.
 #[derive(Archive, Serialize, Debug)]
 pub struct Snapshot<'a> {
     /// The last version that it stands for.

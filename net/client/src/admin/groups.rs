@@ -2,7 +2,7 @@
 
 use strandlog_model::report::{GroupStatus, KeyStatus};
 use strandlog_model::{
-    GroupChange, GroupInfo, GroupSettings, Key, KeyHash, Pattern, Result, ShardId, Start, Version,
+    GroupChange, GroupInfo, GroupSettings, Key, Pattern, Result, Start, Version,
 };
 use strandlog_wire::call::Request;
 
@@ -83,11 +83,5 @@ impl Client {
     pub async fn reset_group(&self, group: &str, pattern: Option<&str>, from: Start) -> Result<()> {
         let (name, pattern) = (checked("group", group)?, pattern.map(Pattern::new).transpose()?);
         self.hub().call_each::<()>(Request::ResetGroup { name, pattern, from }).await.map(drop)
-    }
-
-    async fn shard_of(&self, key: &Key) -> Result<ShardId> {
-        let (hash, shards) = (KeyHash::of(key.as_str().as_bytes()), self.shards());
-        let topic = if shards > 1 { self.find_topic(key.topic()).await? } else { None };
-        Ok(topic.map_or(hash.shard(shards), |topic| topic.shard_of(hash, shards)))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use strandlog_model::{ErrorKind, Order, Result, ShardId, TopicInfo};
+use strandlog_model::{Error, ErrorKind, Order, Result, ShardId, TopicInfo};
 use strandlog_wire::call::Request;
 
 use super::batch::{Sender, Unit};
@@ -36,7 +36,16 @@ pub(super) async fn admit(
 
 async fn look_up(hub: &Arc<Hub>, unit: &Unit<'_>) -> Result<()> {
     let name = unit.topic.to_owned();
-    let found = if unit.key.is_some() {
+    let found = if unit.manner.is_some_and(|manner| manner.snapshot.is_some()) {
+        // There is nothing to take a snapshot of in a topic made on first use, so none is made.
+        find(hub, Request::GetTopic { name }).await.map_err(|error| match error.kind() {
+            ErrorKind::NotFound => Error::bad_input(format!(
+                "the topic {:?} has no records for a snapshot to stand for",
+                unit.topic
+            )),
+            _ => error,
+        })
+    } else if unit.key.is_some() {
         find(hub, Request::UseTopic { name }).await
     } else {
         // A topic made on first use would have the wrong order, so none is made.

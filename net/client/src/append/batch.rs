@@ -7,9 +7,10 @@ use strandlog_model::bytes::Reader;
 use strandlog_model::prefetch::prefetch_after;
 use strandlog_model::record::Body;
 use strandlog_model::wait::Resumption;
-use strandlog_model::{Epoch, Error, GroupId, Offset, Result, Timestamp, TopicId, limits};
+use strandlog_model::{Epoch, Error, GroupId, Offset, Result, Timestamp, TopicId, Version, limits};
 use strandlog_wire::message::{
-    Append, AppendAndWait, ArchivedAppend, ArchivedAppendAndWait, ArchivedAppended, ArchivedPending,
+    Append, AppendAndWait, ArchivedAppend, ArchivedAppendAndWait, ArchivedAppended,
+    ArchivedPending, ArchivedSnapshot, Snapshot,
 };
 use strandlog_wire::{FRAME_HEADER, encode};
 use tokio::time::Instant;
@@ -121,6 +122,7 @@ impl Batch {
     pub fn has_room(&self, unit: &Unit<'_>) -> bool {
         !self.sealed
             && self.manner.as_deref() == unit.manner
+            && self.snapshot().is_none()
             && self.items.len() + unit.most_bytes() <= BATCH_TARGET
             && (self.records + unit.records) as usize <= limits::BATCH_RECORDS
     }
@@ -161,6 +163,12 @@ impl Batch {
         named.map_or(self.topic.has_commit_group, |groups| !groups.is_empty())
     }
 
+    /// The version that it is a snapshot through, if it is one.
+    #[inline]
+    fn snapshot(&self) -> Option<Version> {
+        self.manner.as_ref()?.snapshot
+    }
+
     /// The groups for its frame, unless a plain `Append` will do.
     fn group_list(&self) -> Option<Vec<u8>> {
         let own = self.manner.as_deref().map(Manner::group_list);
@@ -170,6 +178,7 @@ impl Batch {
     /// The size of its frame, which is what it costs in credit.
     pub fn cost(&self) -> u32 {
         let (groups, fields) = match self.group_list() {
+            _ if self.snapshot().is_some() => (0, size_of::<ArchivedSnapshot<'_>>()),
             Some(groups) => (groups.len(), size_of::<ArchivedAppendAndWait<'_>>()),
             None => (0, size_of::<ArchivedAppend<'_>>()),
         };
@@ -178,6 +187,9 @@ impl Batch {
 
     /// Appends its frame to `out`, and gives the size. Its verdicts are to have the id `wait`.
     pub fn encode(&self, out: &mut Vec<u8>, (id, wait): (u64, u64), append: Append<'_>) -> usize {
+        if let Some(through) = self.snapshot() {
+            return encode(out, id, &Snapshot { through: through.0, record: append.records });
+        }
         let Some(groups) = self.group_list() else { return encode(out, id, &append) };
         let commit_group = self.manner.as_ref().is_none_or(|manner| manner.groups.is_none());
         encode(out, id, &AppendAndWait { append, wait, groups: &groups, commit_group })

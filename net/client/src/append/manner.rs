@@ -3,13 +3,15 @@
 use std::time::Duration;
 
 use strandlog_model::wait::check_group_count;
-use strandlog_model::{Result, check_name};
+use strandlog_model::{Result, Version, check_name};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Manner {
     /// The groups to wait for; `None` for the topic's commit group.
     pub groups: Option<Vec<String>>,
     pub timeout: Option<Duration>,
+    /// It is no record, but a snapshot through this version.
+    pub snapshot: Option<Version>,
 }
 
 impl Manner {

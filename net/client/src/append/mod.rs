@@ -12,6 +12,7 @@ mod pipeline;
 mod producer;
 mod queue;
 mod send;
+mod snapshot;
 mod tally;
 mod ticket;
 mod waiting;

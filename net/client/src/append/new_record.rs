@@ -130,7 +130,7 @@ impl<'a> NewRecord<'a> {
     }
 
     #[inline]
-    pub(super) fn body(&self) -> Body<'_> {
+    pub(crate) fn body(&self) -> Body<'_> {
         Body {
             key: self.key.as_bytes(),
             event_time: self.event_time,

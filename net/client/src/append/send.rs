@@ -75,7 +75,7 @@ impl Client {
         Ok(results)
     }
 
-    async fn enqueue(&self, unit: &Unit<'_>) -> Result<Ticket> {
+    pub(super) async fn enqueue(&self, unit: &Unit<'_>) -> Result<Ticket> {
         let hub = self.hub();
         let failures = lock(&hub.pipeline).failures();
         // Tokio's budget could turn this poll away before it has its place in the line.

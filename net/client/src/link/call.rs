@@ -100,6 +100,7 @@ fn is_repeatable(request: &Request) -> bool {
         request,
         Request::DeleteTopic { .. }
             | Request::DeleteGroup { .. }
+            | Request::DeleteKey { .. }
             | Request::RetryKeys { .. }
             | Request::SkipRecord { .. }
             | Request::ResetGroup { .. }

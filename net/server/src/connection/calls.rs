@@ -99,6 +99,7 @@ impl Connection {
                 json(shard.catalog().topics.after(tenant, &after).take(PAGE).collect::<Vec<_>>())
             }
             Request::TopicUsage { name } => json(shard.usage(tenant, &name)?),
+            Request::DeleteKey { key } => json(shard.delete(tenant, &key).await?),
             Request::CountKeys { pattern } => json(shard.count_keys(tenant, &pattern).await?),
             Request::ListGaps { topic, from } => json(shard.gaps_of(tenant, &topic, from, PAGE)),
 

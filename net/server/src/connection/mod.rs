@@ -9,6 +9,7 @@ mod consumers;
 mod credit;
 mod outbox;
 mod reads;
+mod snapshots;
 mod unfinished;
 mod waits;
 
@@ -26,7 +27,9 @@ use glommio::net::TcpStream;
 use strandlog_engine::signal::{Gate, Signal};
 use strandlog_engine::{Consumer, Leaving, Shard};
 use strandlog_model::{Error, ErrorKind, Result, TenantId};
-use strandlog_wire::message::{Acks, Append, AppendAndWait, Call, Cancel, Credit, Settle, Want};
+use strandlog_wire::message::{
+    Acks, Append, AppendAndWait, Call, Cancel, Credit, Settle, Snapshot, Want,
+};
 use strandlog_wire::{Frame, Inbox, Kind};
 
 pub(crate) use self::unfinished::Unfinished;
@@ -233,6 +236,7 @@ impl Connection {
                 let body = frame.open::<AppendAndWait>()?;
                 self.append(frame.id, frame.size, &body.append, Some(waits::Asked::of(body)?))?;
             }
+            Kind::Snapshot => self.snapshot(frame.id, frame.size, frame.open::<Snapshot>()?)?,
             Kind::Want => {
                 let want = frame.open::<Want>()?;
                 self.want(
