@@ -10,6 +10,7 @@ mod group;
 mod import;
 mod read;
 mod real_orders;
+mod retention;
 mod serve;
 mod snapshot;
 mod topic;

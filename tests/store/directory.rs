@@ -40,6 +40,12 @@ fn a_store_topic_outlives_its_machine_and_the_former_owner_is_fenced() {
 }
 
 #[test]
+fn retention_frees_the_store_and_a_restore_has_what_is_owed() {
+    let (_scratch, place) = place();
+    promises::retention_frees_the_store_and_a_restore_has_what_is_owed(&place);
+}
+
+#[test]
 fn records_reach_the_store_by_age_and_at_a_clean_stop() {
     let (_scratch, place) = place();
     let mut server = place.start(&["--upload-after", "200ms"]);

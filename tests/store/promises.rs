@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::Place;
-use crate::harness::Server;
+use crate::harness::{Server, wait_until};
 
 /// Appends `records` records of `bytes` random letters to 100 keys of the topic `t`.
 pub fn fill(server: &Server, records: usize, bytes: usize) -> crate::harness::Finished {
@@ -133,4 +133,22 @@ pub fn a_store_topic_outlives_its_machine_and_the_former_owner_is_fenced(place: 
     former.kill();
     former.launch().wait().fails(1, "another server has taken over");
     assert_eq!(server.json(&["append", "t/1", "next"])[0]["version"], 12);
+}
+
+pub fn retention_frees_the_store_and_a_restore_has_what_is_owed(place: &Place) {
+    let flags = ["--shards", "1", "--segment-size", "1MB"];
+    let mut server = place.start(&flags);
+    server.run(&["group", "create", "g", "t/7"]).ok();
+    fill(&server, 400, 30_000).ok();
+    server.run(&["flush"]).ok();
+    server.run(&["topic", "set", "t", "--retain-for", "1s"]).ok();
+    wait_until("nothing can be read", || server.run(&["read", "t/**"]).ok().is_empty());
+    wait_until("the store needs a tenth", || {
+        server.figure("segments_thinned") > 0 && server.figure("tiered_bytes") < 1_200_000
+    });
+    server.kill();
+    let server = place.start(&[&flags[..], &["--restore"]].concat());
+    assert_eq!(server.run(&["read", "t/**"]).ok(), "");
+    let owed = server.json(&["consume", "g", "--idle-exit", "2s"]);
+    assert_eq!(names(&owed), (1..=4).map(|version| format!("\"t/7\"@{version}")).collect());
 }

@@ -87,6 +87,13 @@ fn a_store_topic_outlives_its_machine_and_the_former_owner_is_fenced() {
 
 #[test]
 #[ignore = "needs MinIO"]
+fn retention_frees_the_store_and_a_restore_has_what_is_owed() {
+    let minio = Minio::start();
+    promises::retention_frees_the_store_and_a_restore_has_what_is_owed(&minio.place());
+}
+
+#[test]
+#[ignore = "needs MinIO"]
 fn wrong_credentials_a_missing_bucket_and_no_server_are_named_at_the_start() {
     let mut minio = Minio::start();
     let mut wrong = minio.place();

@@ -60,6 +60,8 @@ pub struct Plan {
     /// That a consumer stays away for a life, so that a backlog grows cold.
     pub absence_odds: usize,
     pub readers: usize,
+    /// Some appends wait for a group, and some acks have a reply.
+    pub has_waits: bool,
     /// That the operator's next step is to delete a topic or a group, or to change a topic.
     pub deletion_odds: usize,
     pub change_odds: usize,
@@ -151,11 +153,17 @@ impl Plan {
             silence_odds: maybe(&[4, 20]),
             absence_odds: maybe(&[2, 3]),
             readers: dice.below(3),
+            has_waits: false,
             deletion_odds: maybe(&[8, 40]),
             change_odds: maybe(&[0, 8]),
             tier: TierPlan::default(),
             removal: RemovalPlan::default(),
         }
+    }
+
+    /// The same with appends that wait for a group.
+    pub fn with_waits(self) -> Self {
+        Self { has_waits: true, groups: self.groups.max(1), ..self }
     }
 
     /// The same with retention, deletions and snapshots. Their stages take seconds, so it is slower.

@@ -8,6 +8,7 @@ use strandlog_engine::host::Runtime;
 
 use crate::actors::{self, Actor};
 use crate::host::{Counts, Operation, Thread};
+use crate::plan::Plan;
 use crate::server::Server;
 use crate::world::World;
 use crate::{disaster, inspection, say, weather};
@@ -33,7 +34,8 @@ pub const REACHED: &str = "
     cold_cache_hits objects_deleted orphans_deleted flushes store_appends stored_acks
     restores fenced_owners
     records_hidden records_removed records_forgotten owed_records_dropped keys_started_again
-    keys_deleted snapshots_stored snapshots_read removals_told segments_thinned purges_checked";
+    keys_deleted snapshots_stored snapshots_read removals_told segments_thinned purges_checked
+    waits_refused waits_acked waits_missed waits_resumed replies";
 
 /// The shards' own counters among those.
 const COUNTERS: [&str; 24] = [
@@ -80,7 +82,7 @@ impl Drop for Witness {
 }
 
 /// Runs one seed, and gives how often each thing happened. Every fourth from 1 has an object store,
-/// and every third from 2 has records leave their topics.
+/// every third from 2 has records leave their topics, and every fifth has appends that wait.
 ///
 /// # Panics
 ///
@@ -90,7 +92,11 @@ pub fn run(seed: u64, is_traced: bool) -> Counts {
     if is_traced {
         thread.trace.print();
     }
-    let world = World::new(thread, seed % 4 == 1, seed % 3 == 2);
+    let plan = Plan::draw(&thread);
+    let plan = if seed.is_multiple_of(5) { plan.with_waits() } else { plan };
+    let plan = if seed % 3 == 2 { plan.with_removals(&thread) } else { plan };
+    let plan = if seed % 4 == 1 { plan.with_store(&thread) } else { plan };
+    let world = World::new(thread, plan);
     let run = Run { cast: actors::cast(&world), world, was_killed: Cell::new(false) };
     for _ in 1..run.world.plan.lives {
         run.end(run.live_in_storm());

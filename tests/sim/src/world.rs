@@ -86,10 +86,7 @@ impl Deref for World {
 }
 
 impl World {
-    pub fn new(thread: Rc<Thread>, has_store: bool, has_removals: bool) -> Rc<Self> {
-        let plan = Plan::draw(&thread);
-        let plan = if has_removals { plan.with_removals(&thread) } else { plan };
-        let plan = if has_store { plan.with_store(&thread) } else { plan };
+    pub fn new(thread: Rc<Thread>, plan: Plan) -> Rc<Self> {
         say!(thread, "{plan:#?}");
         let site = |id| Site {
             options: Options {

@@ -153,7 +153,12 @@ impl Seat {
             } else {
                 let through =
                     delivery.acked.max(if server.misfortune(4) { server.below(len) } else { len });
-                consumer.ack(once((id, through as u32)), &mut stale);
+                if plan.has_waits && through > delivery.acked && server.one_in(2) {
+                    let reply = delivery.records[through - 1].reply();
+                    consumer.reply(id, through as u32, &reply, &mut stale).unwrap();
+                } else {
+                    consumer.ack(once((id, through as u32)), &mut stale);
+                }
                 if !stale.contains(&id) {
                     acked.extend_from_slice(&delivery.records[delivery.acked..through]);
                     delivery.acked = through;

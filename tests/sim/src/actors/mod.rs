@@ -6,6 +6,7 @@ mod operator;
 mod producer;
 mod reader;
 mod remover;
+mod waiter;
 
 use std::rc::Rc;
 
@@ -13,7 +14,7 @@ use futures_util::future::LocalBoxFuture;
 use strandlog_model::Pattern;
 
 use self::{consumer::Consumer, operator::Operator, producer::Producer, reader::Reader};
-use self::{flusher::Flusher, remover::Remover};
+use self::{flusher::Flusher, remover::Remover, waiter::Waiter};
 use crate::server::Server;
 use crate::world::World;
 
@@ -47,6 +48,9 @@ pub fn cast(world: &World) -> Vec<Rc<dyn Actor>> {
         cast.push(Rc::new(Consumer { group, shard, is_first }));
     }
     cast.push(Rc::new(Operator));
+    for (_, shard) in on_each_shard(plan.has_waits.into()) {
+        cast.push(Rc::new(Waiter::new(shard)));
+    }
     for (_, shard) in on_each_shard(plan.removal.is_on.into()) {
         cast.push(Rc::new(Remover(shard)));
     }

@@ -87,7 +87,7 @@ impl Group {
         Self { info, epochs, has_refused_letter, is_held_back, has_begun }
     }
 
-    fn mark(&self, record: &Record) -> Mark {
+    pub fn mark(&self, record: &Record) -> Mark {
         record.marks.get(&self.info.id).copied().unwrap_or_default()
     }
 
@@ -117,9 +117,9 @@ impl Group {
 /// A record as one group has it.
 #[derive(Clone, Copy, Debug)]
 pub struct Owed {
-    group: GroupId,
-    topic: TopicId,
-    offset: usize,
+    pub(super) group: GroupId,
+    pub(super) topic: TopicId,
+    pub(super) offset: usize,
 }
 
 impl Model {

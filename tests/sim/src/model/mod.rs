@@ -8,6 +8,7 @@ mod crashes;
 mod groups;
 mod reads;
 mod removals;
+mod waits;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
