@@ -165,6 +165,10 @@ impl Shard {
         match change {
             Change::PutTopic { tenant, topic: info } => {
                 if let Some(topic) = self.topic(*tenant, &info.name) {
+                    // Only a checkpoint has what a limit has hidden, and now it may not do so again.
+                    if topic.info().settings.has_retention() && topic.next.get() > Offset(0) {
+                        self.upkeep.want();
+                    }
                     topic.set_info(info.clone());
                 } else {
                     let topic = Rc::new(Topic::new(*tenant, info.clone()));

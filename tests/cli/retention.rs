@@ -28,7 +28,9 @@ fn what_a_group_is_owed_is_kept_past_retention_unless_the_topic_drops_it() {
     fill(&server, ["t/a", "t/a", "t/b"]);
     wait_until("they have expired", || readable(&server).is_empty());
     server.restart();
-    wait_until("they count as owed", || server.json(&["topic", "show", "t"])[0]["owed"] == 3);
+    wait_until("they count as owed", || {
+        server.json(&["topic", "show", "t"])[0]["kept_for_groups"] == 3
+    });
     assert_eq!(names(&server.json(&["consume", "g", "--limit", "3"])), ["t/a@1", "t/a@2", "t/b@1"]);
 
     fill(&server, ["t/a", "t/c"]);

@@ -31,47 +31,35 @@ pub(super) struct Expiry {
     oldest: Option<Timestamp>,
     /// Where the topic ended at some uptimes, oldest first.
     ends: VecDeque<(Duration, Offset)>,
-    /// The bytes and the limit for which it was last cut to size.
-    sized: (u64, u64),
 }
 
 impl Shard {
     /// Hides what is beyond the limits of `topic`. Says whether it has stopped short.
     pub(super) async fn expire(&self, topic: &Topic, remains: &Remains) -> Result<bool> {
         let (settings, _lease) = (topic.info().settings.clone(), self.remains.lease());
-        if let Some(limit) = settings.retain_bytes {
-            let shards = if topic.is_total() { 1 } else { self.options.shards };
-            self.cut_to_size(topic, remains, limit.div_ceil(shards.into()));
-        }
         if let Some(span) = settings.retain_for {
             self.cut_to_age(topic, remains, self.now().before(span)).await?;
         }
-        match settings.keep_last {
-            Some(versions) => self.count_versions(topic, remains, versions).await,
-            None => Ok(false),
+        let (mut is_short, mut end) = (false, topic.visible());
+        if let Some(versions) = settings.keep_last {
+            is_short = self.count_versions(topic, remains, versions).await?;
+            // Or the versions that are about to go would push other keys out.
+            end = end.min(remains.facts.borrow().counted_to);
         }
+        let shards = if topic.is_total() { 1 } else { self.options.shards };
+        let limit = topic.info().settings.retain_bytes.map(|it| it.div_ceil(shards.into()));
+        if let Some(limit) = limit {
+            is_short |= self.cut_to_size(topic, remains, (limit, end)).await?;
+        }
+        Ok(is_short)
     }
 
-    fn raise_floor(&self, topic: &Topic, remains: &Remains, floor: Offset) {
+    pub(super) fn raise_floor(&self, topic: &Topic, remains: &Remains, floor: Offset) {
         if remains.retained.get().first_from(Offset(0)) < floor {
             let mut rest = Offsets::default();
             rest.remove_range(Offset(0)..floor);
             remains.expire(&rest);
             self.fade_floor(topic, remains, floor);
-        }
-    }
-
-    fn cut_to_size(&self, topic: &Topic, remains: &Remains, limit: u64) {
-        let now = (topic.bytes.get(), limit);
-        if now.0 <= limit || remains.expiry.borrow().sized == now {
-            return;
-        }
-        // The newest stays whatever its size, or an append could be gone before anybody saw it.
-        let newest = Offset(topic.visible().0.saturating_sub(1));
-        let floor = topic.floor_for(&remains.readable.get(), limit);
-        self.raise_floor(topic, remains, floor.min(newest));
-        if topic.visible() == topic.next.get() {
-            remains.expiry.borrow_mut().sized = now;
         }
     }
 

@@ -13,6 +13,8 @@ use crate::trees::{self, TreeKey};
 
 /// A floor's time is rounded up to this part of `forget_after`, so that the queue has few of them.
 const FINENESS: i64 = 32;
+/// But to a minute at most, in nanoseconds, since the setting may be lowered.
+const COARSEST: i64 = 60_000_000_000;
 /// The entries of the queue that are taken in one step.
 const STEP: usize = 1024;
 /// In place of an offset in the queue: the entry is for a floor.
@@ -60,7 +62,7 @@ impl Shard {
     /// Notes that the keys whose last record lies below `floor` have just become empty.
     pub(super) fn fade_floor(&self, topic: &Topic, remains: &Remains, floor: Offset) {
         let span = topic.info().settings.forget_after.map_or(i64::MAX, |it| it.as_nanos() as i64);
-        let grain = (span / FINENESS).clamp(1, 24 * 3600 * 1_000_000_000);
+        let grain = (span / FINENESS).clamp(1, COARSEST);
         let (time, mut value) =
             ((self.now().0 / grain).saturating_add(1).saturating_mul(grain), Vec::new());
         value.put_varint(floor.0);

@@ -17,6 +17,7 @@ mod note;
 mod offsets;
 mod presence;
 mod release;
+mod scales;
 mod sieve;
 mod sizes;
 mod snapshot;
@@ -78,6 +79,7 @@ pub(crate) struct Remains {
     facts: RefCell<Facts>,
     saved: RefCell<store::Saved>,
     expiry: RefCell<expiry::Expiry>,
+    scales: RefCell<scales::Scales>,
     release: RefCell<release::Release>,
     fading: Cell<forgetting::Fading>,
     /// What was needed when the snapshots' anchors were last looked at, and the uptime of the next look.

@@ -18,6 +18,8 @@ const PACE: Duration = Duration::from_secs(2);
 /// and a page more. A larger one waits for more records, but no longer than the patience.
 const BYTES_A_RECORD: u64 = 4;
 const PATIENCE: Duration = Duration::from_secs(600);
+/// After a deletion it waits only a second for so many of its bytes.
+const DELETION_RATE: u64 = 128 << 10;
 /// Looking for what groups are no longer owed takes at most this share of the time.
 const SHARE: u32 = 20;
 
@@ -143,7 +145,13 @@ impl Shard {
                 release.deletions = release.deletions.max(1);
             }
             let is_cheap = kept.bytes() as u64 <= news.saturating_mul(BYTES_A_RECORD) + 4096;
-            let wait = if is_cheap || self.files.reserve.is_tight() { PACE } else { PATIENCE };
+            let wait = match () {
+                () if is_cheap || self.files.reserve.is_tight() => PACE,
+                () if release.stated_deletions == release.deletions => PATIENCE,
+                () => {
+                    Duration::from_secs(kept.bytes() as u64 / DELETION_RATE).clamp(PACE, PATIENCE)
+                }
+            };
             if (news == 0 && release.stated_deletions == release.deletions)
                 || release.stated_at.is_some_and(|last| now < last + wait)
             {

@@ -1,4 +1,4 @@
-//! How a topic's bytes are spread over its offsets, so that a limit on them needs no read.
+//! How a topic's bytes are spread over its offsets, so that a limit on them seldom needs a read.
 //!
 //! It notes the bytes before an offset now and then, and thins those notes out as they age.
 //! Between two notes all records count alike. Two lie at most a sixteenth as far apart
@@ -105,21 +105,11 @@ impl Topic {
         each.sum::<f64>().round() as u64
     }
 
-    /// The lowest offset from which its records in `set` have about `limit` bytes or less.
-    pub(super) fn floor_for(&self, set: &Offsets, limit: u64) -> Offset {
-        let mut room = limit as f64;
-        for (span, mean) in self.spans() {
-            let bytes = |from| set.count(from..span.end) as f64 * mean;
-            if bytes(span.start) > room {
-                let (mut low, mut high) = (span.start.0, span.end.0);
-                while low < high {
-                    let middle = low.midpoint(high);
-                    if bytes(Offset(middle)) > room { low = middle + 1 } else { high = middle }
-                }
-                return Offset(low);
-            }
-            room -= bytes(span.start);
-        }
-        Offset(0)
+    /// The offsets after `start` and up to `end` before which it knows the bytes, each with those.
+    pub(super) fn size_points(&self, mut start: Offset, end: Offset) -> Vec<(Offset, u64)> {
+        let notes = self.sizes.notes.borrow();
+        let later = notes[notes.partition_point(|note| note.0 <= start)..].iter().copied();
+        let points = later.chain([(self.next.get(), self.bytes.get())]).filter(|it| it.0 <= end);
+        points.filter(|it| it.0 > start && std::mem::replace(&mut start, it.0) < it.0).collect()
     }
 }

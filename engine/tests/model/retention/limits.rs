@@ -46,6 +46,64 @@ fn a_limit_of_bytes_keeps_the_newest_whatever_their_sizes() {
 }
 
 #[test]
+fn a_limit_of_bytes_goes_by_the_records_that_are_left_whatever_has_gone_between_them() {
+    crate::seeds::each(24, |seed| {
+        let (keeps_last, is_set_late, is_hot_large) = (seed % 2 == 0, seed % 3 > 0, seed % 4 < 2);
+        let limit = [20_000, 200_000][seed as usize / 12];
+        let settings = TopicChange::new().keep_last(keeps_last.then_some(1));
+        let is_early = keeps_last && !is_set_late;
+        let mut rig = Rig::new(seed, settings.retain_bytes(is_early.then_some(limit)));
+        let mut sizes = Vec::new();
+        for key in 0..400 {
+            let [own, hot] = if is_hot_large { [200, 9000] } else { [2000, 1] };
+            sizes.push(1 + rig.thread.below(own) as usize);
+            let hot = ("t/hot".to_owned(), vec![1; hot]);
+            rig.append(None, &[(format!("t/{key}"), vec![2; sizes[key]]), hot]).unwrap();
+            rig.pass(u64::from(key % 50 == 0));
+        }
+        if !keeps_last {
+            rig.delete("hot");
+        }
+        if seed % 5 == 0 {
+            rig.restart();
+        }
+        rig.set(TopicChange::new().retain_bytes(Some(limit)));
+        rig.pass(5);
+        // A body has a few bytes more than its key and its value.
+        let left = rig.records().iter().map(|it| it.value.len() + it.key.len() + 4).sum::<usize>();
+        let least = sizes.iter().sum::<usize>().min(limit as usize * 7 / 8 - 2000);
+        assert!((least..=limit as usize * 8 / 7).contains(&left), "{left} of {limit} are left");
+    });
+}
+
+#[test]
+fn a_small_limit_of_bytes_on_an_old_topic_is_not_misled_by_one_large_record() {
+    let mut rig = Rig::new(0, TopicChange::new());
+    rig.put(&"a ".repeat(600));
+    rig.append(None, &drafts("large", &"v".repeat(40_000))).unwrap();
+    rig.put(&"b ".repeat(100));
+    rig.set(TopicChange::new().retain_bytes(Some(20_000)));
+    rig.pass(3);
+    assert_eq!(rig.records().len(), 100);
+}
+
+#[test]
+fn what_has_expired_stays_so_when_its_limit_is_lifted_and_the_power_fails() {
+    for limit in [for_seconds(2), TopicChange::new().keep_last(Some(1))] {
+        let mut rig = Rig::new(0, limit);
+        rig.create_group("t/**", GroupChange::new());
+        rig.put("a a a");
+        rig.pass(5);
+        let left = rig.shows("t/**");
+        rig.set(TopicChange::new().retain_for(None).keep_last(None));
+        rig.pass(1);
+        rig.crash();
+        assert!(left.len() < 3 && rig.shows("t/**") == left);
+        assert_eq!(rig.drain(), "a1 a2 a3");
+    }
+}
+
+#[test]
 fn the_newest_record_stays_though_it_is_over_the_limit_of_bytes() {
     let rig = Rig::new(0, TopicChange::new().retain_bytes(Some(4)));
     rig.put("a b");

@@ -50,7 +50,9 @@ fn expired_records_leave_the_log_and_the_index_and_their_segments_go() {
     let (files, bytes) = sealed(&rig);
     assert!(files <= 4 && bytes < 40_000, "{files} files of {bytes} bytes");
     assert!(rig.shard().stats().get("index_bytes").unwrap() < index / 20);
-    assert!(rig.disk.bytes() < 4 * MIB, "{}", rig.disk.bytes());
+    let files = rig.disk.contents().into_iter().map(|(name, bytes)| (name, bytes.len()));
+    let files: Vec<_> = files.filter(|(name, _)| name != "reserve").collect();
+    assert!(files.iter().map(|it| it.1 as u64).sum::<u64>() < 3 * MIB, "{files:?}");
     check_sound(&mut rig);
     rig.put("7");
     assert_eq!(rig.shows("t/**"), "71");
@@ -173,4 +175,21 @@ fn a_shard_whose_records_have_all_settled_sleeps() {
     rig.delete("a");
     rig.pass(60);
     assert_eq!(rig.thread.until_alarm(), None);
+}
+
+#[test]
+fn a_deleted_value_leaves_in_seconds_also_where_live_and_dead_records_lie_mixed() {
+    const SECRET: &str = "a value that has to go";
+    let rig = Rig::with_memory(0, TopicChange::new().keep_last(Some(1)), 16 << 20);
+    rig.append(None, &drafts("doomed", SECRET)).unwrap();
+    for _ in 0..100 {
+        let draft = |_| (format!("t/{}", rig.thread.below(40_000)), vec![7]);
+        rig.append(None, &(0..1000).map(draft).collect::<Vec<_>>()).unwrap();
+    }
+    rig.pass(12);
+    let has_secret = |bytes: &Vec<u8>| memchr::memmem::find(bytes, SECRET.as_bytes()).is_some();
+    assert!(rig.disk.contents().values().any(has_secret));
+    rig.delete("doomed");
+    rig.pass(16);
+    assert!(!rig.disk.contents().values().any(has_secret));
 }

@@ -75,8 +75,6 @@ struct Topic {
     was_local: bool,
     gaps: Vec<Gap>,
     limits: Limits,
-    /// Its limit of bytes came after some of its records, which it then knows only roughly.
-    has_new_size: bool,
     /// What the shard last said was left of it.
     seen: Option<Presence>,
     /// The keys whose deletion is under way, and may take records that are still to come.
@@ -172,14 +170,11 @@ impl Model {
                     was_local,
                     gaps,
                     limits: Limits::default(),
-                    has_new_size: false,
                     seen: None,
                     deleting: Vec::new(),
                 };
                 let topic = self.topics.entry(info.id).or_insert(new);
                 topic.limits.tighten(&info.settings);
-                topic.has_new_size |=
-                    info.settings.retain_bytes != topic.info.settings.retain_bytes;
                 topic.was_buffered |= info.settings.durability == Durability::Buffered;
                 topic.was_local |= info.settings.durability != Durability::Store;
             }

@@ -134,7 +134,7 @@ impl Model {
                         && (age.is_some_and(|age| latest.since(record.stamp.time) > age)
                             // Its bytes are only estimated, and a repair has lost their notes.
                             || most.is_some_and(|most| bytes * u64::from(shards) * 4 > most)
-                            || most.is_some() && (self.is_scarred || topic.has_new_size)
+                            || most.is_some() && self.is_scarred
                             || versions.is_some_and(|most| topic.versions_after(record) >= most));
                 let is_dropped = exit.deletion.is_some() || has_expired && drops;
                 if record.fate == Fate::Kept && now > exit.standing {
