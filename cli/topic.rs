@@ -62,8 +62,8 @@ pub struct Settings {
     /// How long a key with no record left keeps its last version [default: 7d]
     #[arg(long, value_name = "DURATION|never", value_parser = unless_none(duration::parse))]
     forget_after: Option<Liftable<Duration>>,
-    /// Have appends wait until this group has acknowledged them; '' for none
-    #[arg(long, value_name = "GROUP")]
+    /// Have appends wait until this group has acknowledged them [default: none]
+    #[arg(long, value_name = "GROUP|none")]
     commit_group: Option<String>,
 }
 
@@ -92,8 +92,10 @@ impl Settings {
         change.keep_last = self.keep_last;
         change.drop_unacked = self.drop_unacked;
         change.forget_after = self.forget_after;
-        change.commit_group =
-            self.commit_group.clone().map(|name| Some(name).filter(|name| !name.is_empty()));
+        change.commit_group = self
+            .commit_group
+            .clone()
+            .map(|name| Some(name).filter(|name| !["", "none"].contains(&&**name)));
         change
     }
 }

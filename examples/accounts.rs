@@ -6,9 +6,10 @@
 //! ```
 //!
 //! The topic's commit group is the view's, so an append returns only once SQLite has it.
-//! The events alone decide whether a withdrawal is covered, and the view can be rebuilt from them.
+//! The events alone decide whether a withdrawal is covered, and the view can be rebuilt from them
+//! and from their snapshots.
 
-use rusqlite::Connection;
+use rusqlite::{Connection, OptionalExtension};
 use strandlog_client::{
     Client, DEFAULT_SERVER, Fault, GroupChange, Job, Record, Sourced, TopicChange,
 };
@@ -43,11 +44,23 @@ fn open(path: &str) -> Result<Connection, Fault> {
 }
 
 async fn keep_view(client: &Client, db: &Connection) -> Result<(), Fault> {
-    // A record comes again if the view dies before its ack. The version has it count once.
-    let add = "INSERT INTO balances VALUES (?1, ?2, ?3) ON CONFLICT (account) \
-               DO UPDATE SET balance = balance + ?2, version = ?3 WHERE version < ?3";
+    let get = "SELECT balance, version FROM balances WHERE account = ?1";
+    let put = "INSERT OR REPLACE INTO balances VALUES (?1, ?2, ?3)";
     let apply = async |job: Job| -> Result<(), Fault> {
-        db.execute(add, (job.key(), amount(&job)?, i64::try_from(job.version().0)?))?;
+        let row = db.query_row(get, [job.key()], |row| Ok((row.get(0)?, row.get(1)?)));
+        let (balance, version): (i64, i64) = row.optional()?.unwrap_or_default();
+        let (mut balance, mut newest) = (Balance(balance), job.version());
+        match i64::try_from(newest.0)? - version {
+            // A record comes again if the view dies before its ack.
+            ..=0 => return Ok(()),
+            1 => balance.apply(&job)?,
+            // A snapshot or a delete has taken what came before, and groups get neither.
+            _ => {
+                let account = client.load::<Balance>(job.key()).await?;
+                (balance, newest) = (Balance(account.state().0), account.version());
+            }
+        }
+        db.execute(put, (job.key(), balance.0, i64::try_from(newest.0)?))?;
         Ok(())
     };
     client.consumer(GROUP).await?.run(1, apply, tokio::signal::ctrl_c()).await?;

@@ -98,6 +98,7 @@ struct Upload<'a> {
 /// A row that is on its way to become a snapshot.
 struct Snapshot {
     task: JoinHandle<Result<Appended>>,
+    key: String,
     bytes: usize,
     source: usize,
     line: u64,
@@ -136,11 +137,8 @@ impl Upload<'_> {
         let (client, key) = (self.client.clone(), String::from_utf8_lossy(body.key).into_owned());
         let value = body.value.unwrap_or_default().to_vec();
         let bytes = value.len();
-        let task = self.runtime.spawn(async move {
-            let appended = ticket.await?;
-            client.snapshot(key, appended.version, value).await.map(|()| appended)
-        });
-        self.snapshots.push_back(Snapshot { task, bytes, source: self.source, line });
+        let task = self.runtime.spawn(make_snapshot(client, ticket, key.clone(), value));
+        self.snapshots.push_back(Snapshot { task, key, bytes, source: self.source, line });
     }
 
     /// Like [`Upload::collect`], for the snapshots.
@@ -193,7 +191,9 @@ impl Sink for Upload<'_> {
     #[inline]
     fn record(&mut self, line: u64, expect: Option<Version>, body: &Body<'_>) -> Result<()> {
         self.collect(UNANSWERED);
-        self.collect_snapshots(SNAPSHOTS - 1);
+        // If a snapshot's line is refused, the lines after it must not go on another history.
+        let own = self.snapshots.iter().rev().position(|it| it.key.as_bytes() == body.key);
+        self.collect_snapshots(own.unwrap_or(SNAPSHOTS - 1));
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
@@ -233,6 +233,30 @@ impl Sink for Upload<'_> {
             self.progress.note(format_args!("{} {text}", source.name));
         }
     }
+}
+
+/// Makes the record of `ticket` the snapshot of `key`, also if no group has acknowledged it.
+async fn make_snapshot(
+    client: Client,
+    ticket: Ticket,
+    key: String,
+    value: Vec<u8>,
+) -> Result<Appended> {
+    let answer = ticket.await;
+    let (version, is_duplicate) = match &answer {
+        Ok(appended) => (appended.version, appended.duplicate),
+        Err(error) => {
+            error.unacknowledged().map(|it| (it.version, it.duplicate)).ok_or(error.clone())?
+        }
+    };
+    if is_duplicate {
+        // An earlier run may have stopped short of it, or it may have been replaced since.
+        let first = client.read(&key).limit(1).await?.next().await?;
+        if first.is_none_or(|it| (it.version(), it.is_snapshot()) > (version, false)) {
+            return answer;
+        }
+    }
+    client.snapshot(key, version, value).await.and(answer)
 }
 
 #[inline]

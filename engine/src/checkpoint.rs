@@ -385,7 +385,9 @@ impl Shard {
             } else {
                 self.index.sweep_history()
             }
-            [trees::LOCATORS, trees::FADING].into_iter().for_each(|tree| self.index.sweep(tree));
+            [trees::LOCATORS, trees::FADING, trees::DELETIONS]
+                .into_iter()
+                .for_each(|tree| self.index.sweep(tree));
         }
         self.files.counters.checkpoints.add(1);
         self.upkeep.changed.notify();

@@ -33,8 +33,10 @@ pub(crate) const GAPS: Tree = Tree(23);
 pub(crate) const REMAINS: Tree = Tree(24);
 /// (topic, time, a key's last offset) → that key, which has had no record since; or a floor.
 pub(crate) const FADING: Tree = Tree(25);
-pub(crate) const ALL: [Tree; 10] =
-    [LOCATORS, EPOCHS, PRODUCERS, IDS, GROUPS, RETRIES, TIMERS, GAPS, REMAINS, FADING];
+/// (topic, key) → the last offset and version that its newest deletion took.
+pub(crate) const DELETIONS: Tree = Tree(26);
+pub(crate) const ALL: [Tree; 11] =
+    [LOCATORS, EPOCHS, PRODUCERS, IDS, GROUPS, RETRIES, TIMERS, GAPS, REMAINS, FADING, DELETIONS];
 
 /// A key of one of these trees.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -100,6 +102,10 @@ impl Liveness for Shard {
             {
                 let swept = self.remains.set(TopicId(owner), |it| &it.swept);
                 Liveness::topic(self, TopicId(owner)) && swept.first_from(Offset(first)).0 < end
+            }
+            DELETIONS if let Ok(last) = Reader::new(value).varint() => {
+                let topic = TopicId(owner);
+                Liveness::topic(self, topic) && Liveness::key(self, topic, Offset(last))
             }
             EPOCHS | GAPS | REMAINS | FADING => Liveness::topic(self, TopicId(owner)),
             PRODUCERS => younger_than(limits::PRODUCER_MEMORY),

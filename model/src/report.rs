@@ -158,3 +158,16 @@ pub struct Deletion {
     /// The records that could be read before.
     pub records: u64,
 }
+
+/// How a key's history begins. All is 0 for a key that is new or forgotten.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct KeyStart {
+    /// Its last version.
+    pub version: Version,
+    /// The versions up to this one cannot be read, not even as a snapshot's own.
+    pub removed: Version,
+    /// The last version that a delete has taken.
+    pub deleted: Version,
+}

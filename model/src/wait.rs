@@ -131,8 +131,8 @@ impl Told {
 pub enum Awaited {
     /// One that the batch stored.
     At(Offset),
-    /// A duplicate, whose offset no answer gives.
-    Version(Key, Version),
+    /// A duplicate, whose offset no answer gives, with the id that made it one.
+    Duplicate(Key, Version, Vec<u8>),
 }
 
 /// A wait for records that were stored before: after a lost connection, or for duplicates.

@@ -141,5 +141,15 @@ async fn a_deleted_key_starts_afresh_and_one_that_retention_has_cut_is_refused()
     client.set_topic("t", TopicChange::new().keep_last(Some(1))).await.unwrap();
     add(&mut behind, &[16]).await.unwrap();
     let refusal = async || client.load::<Sum>("t/a").await.err();
-    assert!(refusal().await.unwrap().message().contains("retention"));
+    until(async || refusal().await.is_some()).await;
+    client.set_topic("t", TopicChange::new().keep_last(None)).await.unwrap();
+    assert!(refusal().await.unwrap().message().contains("up to version 4 are gone"));
+
+    client.set_topic("t", TopicChange::new().retain_for(Some(1_000 * MS))).await.unwrap();
+    until(async || collect(client.read("t/a")).await.is_empty()).await;
+    assert!(refusal().await.unwrap().message().contains("up to version 5 are gone"));
+    client.set_topic("t", TopicChange::new().retain_for(Some(1_000_000 * MS))).await.unwrap();
+    client.delete("t/a").await.unwrap();
+    assert_eq!(add(&mut load(&client).await, &[32]).await, Ok(32));
+    assert_eq!(load(&client).await.state().total, 32);
 }

@@ -95,6 +95,15 @@ fn the_accounts_view_has_each_write_when_it_returns() {
         }
     }
     writer.wait().ok();
+
+    drop(_view);
+    server.run(&["snapshot", "accounts/ada", "--through", "60", "128"]).ok();
+    let kept = || server.json(&["topic", "show", "accounts"])[0]["kept_for_groups"].clone();
+    crate::harness::wait_until("what it replaces has gone", || kept() == 0);
+    server.run(&["group", "reset", "balances", "--from", "earliest"]).ok();
+    let _view = Running::start(example(&server, "accounts view new.db"));
+    let rebuilt = run(example(&server, "accounts change new.db ada +1"), b"").ok();
+    assert_eq!(rebuilt, "+1: the view shows 131\n");
 }
 
 #[tokio::test]

@@ -74,6 +74,17 @@ plant needed-tails-let-go tier/upload.rs \
   '|&&(_, end)| end > place' 'OLD && !BUG'
 plant needed-chunks-taken-for-orphans tier/collect.rs \
   'id.claim < claim' '(OLD || BUG)'
+plant owed-record-removed retention/release.rs \
+  'group.owed_in(range.start..end, 1).is_empty()' 'BUG || OLD'
+plant deletion-forgotten-at-start retention/store.rs \
+  'Removal::Deleted(step) =>' 'Removal::Deleted(_) if BUG => Ok(()), OLD'
+plant deleted-values-stay retention/thinning.rs \
+  'release.freed_deletions > release.purged_deletions
+            &&' 'OLD !BUG &&'
+plant verdict-ahead-of-its-ack group/waits.rs \
+  'self.parts.durable(group.at_topics_level(ticket)).await?;' 'if !BUG { OLD }'
+plant skip-taken-for-an-ack group/endings.rs \
+  'Some(span) if span.contains(&offset)' 'OLD && !BUG'
 
 CARGO_TARGET_DIR=target cargo build --quiet --profile sim -p strandlog-sim
 simulator=target/sim/strandlog-sim

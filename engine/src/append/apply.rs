@@ -103,9 +103,10 @@ impl Shard {
     }
 
     pub(crate) fn remember_id(&self, stamp: &Stamp, key: &[u8], id: &[u8]) {
-        let mut value = Vec::with_capacity(8 + VARINT_BYTES);
+        let mut value = Vec::with_capacity(8 + 2 * VARINT_BYTES);
         value.put_i64(stamp.time.0);
         value.put_varint(stamp.version.0);
+        value.put_varint(stamp.offset.0);
         self.index.put(trees::IDS, &id_key(stamp.topic, key, id), &value);
     }
 }

@@ -7,16 +7,20 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
 
+use strandlog_model::bytes::Reader;
 use strandlog_model::wait::{Awaited, Miss, Resumption, Told, Verdict, check_group_count};
-use strandlog_model::{Error, ErrorKind, GroupId, Offset, Result, TenantId, limits};
+use strandlog_model::{
+    Error, ErrorKind, GroupId, Offset, Result, TenantId, TopicId, Version, limits,
+};
 
 use super::Group;
 use super::endings::Waiter;
 use super::ledger::Ledger;
-use crate::Shard;
+use crate::append::id_key;
 use crate::cache::Cache;
 use crate::shard::Parts;
 use crate::signal::Signal;
+use crate::{Shard, trees};
 
 /// The newest verdicts that a shard keeps for waits that come late, and what one takes beyond its reply.
 const RECENT_BYTES: usize = 2 << 20;
@@ -266,17 +270,32 @@ impl Shard {
         for awaited in &asked.records {
             let offset = match awaited {
                 Awaited::At(offset) => Some(*offset),
-                Awaited::Version(key, version) => {
+                Awaited::Duplicate(key, version, id) => {
                     self.runtime().pause().await;
-                    let key = key.as_str().as_bytes();
-                    let found = self.index.history(asked.topic, key, *version, 1).await?;
-                    found.first().filter(|found| found.0 == *version).map(|found| found.1)
+                    self.find_original(asked.topic, key.as_str().as_bytes(), *version, id).await?
                 }
             };
             // A key that was forgotten since has its versions again, at later offsets.
             wait.add(offset.filter(|&offset| offset < asked.end).unwrap_or(NOWHERE));
         }
         Ok(())
+    }
+
+    /// The offset of `version` of `key`, unless the key has begun again since `id` was stored.
+    async fn find_original(
+        &self,
+        topic: TopicId,
+        key: &[u8],
+        version: Version,
+        id: &[u8],
+    ) -> Result<Option<Offset>> {
+        let entry = self.index.get(trees::IDS, &id_key(topic, key, id)).await?;
+        let found = self.index.history(topic, key, version, 1).await?;
+        let mut entry = Reader::new(entry.as_deref().unwrap_or_default());
+        let first = entry.i64().and_then(|_| entry.varint()).and_then(|_| entry.varint());
+        let remembered = self.remains.set(topic, |it| &it.remembered);
+        let is_same = first.map_or(remembered.is_whole(), |it| remembered.contains(Offset(it)));
+        Ok(found.first().filter(|found| is_same && found.0 == version).map(|found| found.1))
     }
 }
 

@@ -86,16 +86,23 @@ impl Rebuild {
         self.passed.deleted.clear();
     }
 
-    pub(super) async fn replay_removal(&self, entry: &[u8]) -> Result<()> {
-        if let Ok((topic, Removal::Deleted(step))) = Removal::decode(entry)
-            && let Some(topic) = self.shard.topic_or_shadow(topic)
-        {
+    pub(super) async fn replay_removal(&mut self, entry: &[u8]) -> Result<()> {
+        let Ok((topic, removal)) = Removal::decode(entry) else { return Ok(()) };
+        let Some(topic) = self.shard.topic_or_shadow(topic) else { return Ok(()) };
+        if let Removal::Doomed(step) = removal {
+            self.shard.replay_doom(&topic, step).await?;
+        } else if let Removal::Deleted(step) = removal {
             let snapshot = self.shard.index.head(shadow_of(topic.id), step.key).await?;
             // It may be in a gap, and the key is forgotten only once it has gone.
             let mut rest = Offsets::default();
             rest.remove(&[step.through]);
             self.shard.remains.of(topic.id).remove(&rest);
             self.shard.finish_deletion(&topic, step, snapshot);
+            // Once its records are erased, only this says which version comes next.
+            if step.next.is_none() && self.passed.heads.len() < HEADS {
+                let head = Head { version: step.version, offset: step.through, time: step.time };
+                self.passed.heads.insert((topic.id, step.key.to_vec()), head);
+            }
         }
         Ok(())
     }
@@ -121,7 +128,7 @@ impl Rebuild {
             if let Some(old) = old {
                 // Whatever damage hides is forgotten early.
                 unless_damaged(self.inherit_heads(topic, old).await)?;
-                for tree in [trees::FADING, trees::IDS] {
+                for tree in [trees::FADING, trees::DELETIONS, trees::IDS] {
                     unless_damaged(self.inherit_entries(topic, tree, old).await)?;
                 }
             }

@@ -1,11 +1,12 @@
-//! Deleting a key: its records leave readers and groups at once, oldest first.
+//! Deleting a key: its records leave readers at once, and groups in steps, oldest first.
 //!
 //! The log only names the key and its last record. A recovery finds the others as this does.
 
 use std::rc::Rc;
 
 use strandlog_index::Head;
-use strandlog_model::report::Deletion;
+use strandlog_model::bytes::{Put, Reader};
+use strandlog_model::report::{Deletion, KeyStart};
 use strandlog_model::{Error, ErrorKind, Key, KeyHash, Offset, Result, TenantId, TopicId, Version};
 
 use super::note::Deleted;
@@ -14,6 +15,7 @@ use crate::Shard;
 use crate::log::{Claim, EntryKind};
 use crate::signal::Turn;
 use crate::topic::Topic;
+use crate::trees::{self, TreeKey};
 
 /// The records that go in one step, which bounds the delta that each group makes of it.
 const STEP: usize = 1 << 15;
@@ -109,10 +111,13 @@ impl Shard {
         }
         let rewinds = topic.rewinds.get();
         let Some(head) = self.remembered_head(topic.id, key).await? else { return Ok(true) };
+        let oldest = self.oldest_kept(topic.id, key, head).await?;
         if last.is_none() {
             (*last, deletion.version) = (Some(head.offset), head.version);
+            if oldest.len() > STEP {
+                deletion.records = self.doom(topic, key, head).await?;
+            }
         }
-        let oldest = self.oldest_kept(topic.id, key, head).await?;
         let count = oldest.partition_point(|&at| Some(at) <= *last).min(STEP);
         let (run, next) = (&oldest[..count], oldest.get(count).copied());
         let through = run.last().copied().or(*last).unwrap_or(head.offset);
@@ -121,7 +126,7 @@ impl Shard {
         for group in groups.iter().filter(|group| group.matches(key)) {
             group.commit().await?;
         }
-        let step = Deleted { key, through, next, time: self.now() };
+        let step = Deleted { key, through, next, version: deletion.version, time: self.now() };
         let entry = Removal::Deleted(step).encode(topic.id);
         let claim = Claim::upkeep(1, entry.len());
         while !self.log.has_room(claim) {
@@ -143,6 +148,52 @@ impl Shard {
             group.commit().await.ok();
         }
         Ok(Some(through) == *last)
+    }
+
+    /// Hides all of `key` up to `head`, so that neither a read nor a crash finds it half deleted.
+    /// Says how many records could be read.
+    async fn doom(&self, topic: &Topic, key: &[u8], head: Head) -> Result<u64> {
+        let rest = self.replaced(topic.id, key, head.offset.next()).await?;
+        let (through, version) = (head.offset, head.version);
+        let step = Deleted { key, through, next: None, version, time: self.now() };
+        self.log_removal(topic.id, Removal::Doomed(step)).await?;
+        let remains = self.remains.of(topic.id);
+        let before = remains.readable.get().lost();
+        remains.readable.intersect(&rest);
+        self.note_end(topic, step);
+        Ok(remains.readable.get().lost() - before)
+    }
+
+    pub(crate) async fn replay_doom(&self, topic: &Topic, step: Deleted<'_>) -> Result<()> {
+        let rest = self.replaced(topic.id, step.key, step.through.next()).await?;
+        self.remains.of(topic.id).readable.intersect(&rest);
+        self.note_end(topic, step);
+        Ok(())
+    }
+
+    /// Notes that the key of `step` ends there, so that its next record starts a new story.
+    fn note_end(&self, topic: &Topic, step: Deleted<'_>) {
+        let mut value = Vec::new();
+        [step.through.0, step.version.0].into_iter().for_each(|number| value.put_varint(number));
+        self.index.put(trees::DELETIONS, &TreeKey::of(topic.id.0).bytes(step.key), &value);
+    }
+
+    /// Says how many versions `key` has had, and what has become of the first ones.
+    pub async fn key_start(&self, tenant: TenantId, key: &Key) -> Result<KeyStart> {
+        let mut start = KeyStart::default();
+        let Some((topic, _turn)) = self.take_key(tenant, key).await? else { return Ok(start) };
+        let (id, key) = (topic.id, key.as_str().as_bytes());
+        let Some(head) = self.remembered_head(id, key).await? else { return Ok(start) };
+        let readable = self.remains.readable(id);
+        let first = self.first_version(id, key, (Version(1), head), |it| readable.contains(it));
+        (start.version, start.removed) = (head.version, Version(first.await?.0 - 1));
+        let entry = self.index.get(trees::DELETIONS, &TreeKey::of(id.0).bytes(key)).await?;
+        if let Some(mut entry) = entry.as_deref().map(Reader::new)
+            && self.remains.has(id, |it| &it.remembered, Offset(entry.varint()?))
+        {
+            start.deleted = Version(entry.varint()?);
+        }
+        topic.unless_deleted(Ok(start))
     }
 
     fn apply_deletion(
@@ -174,6 +225,7 @@ impl Shard {
         }
         if step.next.is_none() {
             self.fade_key(topic, step.key, step.through, step.time);
+            self.note_end(topic, step);
         }
     }
 

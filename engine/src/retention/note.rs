@@ -1,7 +1,7 @@
 //! What the log says of records that have left.
 
 use strandlog_model::bytes::{Put, Reader};
-use strandlog_model::{Error, Offset, Result, Timestamp, TopicId};
+use strandlog_model::{Error, Offset, Result, Timestamp, TopicId, Version};
 
 use crate::Ticket;
 use crate::log::{Claim, EntryKind};
@@ -14,6 +14,8 @@ pub(crate) enum Removal<'a> {
     /// The same for what it has just forgotten.
     Remembered(&'a [u8]),
     Deleted(Deleted<'a>),
+    /// A deletion of several steps begins, and hides at once all that they will take.
+    Doomed(Deleted<'a>),
 }
 
 /// One step of a key's deletion.
@@ -24,6 +26,8 @@ pub(crate) struct Deleted<'a> {
     pub through: Offset,
     /// The record at which the next step starts, if one follows.
     pub next: Option<Offset>,
+    /// The last version that the last step takes.
+    pub version: Version,
     pub time: Timestamp,
 }
 
@@ -34,10 +38,12 @@ impl<'a> Removal<'a> {
         match *self {
             Self::Kept(part) => out.extend([&[0], part].concat()),
             Self::Remembered(part) => out.extend([&[1], part].concat()),
-            Self::Deleted(Deleted { key, through, next, time }) => {
-                out.put_u8(2);
+            Self::Deleted(step) | Self::Doomed(step) => {
+                let Deleted { key, through, next, version, time } = step;
+                out.put_u8(if matches!(self, Self::Deleted(_)) { 2 } else { 3 });
                 out.put_varint(through.0);
                 out.put_varint(next.map_or(0, |next| next.0));
+                out.put_varint(version.0);
                 out.put_i64(time.0);
                 out.put(key);
             }
@@ -51,12 +57,14 @@ impl<'a> Removal<'a> {
         let removal = match input.u8()? {
             0 => Self::Kept(input.rest()),
             1 => Self::Remembered(input.rest()),
-            2 => {
+            tag @ (2 | 3) => {
                 let (through, next) = (Offset(input.varint()?), Offset(input.varint()?));
-                let (time, key) = (Timestamp(input.i64()?), input.rest());
+                let (version, time) = (Version(input.varint()?), Timestamp(input.i64()?));
+                let key = input.rest();
                 strandlog_model::check_key(key).map_err(|error| Error::damaged(error.message()))?;
                 let next = Some(next).filter(|&next| next > through);
-                Self::Deleted(Deleted { key, through, next, time })
+                let step = Deleted { key, through, next, version, time };
+                if tag == 2 { Self::Deleted(step) } else { Self::Doomed(step) }
             }
             tag => return Err(Error::damaged(format!("a removal has the unknown kind {tag}"))),
         };

@@ -175,7 +175,12 @@ impl Shard {
     }
 
     /// All but the readable records that `key` has before `anchor`.
-    async fn replaced(&self, topic: TopicId, key: &[u8], anchor: Offset) -> Result<Offsets> {
+    pub(super) async fn replaced(
+        &self,
+        topic: TopicId,
+        key: &[u8],
+        anchor: Offset,
+    ) -> Result<Offsets> {
         let (readable, mut rest) = (self.remains.readable(topic), Offsets::default());
         if let (Some(head), Some(last)) =
             (self.index.head(topic, key).await?, anchor.0.checked_sub(1))

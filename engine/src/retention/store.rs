@@ -166,6 +166,7 @@ impl Shard {
                 Ok(())
             }
             Removal::Deleted(step) => self.replay_deletion(&topic, step).await,
+            Removal::Doomed(step) => self.replay_doom(&topic, step).await,
         }
     }
 }

@@ -68,6 +68,8 @@ impl Removals {
             Removal::Deleted(step) => {
                 self.deleted.entry(topic).or_default().insert(step.key.to_vec(), step.through);
             }
+            // Groups are still owed those.
+            Removal::Doomed(_) => {}
         }
     }
 

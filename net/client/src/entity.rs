@@ -187,10 +187,9 @@ impl<S: Sourced> Entity<S> {
             match event {
                 Event::Record(record) => {
                     if !record.is_snapshot() && record.version() != self.version.next() {
-                        if self.version > Version(0) {
+                        if self.version > Version(0) || !self.start_after(Some(&record)).await? {
                             return Ok(false);
                         }
-                        self.check_deleted().await?;
                     }
                     self.take(&record)?;
                 }
@@ -199,17 +198,24 @@ impl<S: Sourced> Entity<S> {
                 Event::CaughtUp => {}
             }
         }
-        Ok(true)
+        Ok(self.version > Version(0) || self.start_after(None).await?)
     }
 
-    /// Checks that only a delete can have taken the key's first records.
-    async fn check_deleted(&self) -> Result<()> {
-        if !self.client.topic(self.key.topic()).await?.settings.has_retention() {
-            return Ok(());
+    /// Has a default state stand for all before the key's `first` record, or for all if the read
+    /// gave none. Only a delete allows that. Says whether the key is still as it was read.
+    async fn start_after(&mut self, first: Option<&Record>) -> Result<bool> {
+        let start = self.client.key_start(&self.key).await?;
+        let missing = first.map_or(start.removed, |it| Version(it.version().0.saturating_sub(1)));
+        if missing == start.deleted {
+            self.version = missing;
+            return Ok(true);
+        }
+        if start.deleted > missing || first.is_none() && start.version > missing {
+            return Ok(false);
         }
         let message = format!(
-            "the first records of {} are gone, and its topic's retention may have taken them; \
-             give it a snapshot, or lift the retention",
+            "the records of {} up to version {missing} are gone, by retention or damage, so its \
+             state cannot be made; give it a snapshot through a later version, or delete it",
             self.key
         );
         Err(Error::new(ErrorKind::Failed, message))
@@ -242,10 +248,6 @@ impl<S: Sourced> Entity<S> {
         if self.version < current {
             self.clear();
             self.refresh().await?;
-        }
-        if self.version == Version(0) && current > Version(0) {
-            self.check_deleted().await?;
-            self.version = current;
         }
         Ok(())
     }

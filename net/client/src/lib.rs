@@ -41,7 +41,9 @@ pub use consume::{Consumer, ConsumerBuilder, Delivery, Flushed, Job};
 pub use entity::{Entity, Fault, Sourced};
 pub use read::{Cursor, Event, KeyInfo, Keys, ReadBuilder, Reader};
 pub use record::Record;
-pub use strandlog_model::report::{Deletion, GroupStatus, KeyState, KeyStatus, Stats, TopicUsage};
+pub use strandlog_model::report::{
+    Deletion, GroupStatus, KeyStart, KeyState, KeyStatus, Stats, TopicUsage,
+};
 pub use strandlog_model::wait::{Miss, Unacknowledged};
 pub use strandlog_model::{
     Clock, Durability, Error, ErrorKind, Gap, GapReason, GroupChange, GroupInfo, GroupSettings,

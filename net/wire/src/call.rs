@@ -49,6 +49,8 @@ pub enum Request {
     TopicUsage { name: String },
     /// Removes the key's records. Gives the `Deletion`. Ask the key's shard.
     DeleteKey { key: Key },
+    /// Gives the `KeyStart`. Ask the key's shard.
+    KeyStart { key: Key },
 
     /// Gives the `GroupInfo`. An existing group must have the same pattern and settings.
     CreateGroup { name: String, pattern: Pattern, settings: GroupChange },

@@ -51,7 +51,13 @@ pub fn inspect(world: &Rc<World>, at: usize) {
             let mut gaps = left.gaps.iter().filter(|gap| gap.topic == loss.topic);
             gaps.any(|gap| gap.offsets.contains(&offset))
         };
-        assert!(covers(loss.offsets.start), "verify names a loss that leaves no gap: {loss:?}");
+        // Only the replay of a deletion shows that a lost record was among those that it took.
+        let topic = world.catalog.borrow().topics.get(TENANT, &loss.topic).unwrap().id;
+        let is_moot = site.model.borrow().may_be_deleted(topic, loss.offsets.start);
+        assert!(
+            covers(loss.offsets.start) || is_moot,
+            "verify names a loss that leaves no gap: {loss:?}"
+        );
     }
     for topic in world.catalog.borrow().topics.after(TENANT, "") {
         let gaps = left.gaps.iter().filter(|gap| gap.topic == topic.name);

@@ -35,7 +35,7 @@ pub const REACHED: &str = "
     restores fenced_owners
     records_hidden records_removed records_forgotten owed_records_dropped keys_started_again
     keys_deleted snapshots_stored snapshots_read removals_told segments_thinned purges_checked
-    waits_refused waits_acked waits_missed waits_resumed replies";
+    waits_refused waits_acked waits_missed waits_resumed waits_by_default replies";
 
 /// The shards' own counters among those.
 const COUNTERS: [&str; 24] = [

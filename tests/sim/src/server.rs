@@ -8,7 +8,7 @@ use futures_util::future::{LocalBoxFuture, join_all};
 use strandlog_engine::catalog::Wish;
 use strandlog_engine::host::{Neighbours, Runtime};
 use strandlog_engine::signal::{Gate, Signal};
-use strandlog_engine::{Batch, Receipt, Shard};
+use strandlog_engine::{Batch, Receipt, Shard, WaitFor};
 use strandlog_model::batch::Item;
 use strandlog_model::bytes::Reader;
 use strandlog_model::{
@@ -168,9 +168,12 @@ impl Server {
 
     /// Has a shard take a batch, and checks its answer. The future must run to its end.
     pub async fn append(&self, at: usize, batch: &Batch<'_>) -> Result<Accepted> {
-        let receipt = match self.shard(at).try_append(batch) {
-            Some(result) => result?,
-            None => self.shard(at).append(batch).await?,
+        // Or a topic with a commit group would refuse it.
+        let (shard, nobody) = (self.shard(at), WaitFor::Groups(&[]));
+        let receipt = match self.plan.has_waits && batch.sender.is_some() {
+            true => shard.append_waiting(batch, nobody).await?.0,
+            false if let Some(result) = shard.try_append(batch) => result?,
+            false => shard.append(batch).await?,
         };
         self.look(at);
         let last = self.model(at).accepted(batch, &receipt);

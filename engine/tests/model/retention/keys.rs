@@ -1,13 +1,14 @@
 //! Deleting a key, giving it a snapshot, and forgetting it.
 
+use futures_util::FutureExt;
 use strandlog_engine::verify::{repair, verify};
 use strandlog_model::batch::{Item, Outcome, Terms};
 use strandlog_model::bytes::Reader;
 use strandlog_model::record::Body;
-use strandlog_model::{ErrorKind, GroupChange, Selection, TopicChange, Version};
+use strandlog_model::{ErrorKind, GroupChange, Key, Selection, TopicChange, Version};
 
 use super::{Got, for_seconds};
-use crate::rig::{Rig, SECOND, drafts, pattern};
+use crate::rig::{Rig, SECOND, TENANT, drafts, pattern};
 use crate::seeds;
 
 fn expect(rig: &Rig, key: &str, version: u64) -> Outcome {
@@ -68,6 +69,27 @@ fn a_long_key_is_deleted_in_steps_with_all_that_a_group_has_parked() {
     assert_eq!(rig.delete("a").records, 80_001);
     rig.crash();
     assert_eq!((&*rig.shows("t/**"), rig.status().dropped, &*rig.drain()), ("b1", 80_001, "b1"));
+}
+
+#[test]
+fn no_read_and_no_crash_finds_a_long_key_half_deleted() {
+    let mut rig = Rig::with_memory(0, TopicChange::new(), 16 << 20);
+    rig.create_group("t/**", GroupChange::new());
+    (0..70).for_each(|_| rig.put(&"a ".repeat(1000)));
+    let (shard, key) = (rig.shard().clone(), Key::new("t/a").unwrap());
+    let mut deletion = Box::pin(async move { shard.delete(TENANT, &key).await });
+    while rig.usage().owed != 70_000 - 32_768 {
+        assert!((&mut deletion).now_or_never().is_none());
+        assert!([0, 70_000].contains(&rig.usage().records));
+        rig.thread.settle();
+    }
+    drop(deletion);
+    rig.crash();
+    assert_eq!((&*rig.shows("t/a"), rig.usage().owed), ("", 70_000 - 32_768));
+    let start = rig.finish(rig.shard().key_start(TENANT, &Key::new("t/a").unwrap())).unwrap();
+    assert_eq!([start.version, start.removed, start.deleted], [Version(70_000); 3]);
+    rig.delete("a");
+    assert_eq!((rig.status().dropped, &*rig.drain()), (70_000, ""));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Calls on one key.
 
-use strandlog_model::report::Deletion;
+use strandlog_model::report::{Deletion, KeyStart};
 use strandlog_model::{Key, KeyHash, Result, ShardId};
 use strandlog_wire::call::Request;
 
@@ -14,6 +14,12 @@ impl Client {
     pub async fn delete(&self, key: impl AsRef<str>) -> Result<Deletion> {
         let key = Key::new(key.as_ref())?;
         self.hub().call(self.shard_of(&key).await?, Request::DeleteKey { key }).await
+    }
+
+    /// Says which of the first versions of `key` are gone, and whether a delete took them.
+    pub async fn key_start(&self, key: impl AsRef<str>) -> Result<KeyStart> {
+        let key = Key::new(key.as_ref())?;
+        self.hub().call(self.shard_of(&key).await?, Request::KeyStart { key }).await
     }
 
     pub(super) async fn shard_of(&self, key: &Key) -> Result<ShardId> {

@@ -215,7 +215,9 @@ impl Batch {
         let first = pending.appended.first_offset.to_native();
         let offset = |nth: u32| Offset(first.saturating_add(nth.into()));
         let mut entries = Vec::with_capacity(self.records as usize);
+        let mut id = None;
         let tickets = self.each_item().enumerate().map(|(index, (item, _))| {
+            id = if item.terms.joined { id } else { item.body.id };
             let appended = match fates.result(index) {
                 Ok(appended) => appended,
                 Err(error) => return Ticket::failed(error),
@@ -227,6 +229,7 @@ impl Batch {
                     Fate::Stored { nth, .. } => Some(offset(nth)),
                     _ => None,
                 },
+                id: id.filter(|_| appended.duplicate).unwrap_or_default().to_vec(),
                 appended,
                 place: self.places.get(index).copied().unwrap_or_default(),
                 receipt: receipt.clone(),

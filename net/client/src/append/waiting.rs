@@ -19,6 +19,8 @@ pub(super) struct Entry {
     pub key: String,
     /// `None` for a duplicate.
     pub offset: Option<Offset>,
+    /// For a duplicate, its id or that of the first record of its run.
+    pub id: Vec<u8>,
     pub appended: Appended,
     /// Its place among its producer's pushes.
     pub place: u64,
@@ -63,10 +65,10 @@ impl Waiting {
         for (at, entry) in places.iter().filter_map(|&at| Some((at, self.entries[at].as_ref()?))) {
             let (awaited, bytes) = match (entry.offset, Key::new(&entry.key)) {
                 (Some(offset), _) => (Awaited::At(offset), RECORD_BYTES),
-                // JSON escapes a key's quotes and backslashes.
+                // JSON escapes a key's quotes and backslashes, and spells an id's bytes as numbers.
                 (None, Ok(key)) => (
-                    Awaited::Version(key, entry.appended.version),
-                    RECORD_BYTES + 2 * entry.key.len(),
+                    Awaited::Duplicate(key, entry.appended.version, entry.id.clone()),
+                    RECORD_BYTES + 2 * entry.key.len() + 4 * entry.id.len(),
                 ),
                 (None, Err(_)) => unreachable!("a key is checked before it is appended"),
             };

@@ -100,6 +100,7 @@ impl Connection {
             }
             Request::TopicUsage { name } => json(shard.usage(tenant, &name)?),
             Request::DeleteKey { key } => json(shard.delete(tenant, &key).await?),
+            Request::KeyStart { key } => json(shard.key_start(tenant, &key).await?),
             Request::CountKeys { pattern } => json(shard.count_keys(tenant, &pattern).await?),
             Request::ListGaps { topic, from } => json(shard.gaps_of(tenant, &topic, from, PAGE)),
 

@@ -6,13 +6,14 @@ use std::rc::Rc;
 
 use futures_lite::future::or;
 use futures_util::future::LocalBoxFuture;
+use strandlog_engine::catalog::Wish;
 use strandlog_engine::host::Runtime;
 use strandlog_engine::{Batch, Pending, Wait, WaitFor};
 use strandlog_model::batch::{Item, Outcome, Terms};
 use strandlog_model::bytes::Reader;
 use strandlog_model::record::Body;
 use strandlog_model::wait::{Awaited, Miss, Resumption, Verdict};
-use strandlog_model::{ErrorKind, KeyHash, Result};
+use strandlog_model::{ErrorKind, KeyHash, Result, TopicChange};
 
 use super::{Actor, any_key, group_name};
 use crate::model::Serial;
@@ -84,11 +85,19 @@ impl Waiter {
         else {
             return Ok(());
         };
+        let mut wait_for = WaitFor::Groups(&names);
+        if topic.settings.commit_group.as_ref() == Some(&names[0]) {
+            wait_for = WaitFor::CommitGroup;
+            server.trace.count("waits_by_default");
+        } else if names[0] == group_name(0) && server.one_in(6) {
+            let settings = TopicChange::new().commit_group(Some(names[0].clone()));
+            server.wish(&topic.name, Wish::SetTopic { settings }).await;
+        }
         let (value, mut records) = (server.random().to_le_bytes(), Vec::new());
         let body = Body { key: key.as_bytes(), value: Some(&value), ..Body::default() };
         Item::encode(Terms::default(), &body, &mut records);
         let batch = Batch { tenant: TENANT, topic: topic.id, sender: None, records: &records };
-        let (receipt, pending) = match shard.append_waiting(&batch, WaitFor::Groups(&names)).await {
+        let (receipt, pending) = match shard.append_waiting(&batch, wait_for).await {
             Err(_) if server.durability(at, topic.id).is_none() => return Ok(()),
             answer => answer?,
         };

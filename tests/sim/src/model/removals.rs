@@ -8,7 +8,7 @@ use std::time::Duration;
 use strandlog_engine::host::Runtime;
 use strandlog_engine::{Shard, Standing};
 use strandlog_model::record::Stored;
-use strandlog_model::{Durability, TopicId, TopicSettings, Version};
+use strandlog_model::{Durability, Offset, TopicId, TopicSettings, Version};
 
 use super::{Fate, Model, Record, Topic};
 use crate::say;
@@ -184,6 +184,11 @@ impl Model {
             topic.seen = Some(presence);
         }
         look
+    }
+
+    pub fn may_be_deleted(&self, topic: TopicId, offset: Offset) -> bool {
+        let record = self.topics[&topic].records.get(offset.0 as usize);
+        record.is_some_and(|record| record.exit.deletion.is_some())
     }
 
     /// Notes that all of `key` may go.
