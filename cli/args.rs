@@ -1,13 +1,17 @@
 //! The commands, and the flags that they all take.
 
+use std::fs::File;
+use std::io::Read;
+use std::path::PathBuf;
+
 use jiff::tz::TimeZone;
-use strandlog_client::{Client, DEFAULT_SERVER};
-use strandlog_model::{Result, Timestamp, check_name};
+use strandlog_client::{Client, ClientBuilder, DEFAULT_SERVER};
+use strandlog_model::{Error, Result, Timestamp, check_name};
 
 use crate::notation::time;
 use crate::{
-    append, bench, consume, delete, group, import, keys, read, serve, snapshot, stats, topic,
-    verify,
+    append, bench, consume, delete, doctor, group, import, keys, read, serve, snapshot, stats,
+    tenant, token, top, topic, verify,
 };
 
 const EPILOGUE: &str = "\
@@ -17,6 +21,9 @@ A first stream:
   strandlog read 'orders/**'
 
 Exit codes: 0 done, 1 failed, 2 bad input, 3 version conflict.";
+
+/// More than all the authorities that a system trusts.
+const CA_BYTES: u64 = 16 << 20;
 
 /// A durable broker of keyed streams, where a stuck record blocks only its key
 #[derive(clap::Parser)]
@@ -35,6 +42,12 @@ pub struct Global {
     /// The server, or several addresses to try in turn [default: 127.0.0.1:7420]
     #[arg(long, global = true, env = "STRANDLOG_SERVER", value_name = "ADDR[,ADDR…]")]
     pub server: Option<String>,
+    /// The token, for a server that has --auth; other users can see a flag, but not the variable
+    #[arg(long, global = true, env = "STRANDLOG_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// Use TLS, and trust the certificates in this PEM file
+    #[arg(long, global = true, env = "STRANDLOG_TLS_CA", value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
     /// Print JSON Lines
     #[arg(long, global = true)]
     pub json: bool,
@@ -69,20 +82,51 @@ pub enum Command {
     /// Create, change, inspect and delete topics
     #[command(subcommand)]
     Topic(topic::Command),
+    /// Create, limit, meter and delete tenants
+    #[command(subcommand)]
+    Tenant(tenant::Command),
+    /// Create, list and revoke tokens
+    #[command(subcommand)]
+    Token(token::Command),
     /// Wait until all that was acknowledged so far is in the object store
     Flush,
     /// Print the server's counters
     Stats(stats::Args),
+    /// Watch rates, latencies and the groups that are behind
+    Top(top::Args),
+    /// Check this machine's kernel, limits and disk
+    Doctor(doctor::Args),
     /// Check a stopped server's files, and repair them
     Verify(verify::Args),
     /// Run a workload and measure it
     Bench(bench::Args),
+    /// Print a shell's script that completes commands and flags
+    Completions { shell: clap_complete::Shell },
+    /// Write a man page for each command into a directory
+    #[command(hide = true)]
+    Man { directory: PathBuf },
 }
 
 impl Global {
     /// Connects to the server.
     pub async fn connect(&self) -> Result<Client> {
-        Client::connect(self.server.as_deref().unwrap_or(DEFAULT_SERVER)).await
+        self.client()?.connect(self.server.as_deref().unwrap_or(DEFAULT_SERVER)).await
+    }
+
+    /// A client with the token and the trust that were given.
+    pub fn client(&self) -> Result<ClientBuilder> {
+        let mut client = Client::builder();
+        if let Some(token) = self.token.as_ref().filter(|token| !token.trim().is_empty()) {
+            client = client.token(token);
+        }
+        let Some(path) = &self.tls_ca else { return Ok(client) };
+        let mut pem = Vec::new();
+        match File::open(path).and_then(|file| file.take(CA_BYTES).read_to_end(&mut pem)) {
+            Ok(_) => Ok(client.tls_ca(pem)),
+            Err(error) => {
+                Err(Error::bad_input(format!("cannot read --tls-ca {}: {error}", path.display())))
+            }
+        }
     }
 
     /// Reads the time given to `flag`, if one was. Clap cannot, since it depends on `--tz`.
@@ -91,7 +135,7 @@ impl Global {
     }
 }
 
-/// Checks the name of a topic or a group before any server is asked.
+/// Checks the name of a topic, a group or a tenant before any server is asked.
 pub fn name_of(what: &'static str) -> impl Fn(&str) -> Result<String> + Clone {
     move |name| check_name(what, name).map(|()| name.to_owned())
 }

@@ -13,6 +13,7 @@ use strandlog_loadgen::{Launch, Options, Progress, Timed, Via, Workload};
 use strandlog_model::{Durability, Error, ErrorKind, Result};
 
 use self::inside::INSIDE;
+use crate::args::Global;
 use crate::exit::Stop;
 use crate::notation::{duration, size};
 use crate::output;
@@ -40,7 +41,7 @@ Workloads with stuck keys, each run at a quarter, half and all of its size:
   drain          1,000 interleaved keys of 10,000 records, released one at a time
   wide           10M keys under 10,000 live subscriptions
 
-Workloads of the object tier and of a system of record, each paired with its baseline:
+Workloads of the object tier, of a system of record and of tenants, each paired with its baseline:
   append-upload  10M appends while a store takes the log, against those with no store
   append-store   100 lone appends at store durability, then 16 and 256 producers, against a put
   cold-scan      2M records of 1 KiB are read from the store, against downloading their objects
@@ -50,6 +51,9 @@ Workloads of the object tier and of a system of record, each paired with its bas
   append-expect  10M appends that each expect a version, against plain ones
   append-id      10M appends that each have an id, against plain ones
   wait-for       10,000 lone appends that each wait for a consumer's ack, against plain ones
+  tenants        10,000 tenants are made, each with a token, a topic and a record
+  neighbour      20 s of 1,000 appends a second beside a tenant that floods and replays, and alone
+  append-tls     10M appends over TLS with a token, against plain ones
 
 Without --server it starts a server on one core, runs the load on another, and removes the
 data afterwards. A lost, doubled or reordered record fails the run; a missed target does not.";
@@ -104,7 +108,8 @@ pub struct Args {
 }
 
 /// Runs the workload on `server`, or else on a server of its own.
-pub fn run(args: Args, server: Option<String>, json: bool) -> Result<()> {
+pub fn run(args: Args, global: &Global) -> Result<()> {
+    let (server, json) = (global.server.clone(), global.json);
     let Args {
         workload,
         records,
@@ -143,6 +148,7 @@ pub fn run(args: Args, server: Option<String>, json: bool) -> Result<()> {
         key,
         store,
         server,
+        client: global.client()?,
         launch,
         inside: INSIDE,
     };

@@ -5,12 +5,14 @@ mod args;
 mod bench;
 mod consume;
 mod delete;
+mod doctor;
 mod exit;
 mod flush;
 mod group;
 mod import;
 mod json;
 mod keys;
+mod manual;
 mod notation;
 mod output;
 mod read;
@@ -18,6 +20,9 @@ mod serve;
 mod signal;
 mod snapshot;
 mod stats;
+mod tenant;
+mod token;
+mod top;
 mod topic;
 mod value;
 mod verify;
@@ -48,10 +53,16 @@ fn main() -> ExitCode {
         Command::Group(command) => run(group::run(command, &global)),
         Command::Consume(args) => run(consume::run(args, &global)),
         Command::Topic(command) => run(topic::run(command, &global)),
+        Command::Tenant(command) => run(tenant::run(command, &global)),
+        Command::Token(command) => run(token::run(command, &global)),
+        Command::Top(args) => run(top::run(args, &global)),
+        Command::Doctor(args) => doctor::run(&args, global.json),
+        Command::Completions { shell } => manual::completions(shell),
+        Command::Man { directory } => manual::man_pages(&directory),
         Command::Flush => run(flush::run(&global)),
         Command::Stats(args) => run(stats::run(args, &global)),
         Command::Verify(args) => verify::run(args, global.json),
-        Command::Bench(args) => bench::run(args, global.server, global.json).map_err(Into::into),
+        Command::Bench(args) => bench::run(args, &global).map_err(Into::into),
     })
 }
 

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use strandlog_model::{Durability, Error, Order, Result, TopicChange, TopicInfo};
+use strandlog_model::{Durability, Error, Order, TopicChange, TopicInfo};
 
 use crate::args::{Global, name_of};
 use crate::exit::Done;
+use crate::notation::limit::{Liftable, number, unless_none};
 use crate::notation::{duration, size};
 use crate::output::{Facts, confirm, count};
 
@@ -65,20 +66,6 @@ pub struct Settings {
     /// Have appends wait until this group has acknowledged them [default: none]
     #[arg(long, value_name = "GROUP|none")]
     commit_group: Option<String>,
-}
-
-/// A limit, or the word that lifts it. Clap would take a plain `Option` for a flag without a value.
-type Liftable<T> = Option<T>;
-
-fn unless_none<T>(parse: fn(&str) -> Result<T>) -> impl Fn(&str) -> Result<Liftable<T>> + Clone {
-    move |text| match &*text.trim().to_ascii_lowercase() {
-        "none" | "never" | "forever" | "unlimited" | "off" => Ok(None),
-        _ => parse(text).map(Some),
-    }
-}
-
-fn number(text: &str) -> Result<u64> {
-    text.trim().parse().map_err(|_| Error::bad_input(format!("{text:?} is not a whole number")))
 }
 
 impl Settings {

@@ -1,6 +1,7 @@
 //! How people write durations, sizes and times.
 
 pub mod duration;
+pub mod limit;
 pub mod size;
 pub mod time;
 

@@ -24,6 +24,14 @@ pub fn parse(text: &str) -> Result<u64> {
     })
 }
 
+/// A size for people, like `1.5 GiB`.
+pub fn rough(bytes: f64) -> String {
+    let units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
+    let power = ((bytes.max(1.0).log2() / 10.0) as usize).min(units.len() - 1);
+    let decimals = usize::from(power > 0);
+    format!("{:.decimals$} {}", bytes / 1024_f64.powi(power as i32), units[power])
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

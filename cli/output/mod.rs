@@ -9,7 +9,7 @@ mod headers;
 mod progress;
 pub mod record;
 mod stdout;
-mod table;
+pub mod table;
 pub mod time;
 
 use std::fmt::Display;

@@ -9,10 +9,11 @@ use strandlog_node::Config;
 use toml::Value;
 use tracing::level_filters::LevelFilter;
 
+use super::logs::{Format, Logs};
 use crate::notation::{duration, size};
 
 const NAMES: &str = "data, listen, shards, cores, spin, memory, segment-size, store, local-disk, \
-    upload-after, restore, insecure and log-level";
+    upload-after, restore, auth, tls-cert, tls-key, http, insecure, log-level and log-format";
 /// The most that Linux can be built for.
 const CORES: usize = 8192;
 
@@ -55,7 +56,21 @@ pub struct Args {
     #[arg(require_equals = true, default_missing_value = "true", hide_possible_values = true)]
     #[arg(value_parser = BoolishValueParser::new())]
     restore: Option<bool>,
-    /// Listen beyond loopback, where anyone who can connect may read, write and delete
+    /// Have every client show a token; the first is written to admin.token in the data directory
+    #[arg(long, env = "STRANDLOG_AUTH", value_name = "BOOL", num_args = 0..=1)]
+    #[arg(require_equals = true, default_missing_value = "true", hide_possible_values = true)]
+    #[arg(value_parser = BoolishValueParser::new())]
+    auth: Option<bool>,
+    /// Take only TLS, with this certificate and its chain in PEM; it is read again when it changes
+    #[arg(long, env = "STRANDLOG_TLS_CERT", value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// That certificate's key, in PEM
+    #[arg(long, env = "STRANDLOG_TLS_KEY", value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+    /// Serve /metrics, /healthz and /readyz on this address
+    #[arg(long, env = "STRANDLOG_HTTP", value_name = "ADDR")]
+    http: Option<String>,
+    /// Listen beyond loopback without --auth and TLS
     #[arg(long, env = "STRANDLOG_INSECURE", value_name = "BOOL", num_args = 0..=1)]
     #[arg(require_equals = true, default_missing_value = "true", hide_possible_values = true)]
     #[arg(value_parser = BoolishValueParser::new())]
@@ -63,6 +78,9 @@ pub struct Args {
     /// off, error, warn, info, debug or trace [default: info]
     #[arg(long, env = "STRANDLOG_LOG_LEVEL", value_name = "LEVEL", value_parser = level)]
     log_level: Option<LevelFilter>,
+    /// text, or json for an object on each line [default: text]
+    #[arg(long, env = "STRANDLOG_LOG_FORMAT", value_name = "FORMAT")]
+    log_format: Option<Format>,
     /// A TOML file whose settings are named like these flags
     #[arg(long, env = "STRANDLOG_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
@@ -72,8 +90,8 @@ pub struct Args {
 struct Cores(Vec<usize>);
 
 impl Args {
-    /// The server's settings, and how much it logs.
-    pub fn resolve(self) -> Result<(Config, LevelFilter)> {
+    /// The server's settings, and how it logs.
+    pub fn resolve(self) -> Result<(Config, Logs)> {
         let file = self.config.as_deref().map(Self::load).transpose()?.unwrap_or_default();
         let mut config = Config::default();
         config.data = self.data.or(file.data).unwrap_or(config.data);
@@ -90,7 +108,15 @@ impl Args {
             self.upload_after.or(file.upload_after).unwrap_or(config.upload_after);
         config.restore = self.restore.or(file.restore).unwrap_or(false);
         config.insecure = self.insecure.or(file.insecure).unwrap_or(false);
-        Ok((config, self.log_level.or(file.log_level).unwrap_or(LevelFilter::INFO)))
+        config.auth = self.auth.or(file.auth).unwrap_or(false);
+        config.tls_cert = self.tls_cert.or(file.tls_cert);
+        config.tls_key = self.tls_key.or(file.tls_key);
+        config.http = self.http.or(file.http);
+        let level = self.log_level.or(file.log_level).unwrap_or(LevelFilter::INFO);
+        Ok((
+            config,
+            Logs { level, format: self.log_format.or(file.log_format).unwrap_or_default() },
+        ))
     }
 
     fn load(path: &Path) -> Result<Self> {
@@ -128,6 +154,11 @@ impl Args {
             "upload-after" => self.upload_after = Some(duration::parse(text)?),
             "restore" => self.restore = Some(switch(text)?),
             "insecure" => self.insecure = Some(switch(text)?),
+            "auth" => self.auth = Some(switch(text)?),
+            "tls-cert" => self.tls_cert = Some(text.into()),
+            "tls-key" => self.tls_key = Some(text.into()),
+            "http" => self.http = Some(text.into()),
+            "log-format" => self.log_format = Some(text.parse()?),
             "log-level" => self.log_level = Some(level(text)?),
             _ => {
                 return Err(Error::bad_input(format!(
@@ -189,6 +220,21 @@ mod tests {
             Args::from_toml("cores = [0, '2-3']\nsegment_size = '1MiB'\nmemory = 7").unwrap();
         assert_eq!(file.cores, Some(Cores(vec![0, 2, 3])));
         assert_eq!((file.segment_size, file.memory), (Some(1 << 20), Some(7)));
+    }
+
+    #[test]
+    fn every_flag_has_a_setting_and_a_variable() {
+        let command = <Args as clap::Args>::augment_args(clap::Command::new("serve"));
+        for flag in command.get_arguments().filter(|flag| flag.get_id() != "config") {
+            let name = flag.get_long().unwrap();
+            let refusal = Args::default().set(name, "1").err().map(|error| error.to_string());
+            assert!(
+                NAMES.contains(name) && !refusal.unwrap_or_default().contains("no such"),
+                "{name}"
+            );
+            let variable = format!("STRANDLOG_{}", name.to_uppercase().replace('-', "_"));
+            assert_eq!(flag.get_env(), Some(variable.as_ref()));
+        }
     }
 
     #[test]

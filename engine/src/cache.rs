@@ -13,16 +13,22 @@ pub(crate) struct Cache<K, V> {
     young: Map<K, (V, usize)>,
     old: Map<K, (V, usize)>,
     young_cost: usize,
+    old_cost: usize,
     capacity: usize,
 }
 
 impl<K: Hash + Eq, V: Clone> Cache<K, V> {
     pub fn new(capacity: usize) -> Self {
-        Self { young: Map::default(), old: Map::default(), young_cost: 0, capacity }
+        Self { young: Map::default(), old: Map::default(), young_cost: 0, old_cost: 0, capacity }
     }
 
     pub fn capacity(&self) -> usize {
         self.capacity
+    }
+
+    /// What its entries cost, at most.
+    pub fn cost(&self) -> usize {
+        self.young_cost + self.old_cost
     }
 
     pub fn get(&mut self, key: K) -> Option<V> {
@@ -30,6 +36,7 @@ impl<K: Hash + Eq, V: Clone> Cache<K, V> {
             return Some(value.clone());
         }
         let (value, cost) = self.old.remove(&key)?;
+        self.old_cost -= cost;
         self.insert(key, value.clone(), cost);
         Some(value)
     }
@@ -37,7 +44,7 @@ impl<K: Hash + Eq, V: Clone> Cache<K, V> {
     pub fn insert(&mut self, key: K, value: V, cost: usize) {
         if self.young_cost + cost > self.capacity / 2 {
             self.old = std::mem::take(&mut self.young);
-            self.young_cost = 0;
+            self.old_cost = std::mem::take(&mut self.young_cost);
         }
         self.young_cost += cost;
         self.young.insert(key, (value, cost));

@@ -10,6 +10,7 @@ pub mod catalog;
 mod checkpoint;
 mod cleaning;
 mod counters;
+mod figures;
 mod files;
 mod gaps;
 mod group;

@@ -5,7 +5,6 @@ use std::ops::Deref;
 use std::rc::Rc;
 
 use strandlog_index::Index;
-use strandlog_model::report::{Stats, TopicUsage};
 use strandlog_model::{
     Error, ErrorKind, GroupId, Offset, Result, ShardId, TenantId, Timestamp, TopicId,
 };
@@ -19,7 +18,7 @@ use crate::group::{Group, Shares};
 use crate::host::{Neighbours, Runtime};
 use crate::log::Log;
 use crate::producers::Producers;
-use crate::retention::{Register, owner_of, shadow_of};
+use crate::retention::{Register, shadow_of};
 use crate::signal::Signal;
 use crate::topic::Topic;
 use crate::{Budget, Ticket, trees};
@@ -212,7 +211,12 @@ impl Shard {
             Change::DeleteGroup { tenant, name } => {
                 self.end_group(*tenant, name, ErrorKind::NotFound, "was deleted");
             }
-            Change::UsedIds(_) => {}
+            Change::UsedIds(_)
+            | Change::PutTenant { .. }
+            | Change::DeleteTenant { .. }
+            | Change::PutToken { .. }
+            | Change::DeleteToken { .. }
+            | Change::PutTraffic { .. } => {}
         }
         self.catalog.borrow_mut().apply(change);
         made
@@ -254,54 +258,6 @@ impl Shard {
         let group = self.groups.borrow().get(&id).filter(|group| group.tenant() == tenant).cloned();
         group
             .ok_or_else(|| Error::new(ErrorKind::Moved, "the group was replaced; look it up again"))
-    }
-
-    /// What this shard holds of the topic `name`.
-    pub fn usage(&self, tenant: TenantId, name: &str) -> Result<TopicUsage> {
-        self.catalog().topics.get(tenant, name)?;
-        let mut usage = TopicUsage::default();
-        if let Some(topic) = self.topic(tenant, name) {
-            let (kept, all) = (self.remains.kept(topic.id), Offset(0)..topic.visible());
-            usage.records = self.records_of(&topic);
-            usage.bytes = topic.bytes_in(&self.remains.readable(topic.id));
-            usage.owed = self.gaps.of(topic.id).records_in(&kept, all) - usage.records;
-        }
-        Ok(usage)
-    }
-
-    fn records_of(&self, topic: &Topic) -> u64 {
-        self.gaps
-            .of(topic.id)
-            .records_in(&self.remains.readable(topic.id), Offset(0)..topic.visible())
-    }
-
-    /// This shard's counters and gauges.
-    pub fn stats(&self) -> Stats {
-        let (index, counters) = (self.index.stats(), &self.files.counters);
-        let topics = self.topics.borrow();
-        let named = || topics.values().filter(|topic| owner_of(topic.id) == topic.id);
-        let records = named().map(|topic| self.records_of(topic)).sum();
-        let removed = named().map(|topic| self.remains.readable(topic.id).lost()).sum();
-        let figures = counters.named().chain([
-            ("records", records),
-            ("records_removed", removed),
-            ("bytes_read", counters.bytes_read.get() + index.bytes_asked),
-            ("index_filter_bytes_read", index.filter_bytes_asked),
-            ("index_lookups", index.lookups),
-            ("index_flushes", index.flushes),
-            ("index_compactions", index.compactions),
-            ("index_tables", index.tables),
-            ("index_bytes", index.table_bytes),
-            ("index_memory_bytes", index.memory),
-            ("log_memory_bytes", self.log.tail_bytes() as u64),
-            ("reserve_bytes", self.files.reserve.len()),
-            ("consumers", self.shares.consumers.get() as u64),
-            ("waiting_records", self.shares.waits.records() as u64),
-            ("failed_shards", self.log.has_failed().into()),
-        ]);
-        let (figures, mut stats) = (figures.chain(self.tier_figures()), Stats::default());
-        stats.shard.extend(figures.map(|(name, figure)| (name.to_owned(), figure)));
-        stats
     }
 
     /// Takes no more work, makes all that it accepted durable, checkpoints, and flushes to its store.

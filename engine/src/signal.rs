@@ -81,6 +81,12 @@ impl Gate {
         Self { free: Cell::new(width), queue: RefCell::default(), arrivals: Cell::new(0) }
     }
 
+    /// Whether a task would be let through at once.
+    #[inline]
+    pub fn is_free(&self) -> bool {
+        self.free.get() > 0 && self.queue.borrow().is_empty()
+    }
+
     /// Waits for a turn, which lasts until it is dropped.
     pub async fn enter(&self) -> Turn<'_> {
         let number = self.arrivals.replace(self.arrivals.get() + 1);

@@ -213,6 +213,11 @@ impl UringRuntime {
             slice: Rc::new(Slice { ends: Cell::new(started), ready, _reader }),
         })
     }
+
+    /// Lets every other task that can run have a turn, also those whose I/O has just finished.
+    pub async fn next_round(&self) {
+        self.slice.ready.writable().await.ok();
+    }
 }
 
 impl Runtime for UringRuntime {

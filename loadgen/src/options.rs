@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use strandlog_client::ClientBuilder;
 use strandlog_model::{Durability, Error, Result, check_name, limits};
 
 use crate::data::MAX_KEYS;
@@ -35,6 +36,8 @@ pub struct Options {
     pub store: Option<String>,
     /// The address of a running server to use.
     pub server: Option<String>,
+    /// The token and the trust for that server.
+    pub client: ClientBuilder,
     /// How to start one otherwise.
     pub launch: Launch,
     /// The parts of the program that `import` and `cores` call.

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use strandlog_client::Client;
-use strandlog_model::{Error, Result};
+use strandlog_client::{Client, ClientBuilder};
+use strandlog_model::{Error, ErrorKind, Result, Token};
 
 use crate::machine::{Cores, Process, Scratch, Suspended};
 use crate::report::Cost;
@@ -14,6 +14,8 @@ use crate::store::Site;
 
 const DATA: &str = "data";
 const LOG: &str = "server.log";
+const CERTIFICATE: &str = "server.crt";
+const KEY: &str = "server.key";
 const LOG_LINES: usize = 5;
 /// A server that has neither read nor written for this long has no compaction left.
 const QUIET: Duration = Duration::from_millis(50);
@@ -53,6 +55,10 @@ pub struct Fittings {
     pub store: Option<Site>,
     /// Its `--segment-size`.
     pub segment_bytes: Option<u64>,
+    /// Its `--auth`.
+    pub auth: bool,
+    /// It takes only TLS, with a certificate that is made for it.
+    pub tls: bool,
 }
 
 pub struct Server {
@@ -74,6 +80,9 @@ impl Server {
     /// The same, with `fittings`.
     pub fn start_with(launch: &Launch, fittings: Fittings, cores: Cores) -> Result<Self> {
         let scratch = Scratch::inside(&launch.dir)?;
+        if fittings.tls {
+            make_certificate(scratch.path())?;
+        }
         let (process, address) = spawn((launch, &fittings), cores, scratch.path(), &[])?;
         Ok(Self { process, address, scratch, launch: launch.clone(), fittings, cores })
     }
@@ -81,6 +90,11 @@ impl Server {
     /// Starts another like it, on an empty directory and with no fittings.
     pub fn twin(&self) -> Result<Self> {
         Self::start(&self.launch, self.cores)
+    }
+
+    /// The same, with its fittings too.
+    pub fn fitted_twin(&self) -> Result<Self> {
+        Self::start_with(&self.launch, self.fittings.clone(), self.cores)
     }
 
     /// Kills it, and starts it again on the same data and another port.
@@ -127,9 +141,21 @@ impl Server {
         self.process.suspend()
     }
 
-    /// Makes a new client of it.
+    /// Makes a new client of it, which is an admin.
     pub async fn connect(&self) -> Result<Client> {
-        Client::connect(&self.address).await
+        let token =
+            self.fittings.auth.then(|| read(&self.data().join("admin.token"))).transpose()?;
+        self.client(token.as_deref().map(Token::new).as_ref())?.connect(&self.address).await
+    }
+
+    /// What a client with `token` needs to reach it.
+    pub fn client(&self, token: Option<&Token>) -> Result<ClientBuilder> {
+        let client =
+            token.into_iter().fold(Client::builder(), |it, token| it.token(token.reveal()));
+        match self.fittings.tls {
+            true => Ok(client.tls_ca(read(&self.scratch().join(CERTIFICATE))?)),
+            false => Ok(client),
+        }
     }
 
     /// A directory on its disk that goes when it does.
@@ -167,6 +193,20 @@ pub async fn rest(client: &Client) -> Result<Cost> {
     }
 }
 
+fn read(path: &Path) -> Result<String> {
+    fs::read_to_string(path)
+        .map_err(|error| Error::io(format_args!("read {}", path.display()), &error))
+}
+
+fn make_certificate(scratch: &Path) -> Result<()> {
+    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).map_err(|error| {
+        Error::new(ErrorKind::Failed, format!("cannot make a certificate: {error}"))
+    })?;
+    fs::write(scratch.join(CERTIFICATE), made.cert.pem())
+        .and_then(|()| fs::write(scratch.join(KEY), made.signing_key.serialize_pem()))
+        .map_err(|error| Error::io("write a certificate", &error))
+}
+
 fn spawn(
     (launch, fittings): (&Launch, &Fittings),
     cores: Cores,
@@ -179,6 +219,11 @@ fn spawn(
     command.args(launch.memory.map(|bytes| format!("--memory={bytes}")));
     command.args(launch.spin.map(|spin| format!("--spin={}ns", spin.as_nanos())));
     command.args(fittings.segment_bytes.map(|bytes| format!("--segment-size={bytes}")));
+    command.args(fittings.auth.then_some("--auth"));
+    if fittings.tls {
+        command.arg("--tls-cert").arg(scratch.join(CERTIFICATE));
+        command.arg("--tls-key").arg(scratch.join(KEY));
+    }
     if let Some(site) = &fittings.store {
         site.give_to(&mut command);
     }

@@ -57,7 +57,7 @@ pub enum Stuck {
     Wide,
 }
 
-/// A workload of the object tier or of a system of record. Each measures its own baseline.
+/// A workload of the object tier, of a system of record or of tenants. Each measures its own baseline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Paired {
     /// Appends while a store takes the log, against those with no store.
@@ -78,6 +78,12 @@ pub enum Paired {
     AppendId,
     /// A lone append that waits for its ack, against one that does not.
     WaitFor,
+    /// What a tenant costs, and the last to be made against the first.
+    Tenants,
+    /// A quiet tenant's appends beside one that floods and replays, against those alone.
+    Neighbour,
+    /// Appends over TLS with a token, against plain ones.
+    AppendTls,
 }
 
 /// Any workload.
@@ -220,7 +226,7 @@ impl Stuck {
 
 impl Paired {
     /// Each of them.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 12] = [
         Self::AppendUpload,
         Self::AppendStore,
         Self::ColdScan,
@@ -230,6 +236,9 @@ impl Paired {
         Self::AppendExpect,
         Self::AppendId,
         Self::WaitFor,
+        Self::Tenants,
+        Self::Neighbour,
+        Self::AppendTls,
     ];
 
     /// Its name on the command line and in reports.
@@ -244,6 +253,9 @@ impl Paired {
             Self::AppendExpect => "append-expect",
             Self::AppendId => "append-id",
             Self::WaitFor => "wait-for",
+            Self::Tenants => "tenants",
+            Self::Neighbour => "neighbour",
+            Self::AppendTls => "append-tls",
         }
     }
 
@@ -251,22 +263,28 @@ impl Paired {
     pub fn full_size(self) -> u64 {
         match self {
             Self::AppendStore => 100,
-            Self::WaitFor => 10_000,
+            Self::WaitFor | Self::Tenants => 10_000,
+            Self::Neighbour => 20_000,
             Self::ColdKey => 500_000,
             Self::ColdScan => 2_000_000,
             Self::AppendUpload
             | Self::Pinned
             | Self::PinnedStore
             | Self::AppendExpect
-            | Self::AppendId => 10_000_000,
+            | Self::AppendId
+            | Self::AppendTls => 10_000_000,
         }
     }
 
     /// The fewest records that its shape takes.
     pub fn least_size(self) -> u64 {
         match self {
-            Self::AppendStore | Self::WaitFor => 10,
-            Self::AppendUpload | Self::AppendExpect | Self::AppendId => 1000,
+            Self::AppendStore | Self::WaitFor | Self::Tenants => 10,
+            Self::AppendUpload
+            | Self::AppendExpect
+            | Self::AppendId
+            | Self::AppendTls
+            | Self::Neighbour => 1000,
             Self::ColdScan | Self::Pinned | Self::PinnedStore => 10_000,
             Self::ColdKey => 25_600,
         }
@@ -286,7 +304,7 @@ impl Paired {
 
     /// Whether its records' keys are drawn at random.
     pub(crate) fn draws_keys(self) -> bool {
-        !matches!(self, Self::AppendStore)
+        !matches!(self, Self::AppendStore | Self::Tenants)
     }
 }
 

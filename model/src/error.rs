@@ -17,7 +17,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum ErrorKind {
     /// The request can never succeed as it stands; correct it.
     BadInput,
-    /// There is no such topic or group.
+    /// There is no such topic, group, tenant or token.
     NotFound,
     /// The key is not at the expected version; see [`Error::current_version`].
     Conflict,
@@ -33,7 +33,9 @@ pub enum ErrorKind {
     CursorLost,
     /// Another consumer took over, or the delivery is no longer this one's.
     Fenced,
-    /// A stated limit was reached.
+    /// The token is missing, unknown or revoked, or does not allow this.
+    Denied,
+    /// A stated limit or a quota was reached.
     Limit,
     /// The disk is full; the same request works once there is room.
     DiskFull,

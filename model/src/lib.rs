@@ -8,6 +8,7 @@ pub mod bytes;
 mod error;
 pub mod file;
 mod gap;
+mod histogram;
 mod key;
 pub mod limits;
 mod numbers;
@@ -18,10 +19,13 @@ pub mod record;
 pub mod report;
 mod selection;
 mod settings;
+mod tenant;
+mod token;
 pub mod wait;
 
 pub use error::{Error, ErrorKind, Result};
 pub use gap::{Gap, GapReason};
+pub use histogram::Histogram;
 pub use key::{Key, check_key, check_name, topic_of};
 pub use numbers::{
     Epoch, GroupId, Offset, ProducerId, ShardId, TenantId, Timestamp, TopicId, Version,
@@ -33,3 +37,5 @@ pub use settings::{
     Durability, GroupChange, GroupInfo, GroupSettings, OnExhausted, Order, Start, TopicChange,
     TopicInfo, TopicSettings,
 };
+pub use tenant::{DEFAULT_TENANT, Quotas, TenantChange, TenantInfo, TenantUsage, Traffic};
+pub use token::{Action, Allow, NewToken, Role, Token, TokenId, TokenInfo};

@@ -46,3 +46,13 @@ pub const SHARDS: usize = 1024;
 pub const TOPICS: usize = 100_000;
 /// Groups on a server.
 pub const GROUPS: usize = 10_000;
+/// Tenants on a server.
+pub const TENANTS: usize = 100_000;
+/// Tokens on a server.
+pub const TOKENS: usize = 200_000;
+/// Tokens of one tenant.
+pub const TENANT_TOKENS: usize = 1000;
+/// Patterns in a token's scope.
+pub const ALLOWS: usize = 64;
+/// Bytes in all of those.
+pub const ALLOW_BYTES: usize = 4096;

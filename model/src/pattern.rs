@@ -76,6 +76,20 @@ impl Pattern {
         })
     }
 
+    /// Whether it matches every key that `other` does.
+    pub fn covers(&self, other: &Self) -> bool {
+        let (mut own, mut others) = (self.levels(), other.levels());
+        loop {
+            match (own.next(), others.next()) {
+                (Some(Level::Rest), _) | (None, None) => return true,
+                (Some(Level::Literal(wide)), Some(Level::Literal(text))) if wide == text => {}
+                (Some(Level::Prefix(wide)), Some(Level::Literal(text) | Level::Prefix(text)))
+                    if text.starts_with(wide) => {}
+                _ => return false,
+            }
+        }
+    }
+
     /// Whether the valid key `key` matches.
     #[inline]
     pub fn matches(&self, key: impl AsRef<[u8]>) -> bool {
@@ -167,6 +181,20 @@ mod tests {
             let expected = by_levels(&levels, &key.split('/').collect::<Vec<_>>());
             prop_assert_eq!(pattern.matches(&key), expected);
             prop_assert!(!expected || key.starts_with(pattern.literal_prefix()));
+        }
+
+        #[test]
+        fn a_pattern_covers_another_exactly_if_it_matches_all_of_its_keys(
+            wide in r"a(/([ab]|a?\*)){0,2}(/\*\*)?",
+            narrow in r"a(/([ab]|a?\*)){0,2}(/\*\*)?",
+        ) {
+            let (wide, narrow) = (Pattern::new(wide).unwrap(), Pattern::new(narrow).unwrap());
+            let mut keys = vec!["a".to_owned()];
+            for at in 0..21 {
+                keys.extend(["a", "b", "aa", "c"].map(|level| format!("{}/{level}", keys[at])));
+            }
+            let expected = keys.iter().all(|key| !narrow.matches(key) || wide.matches(key));
+            prop_assert_eq!(wide.covers(&narrow), expected);
         }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Offset, Timestamp, Version};
+use crate::{Histogram, Offset, Timestamp, Version};
 
 /// How far a group has come.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -130,6 +130,8 @@ pub struct Stats {
     pub shard: BTreeMap<String, u64>,
     /// Figures of the server's process, which all its shards report alike.
     pub process: BTreeMap<String, u64>,
+    /// From a request's arrival to its answer, for `append`, `ack` and `call`.
+    pub latencies: BTreeMap<String, Histogram>,
 }
 
 impl Stats {
@@ -138,6 +140,9 @@ impl Stats {
         for (name, figure) in &other.shard {
             let all = self.shard.entry(name.clone()).or_default();
             *all = if name.ends_with("_lag_millis") { *figure.max(all) } else { *all + figure };
+        }
+        for (name, histogram) in &other.latencies {
+            self.latencies.entry(name.clone()).or_default().add(histogram);
         }
         self.process.clone_from(&other.process);
     }

@@ -75,7 +75,9 @@ impl Default for TopicSettings {
 }
 
 /// Reads a setting that is named, also one that is named as `null`.
-fn named<'de, D: Deserializer<'de>, T: Deserialize<'de>>(input: D) -> Result<Option<T>, D::Error> {
+pub(crate) fn named<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    input: D,
+) -> Result<Option<T>, D::Error> {
     T::deserialize(input).map(Some)
 }
 
@@ -111,6 +113,7 @@ macro_rules! change {
         }
     };
 }
+pub(crate) use change;
 
 change! {
     /// Some of a topic's settings. The others keep their default or present value.

@@ -193,11 +193,8 @@ impl CatalogLog {
             self.shorten(catalog)?;
         }
         let contents = encode(changes);
-        let deletes = |change: &Change| {
-            matches!(change, Change::DeleteTopic { .. } | Change::DeleteGroup { .. })
-        };
         let room = self.reserve(contents.len());
-        let room = if changes.iter().any(deletes) { Ok(()) } else { room };
+        let room = if changes.iter().any(Change::is_deletion) { Ok(()) } else { room };
         let (block, position) = match room.and_then(|()| self.append(&contents)) {
             Ok(appended) => appended,
             Err(error) => return Ok(Err(error)),
@@ -215,8 +212,9 @@ impl CatalogLog {
 impl CatalogStore for CatalogLog {
     fn commit(&mut self, catalog: &Catalog, changes: &[Change]) -> Result<()> {
         if let Some(failure) = &self.failure {
-            let message =
-                format!("topics and groups cannot change until the server is restarted: {failure}");
+            let message = format!(
+                "topics, groups and tenants cannot change until the server is restarted: {failure}"
+            );
             return Err(Error::new(ErrorKind::Failed, message));
         }
         self.commit_or_break(catalog, changes)

@@ -7,6 +7,8 @@ use std::time::Duration;
 use strandlog_engine::{Budget, Tiering};
 use strandlog_model::{Error, Result, limits};
 
+use crate::certificate::Certificate;
+
 const MIB: u64 = 1 << 20;
 
 /// How to run a server. Start from [`Config::default`], which needs no change.
@@ -27,7 +29,15 @@ pub struct Config {
     pub memory: u64,
     /// The size at which a segment of the log ends.
     pub segment_size: u64,
-    /// Allows listening beyond loopback, where anybody who can connect has full access.
+    /// Has every client show a token. The first is written to `admin.token` in the data directory.
+    pub auth: bool,
+    /// The server's certificate and its chain, in PEM. With it, every connection has to use TLS.
+    pub tls_cert: Option<PathBuf>,
+    /// That certificate's key, in PEM.
+    pub tls_key: Option<PathBuf>,
+    /// The address for metrics and probes.
+    pub http: Option<String>,
+    /// Allows listening beyond loopback without tokens and TLS.
     pub insecure: bool,
     /// The object store: `s3://`, `gs://`, `az://` or `file://`. Its credentials come from the environment.
     pub store: Option<String>,
@@ -49,6 +59,10 @@ impl Default for Config {
             spin: None,
             memory: 1024 * MIB,
             segment_size: 64 * MIB,
+            auth: false,
+            tls_cert: None,
+            tls_key: None,
+            http: None,
             insecure: false,
             store: None,
             local_disk: None,
@@ -59,25 +73,36 @@ impl Default for Config {
 }
 
 impl Config {
-    pub(crate) fn address(&self) -> Result<SocketAddr> {
-        let found = self
-            .listen
-            .to_socket_addrs()
-            .ok()
-            .and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
+    /// The address in `text`, which `flag` has given, if it is safe to listen on.
+    pub(crate) fn address(&self, flag: &str, text: &str) -> Result<SocketAddr> {
+        let found = text.to_socket_addrs().ok().and_then(|it| it.min_by_key(SocketAddr::is_ipv6));
         let address = found.ok_or_else(|| {
             Error::bad_input(format!(
-                "--listen {:?} is no address; write one like 127.0.0.1:7420",
-                self.listen
+                "{flag} {text:?} is no address; write one like 127.0.0.1:7420"
             ))
         })?;
-        if !address.ip().to_canonical().is_loopback() && !self.insecure {
-            return Err(Error::bad_input(format!(
-                "listening on {address} would give anybody on the network full access, unencrypted; \
-                 listen on 127.0.0.1, or add --insecure if the network is trusted"
-            )));
+        let (danger, cure) = match (self.auth, self.tls_cert.is_some()) {
+            _ if address.ip().to_canonical().is_loopback() || self.insecure => return Ok(address),
+            (true, true) => return Ok(address),
+            (true, false) => ("send tokens and records unencrypted", "--tls-cert and --tls-key"),
+            (false, true) => ("give anybody on the network full access", "--auth"),
+            (false, false) => (
+                "give anybody on the network full access, unencrypted",
+                "--auth, --tls-cert and --tls-key",
+            ),
+        };
+        Err(Error::bad_input(format!(
+            "listening on {address} would {danger}; add {cure}, listen on 127.0.0.1, \
+             or add --insecure if the network is trusted"
+        )))
+    }
+
+    pub(crate) fn certificate(&self) -> Result<Option<Certificate>> {
+        match (&self.tls_cert, &self.tls_key) {
+            (Some(chain), Some(key)) => Certificate::watch(chain, key).map(Some),
+            (None, None) => Ok(None),
+            _ => Err(Error::bad_input("TLS needs both --tls-cert and --tls-key")),
         }
-        Ok(address)
     }
 
     pub(crate) fn cores(&self) -> Result<Vec<usize>> {

@@ -9,8 +9,10 @@
 //! # Ok::<(), strandlog_model::Error>(())
 //! ```
 
+mod admin_token;
 mod blocking;
 mod catalog;
+mod certificate;
 mod config;
 pub mod direct;
 mod directory;
@@ -23,13 +25,18 @@ mod twin;
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, getrlimit, setrlimit};
+use rustls::ServerConfig;
 pub use strandlog_engine::verify::{Finding, Remedy, Report};
+use strandlog_http::{Http, Phase};
 use strandlog_model::{Error, ErrorKind, Result};
+pub use strandlog_server::check_io_uring;
 use strandlog_server::{Server, Settings};
 
+use self::certificate::Certificate;
 use self::store::{Claim, Copied};
 use self::{catalog::CatalogLog, directory::Directory};
 pub use self::{config::Config, inspection::Inspection};
@@ -41,6 +48,8 @@ const HANDOVER: Duration = Duration::from_secs(1);
 pub struct Node {
     server: Server,
     address: SocketAddr,
+    http: Option<(Http, SocketAddr)>,
+    _certificate: Option<Certificate>,
     /// After the server, so that the lock outlasts it.
     _directory: Directory,
 }
@@ -52,19 +61,22 @@ impl Node {
     }
 
     fn open(config: Config) -> Result<Self> {
-        let (address, mut cores) = (config.address()?, config.cores()?);
+        let (certificate, mut cores) = (config.certificate()?, config.cores()?);
+        let tls = certificate.as_ref().map(|certificate| certificate.config.clone());
+        let address = config.address("--listen", &config.listen)?;
+        let http = config.http.as_ref().map(|text| config.address("--http", text)).transpose()?;
         let (segment_bytes, new_shards) =
             (config.segment_bytes()?, config.new_shards(cores.len())?);
         config.check_store()?;
-        strandlog_server::check_io_uring()?;
+        check_io_uring()?;
         let mut files = getrlimit(Resource::Nofile);
         files.current = files.maximum;
         // With the lower limit it serves fewer connections, and says so when it gets there.
         setrlimit(Resource::Nofile, files).ok();
 
         let directory = Directory::lock(&config.data)?;
-        let listener = bind(address)?;
-        let address = listener.local_addr().map_err(|error| Error::io("listen", &error))?;
+        let (listener, address) = bind("--listen", address)?;
+        let http = http.map(|address| serve_http(address, tls.clone())).transpose()?;
         // Before the directory is made, so that a store that refuses this start leaves it empty.
         let claim = Claim::make(&config, &directory)?;
         let identity = directory.identity(new_shards)?;
@@ -84,13 +96,31 @@ impl Node {
             spin: config.spin.filter(|spin| !spin.is_zero()),
             segment_bytes,
             remote: store.clone().map(|store| store as _),
+            auth: config.auth,
+            tls,
+            other_files: http.as_ref().map_or(0, |_| strandlog_http::OPEN_FILES),
         };
         let (shards, cores) = (settings.shards.len(), settings.cores.clone());
+        if !config.auth && catalog.tokens.after(None, None).next().is_some() {
+            tracing::warn!(
+                "there are tokens, and without --auth a client needs none to be an admin"
+            );
+        }
         let log = Box::new(Copied { log, store: store.clone() });
         let server = Server::start(settings, listener, catalog, log)?;
+        if config.auth {
+            admin_token::ensure(&directory, &server.handle())?;
+        }
         store.iter().try_for_each(|store| store.finish_start(&directory))?;
-        tracing::info!("serving {} (shards: {shards}, cores: {cores:?})", config.data.display());
-        Ok(Self { server, address, _directory: directory })
+        http.iter().for_each(|(http, _)| http.enter(Phase::Serving(server.handle())));
+        let (data, auth, tls) = (config.data.display(), config.auth, certificate.is_some());
+        tracing::info!(%data, %address, shards, ?cores, auth, tls, "serving");
+        Ok(Self { server, address, http, _certificate: certificate, _directory: directory })
+    }
+
+    /// Where it serves HTTP, if it does.
+    pub fn http_address(&self) -> Option<SocketAddr> {
+        self.http.as_ref().map(|&(_, address)| address)
     }
 
     /// Where it listens, with the real port if it was given port 0.
@@ -100,25 +130,36 @@ impl Node {
 
     /// Answers what it has accepted, makes all of it durable, flushes to its store, and stops.
     pub fn stop(self) -> Result<()> {
+        self.http.iter().for_each(|(http, _)| http.enter(Phase::Stopping));
         self.server.stop()
     }
 }
 
-fn bind(address: SocketAddr) -> Result<TcpListener> {
+fn serve_http(address: SocketAddr, tls: Option<Arc<ServerConfig>>) -> Result<(Http, SocketAddr)> {
+    let (listener, address) = bind("--http", address)?;
+    let url = format!("{}://{address}", if tls.is_some() { "https" } else { "http" });
+    let http = Http::start(listener, tls)?;
+    tracing::info!(%url, "serving metrics and probes");
+    Ok((http, address))
+}
+
+/// Listens on the address that `flag` has given, and says which port that has come to.
+fn bind(flag: &str, address: SocketAddr) -> Result<(TcpListener, SocketAddr)> {
     let listener =
         patiently(|| TcpListener::bind(address), |error| error.kind() == io::ErrorKind::AddrInUse);
     let listener = listener.map_err(|error| {
         let why = match error.kind() {
             io::ErrorKind::AddrInUse => {
-                "the port is in use; stop what has it, or pick another with --listen".to_owned()
+                format!("the port is in use; stop what has it, or pick another with {flag}")
             }
-            _ => format!("{error}; pick another address with --listen"),
+            _ => format!("{error}; pick another address with {flag}"),
         };
         Error::new(ErrorKind::Failed, format!("cannot listen on {address}: {why}"))
     })?;
     // The standard backlog of 128 drops connections when many clients come back at once.
     rustix::net::listen(&listener, 4096).map_err(|error| Error::io("listen", &error.into()))?;
-    Ok(listener)
+    let address = listener.local_addr().map_err(|error| Error::io("listen", &error))?;
+    Ok((listener, address))
 }
 
 /// Tries `attempt` for a moment, while it fails because something `is_taken`.

@@ -1,4 +1,4 @@
-//! The workloads of the object tier and of a system of record. Each fails by itself on a wrong record.
+//! The workloads of the object tier, of a system of record and of tenants. Each checks its own records.
 
 use std::path::Path;
 
@@ -83,6 +83,31 @@ fn each_append_that_waits_is_delivered_and_acknowledged() {
     assert_eq!(records(&contrast), [120; 2]);
     let [waiting, lone] = [0, 1].map(|side| cost(&contrast, side));
     assert!(waiting.records_examined >= 120 && lone.records_examined == 0, "{contrast:?}");
+}
+
+#[test]
+fn tenants_are_made_in_turns_with_those_of_an_empty_server() {
+    let contrast: Contrast = report("tenants --records 600");
+    assert_eq!(records(&contrast), [60; 2]);
+    assert!(contrast.held[0].contains("each had its one topic"));
+}
+
+#[test]
+fn the_loud_neighbour_works_in_its_own_turns_only() {
+    let contrast: Contrast = report("neighbour --records 1000 --keys 500");
+    assert_eq!(records(&contrast), [1000; 2]);
+    let [beside, alone] = [0, 1].map(|side| cost(&contrast, side));
+    assert!(
+        beside.bytes_logged > alone.bytes_logged && alone.records_examined == 0,
+        "{contrast:?}"
+    );
+}
+
+#[test]
+fn appends_over_tls_log_what_plain_ones_do() {
+    let contrast: Contrast = report("append-tls --records 20000 --keys 500");
+    let [sealed, plain] = [0, 1].map(|side| cost(&contrast, side).bytes_logged);
+    assert!(sealed.abs_diff(plain) < plain / 50 && plain > 2_000_000, "{contrast:?}");
 }
 
 #[test]

@@ -47,7 +47,7 @@ async fn a_stranger_a_newer_server_and_a_mute_peer_are_told_apart() {
     let error = meet(b"HTTP/1.1 400 Bad Request\r\n\r\n", patient()).await;
     assert!(error.message().contains("does not speak Strandlog"), "{error}");
 
-    let newer = Preamble { oldest: 90, newest: 99, shard: 0.into() };
+    let newer = Preamble { oldest: 90, newest: 99, ..Preamble::new(0.into()) };
     assert_eq!(meet(&newer.encode(), patient()).await.kind(), ErrorKind::Unsupported);
 
     let garbage = [&Preamble::new(0.into()).encode()[..], &[0xff; 16]].concat();

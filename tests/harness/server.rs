@@ -159,10 +159,18 @@ impl Server {
         self.scratch.path()
     }
 
-    /// The binary with `args`, aimed at this server.
+    /// Its admin token, if it has written one.
+    pub fn admin_token(&self) -> Option<String> {
+        Some(std::fs::read_to_string(self.data().join("admin.token")).ok()?.trim().to_owned())
+    }
+
+    /// The binary with `args`, aimed at this server as its admin, and trusting any `ca.pem` beside it.
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = command(&["--server", &self.address]);
         command.args(args).current_dir(self.scratch());
+        command.envs(self.admin_token().map(|token| ("STRANDLOG_TOKEN", token)));
+        command
+            .envs(self.scratch().join("ca.pem").exists().then_some(("STRANDLOG_TLS_CA", "ca.pem")));
         command
     }
 

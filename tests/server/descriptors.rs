@@ -43,7 +43,7 @@ async fn count(client: &Client) -> Result<u64> {
 async fn connections_leave_a_shard_the_files_that_it_needs() {
     let server = limited();
     let client = client(&server).await;
-    let (hello, mut crowd) = (Request::Hello { client: "idle".into() }, Vec::new());
+    let (hello, mut crowd) = (Request::Hello { client: "idle".into(), token: None }, Vec::new());
     loop {
         let mut peer = Peer::with_preamble(&server, Preamble::new(ShardId(0)));
         match peer.ask(&hello) {

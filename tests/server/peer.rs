@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use strandlog_model::batch::{Item, Outcome, Terms};
 use strandlog_model::bytes::Reader;
 use strandlog_model::record::Body;
-use strandlog_model::{Error, ShardId, TopicInfo};
+use strandlog_model::{Error, ShardId, Token, TopicInfo};
 use strandlog_wire::call::{self, Request, Welcome};
 use strandlog_wire::message::{Append, Appended, Failed, Grant, Reply, Want};
 use strandlog_wire::{Inbox, Kind, Message, Preamble, encode};
@@ -26,6 +26,8 @@ pub enum Answer {
 
 pub struct Peer {
     pub socket: TcpStream,
+    /// Every byte that has come since the preamble.
+    pub heard: Vec<u8>,
     inbox: Inbox,
 }
 
@@ -51,13 +53,21 @@ impl Peer {
         let mut socket = connect(server);
         socket.write_all(&preamble.encode()).unwrap();
         socket.read_exact(&mut [0; Preamble::BYTES]).unwrap();
-        Self { socket, inbox: Inbox::new() }
+        Self { socket, heard: Vec::new(), inbox: Inbox::new() }
     }
 
     /// Connected to shard 0, and welcomed.
     pub fn greeted(server: &Server) -> Self {
+        Self::with_token(server, None)
+    }
+
+    /// The same, as the holder of `token`.
+    pub fn with_token(server: &Server, token: Option<&str>) -> Self {
         let mut peer = Self::with_preamble(server, Preamble::new(ShardId(0)));
-        peer.call::<Welcome>(&Request::Hello { client: "test".into() });
+        peer.call::<Welcome>(&Request::Hello {
+            client: "test".into(),
+            token: token.map(Token::new),
+        });
         peer
     }
 
@@ -119,9 +129,13 @@ impl Peer {
                     other => Answer::Other(other),
                 };
             }
-            match self.socket.read(self.inbox.space(1 << 16)).unwrap() {
+            let space = self.inbox.space(1 << 16);
+            match self.socket.read(space).unwrap() {
                 0 => return Answer::Closed,
-                len => self.inbox.filled(len),
+                len => {
+                    self.heard.extend_from_slice(&space[..len]);
+                    self.inbox.filled(len);
+                }
             }
         }
     }

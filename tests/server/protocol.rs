@@ -38,7 +38,7 @@ fn a_stranger_is_told_what_the_port_is() {
 #[test]
 fn an_unknown_version_or_shard_is_named() {
     let server = one_shard();
-    let future = Preamble { oldest: 7, newest: 9, shard: ShardId(0) };
+    let future = Preamble { oldest: 7, newest: 9, ..Preamble::new(ShardId(0)) };
     Peer::with_preamble(&server, future).answer().fails_with("protocol 7 to 9");
     Peer::with_preamble(&server, Preamble::new(ShardId(5))).answer().fails_with("no shard 5");
 }
@@ -99,7 +99,7 @@ fn a_bad_batch_is_refused_whole_and_the_connection_goes_on() {
         (batch(b"t/k", &vec![0; limits::VALUE_BYTES + 1]), "the limit is 8388608"),
         (batch(b"t//k", b""), "empty level"),
         (batch(b"t/\xff", b""), "not UTF-8"),
-        (batch(b"tt/k", b""), "batch for the topic t"),
+        (batch(b"tt/k", b""), "batch for another topic"),
         (good[..4].to_vec(), "malformed"),
     ];
     for (number, (bad, cause)) in (1..).zip(cases) {

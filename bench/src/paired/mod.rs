@@ -1,4 +1,4 @@
-//! Runs the workloads of the object tier and of a system of record, each paired with its baseline.
+//! Runs the workloads of the object tier, of a system of record and of tenants, each with its baseline.
 
 mod summary;
 mod table;

@@ -1,13 +1,13 @@
 //! Storing a prepared batch. Nothing here can wait or fail.
 
-use strandlog_index::{BatchSlots, Head, Slot};
+use strandlog_index::{Head, Slot};
 use strandlog_model::batch::{Item, Outcome};
 use strandlog_model::bytes::{Put, Reader, VARINT_BYTES};
 use strandlog_model::record::Stamp;
 use strandlog_model::{Timestamp, Version};
 
 use super::check::Checked;
-use super::{Fetched, id_key};
+use super::{Fetched, Places, id_key};
 use crate::Shard;
 use crate::log::Pen;
 use crate::producers::Answer;
@@ -18,7 +18,7 @@ impl Shard {
     pub(super) fn apply_batch(
         &self,
         topic: &Topic,
-        (records, slots): (&Checked<'_>, &BatchSlots),
+        (records, Places { slots, new_ids, .. }): (&Checked<'_>, &Places),
         time: Timestamp,
         fetched: Option<&Fetched>,
         pen: &mut Pen<'_>,
@@ -35,8 +35,13 @@ impl Shard {
             self.index.prefetch_after(slots, number);
             let mut id = None;
             if let Some(item) = record.conditional() {
+                let first = item.body.id.map(|id| id_key(topic.id, item.body.key, id));
+                let first = first.and_then(|key| match new_ids[number] {
+                    true => self.index.get_active(trees::IDS, &key),
+                    false => self.entry(trees::IDS, key, fetched).ok()?,
+                });
                 refusal = match refusal {
-                    _ if !item.terms.joined => self.refusal(topic, &item, slot, time, fetched),
+                    _ if !item.terms.joined => self.refusal(topic, &item, slot, time, first),
                     Some(Outcome::Duplicate(version)) => Some(Outcome::Duplicate(version.next())),
                     same => same,
                 };
@@ -74,7 +79,7 @@ impl Shard {
         Answer { time, first_offset, outcomes }
     }
 
-    /// Why the run that starts with `item` is not to be stored, if it is not.
+    /// Why the run that starts with `item` is not to be stored, if it is not. `first` is its id's entry.
     #[inline]
     fn refusal(
         &self,
@@ -82,12 +87,10 @@ impl Shard {
         item: &Item<'_>,
         slot: Slot,
         now: Timestamp,
-        fetched: Option<&Fetched>,
+        first: Option<Vec<u8>>,
     ) -> Option<Outcome> {
         // The id goes first, so that the retry of a conditional append reports its success.
-        if let Some(id) = item.body.id
-            && let Ok(Some(first)) =
-                self.entry(trees::IDS, id_key(topic.id, item.body.key, id), fetched)
+        if let Some(first) = first
             && let mut first = Reader::new(&first)
             && let (Ok(time), Ok(version)) = (first.i64(), first.varint())
             && now.since(Timestamp(time)) <= topic.info().settings.dedupe_window

@@ -104,8 +104,9 @@ impl<'a> Checked<'a> {
                 return Err(Error::bad_input(format!("a batch has over {limit} records")));
             }
             if !is_in_topic(key, info.name.as_bytes()) {
-                let (key, topic) = (String::from_utf8_lossy(key), &info.name);
-                return Err(Error::bad_input(format!("{key} is in a batch for the topic {topic}")));
+                // Its sender may have no right to know that topic's name.
+                let key = String::from_utf8_lossy(key);
+                return Err(Error::bad_input(format!("{key} is in a batch for another topic")));
             }
             if item.terms.joined {
                 let last_key = places.last().map(|last| last.key(records));

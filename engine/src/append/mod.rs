@@ -78,11 +78,22 @@ struct Lookups<'a> {
 #[derive(Default)]
 struct Prepared<'a> {
     checked: Option<Checked<'a>>,
-    slots: BatchSlots,
+    places: Places,
     /// `None` if its sender cannot wait.
     wait_for: Option<WaitFor<'a>>,
     /// How it waits, once it is stored.
     pending: Option<Pending>,
+    /// Why it must not be stored, unless it has been.
+    refusal: Option<Error>,
+}
+
+/// What has been found in the index for each record of a batch.
+#[derive(Default)]
+struct Places {
+    slots: BatchSlots,
+    /// Whether it has an id that only the active memtable could know, as of so many `freezes`.
+    new_ids: Vec<bool>,
+    freezes: u64,
 }
 
 /// The entries that were read for a batch.
@@ -103,6 +114,18 @@ impl Shard {
     /// On a topic with a commit group, one with a sender needs [`Shard::append_waiting`].
     pub async fn append(&self, batch: &Batch<'_>) -> Result<Receipt> {
         self.append_prepared(batch, &mut Prepared::default()).await
+    }
+
+    /// Fails `batch` with `refusal`, and so its producer's later ones. If it is the resend of one
+    /// that is stored, it gets its first answer. The future must run to its end.
+    pub async fn refuse(
+        &self,
+        batch: &Batch<'_>,
+        wait_for: Option<WaitFor<'_>>,
+        refusal: Error,
+    ) -> Result<(Receipt, Option<Pending>)> {
+        let mut prepared = Prepared { wait_for, refusal: Some(refusal), ..Prepared::default() };
+        Ok((self.append_prepared(batch, &mut prepared).await?, prepared.pending))
     }
 
     fn try_prepared<'a>(
@@ -225,6 +248,9 @@ impl Shard {
                 return Ok(Ok(receipt(answer, ticket)));
             }
         }
+        if let Some(refusal) = &prepared.refusal {
+            return Err(refusal.clone());
+        }
         let topic = self.topics.borrow().get(&batch.topic).filter(|t| t.tenant == tenant).cloned();
         let topic = topic.ok_or_else(|| moved("the topic was deleted"))?;
         if topic.held.get() || (fetched.is_none() && self.index.is_full()) {
@@ -242,7 +268,7 @@ impl Shard {
             }
             _ => {}
         }
-        let Prepared { checked, slots, wait_for, pending } = prepared;
+        let Prepared { checked, places, wait_for, pending, .. } = prepared;
         let records = match checked {
             Some(checked) if Arc::ptr_eq(&checked.info, &topic.info()) => checked,
             _ => checked.insert(Checked::new(&self.options, &topic, batch.records)?),
@@ -250,7 +276,7 @@ impl Shard {
         let vetted = match *wait_for {
             Some(wait_for) => {
                 // The catalog may have changed since the last attempt, and with it what is refused.
-                *slots = BatchSlots::default();
+                *places = Places::default();
                 self.vet(&topic, records, wait_for)?
             }
             // A dead letter has no sender. If it waited, two groups could wait for each other.
@@ -261,7 +287,7 @@ impl Shard {
         };
         let sifted = vetted.as_ref().and_then(|vetted| vetted.sift(records));
         let records = sifted.as_ref().unwrap_or(records);
-        let lookups = self.find_slots(topic.id, (records, slots), fetched);
+        let lookups = self.find_places(topic.id, (records, places), fetched);
         if !(lookups.heads.is_empty() && lookups.entries.is_empty()) {
             return Ok(Err(Stall::Lookups(lookups)));
         }
@@ -275,7 +301,7 @@ impl Shard {
         }
 
         let (answer, ticket) = self.log.write(claim, |pen| {
-            let mut answer = self.apply_batch(&topic, (records, slots), now, fetched, pen);
+            let mut answer = self.apply_batch(&topic, (records, places), now, fetched, pen);
             vetted.iter().for_each(|vetted| vetted.add_refusals(&mut answer.outcomes));
             if let Some(sender) = &batch.sender {
                 pen.entry(EntryKind::Batch, &answer.entry(tenant, sender));
@@ -316,19 +342,24 @@ impl Shard {
     }
 
     /// Finds each record's place in the memtable, and gives all that must be read first.
-    fn find_slots<'a>(
+    fn find_places<'a>(
         &self,
         topic: TopicId,
-        (records, slots): (&Checked<'a>, &mut BatchSlots),
+        (records, Places { slots, new_ids, freezes }): (&Checked<'a>, &mut Places),
         fetched: Option<&Fetched>,
     ) -> Lookups<'a> {
         self.index.slots(topic, records.each().map(|record| (record.key(), record.hash())), slots);
         let missing = slots.each().enumerate().filter(|(_, slot)| slot.is_none());
         let heads = missing.map(|(number, _)| records.key(number)).collect();
-        let with_ids = records.each().take_while(|_| records.has_ids);
-        let ids = with_ids.filter_map(|record| {
+        if std::mem::replace(freezes, self.index.freezes()) != *freezes {
+            new_ids.clear();
+        }
+        new_ids.resize(if records.has_ids { records.each().len() } else { 0 }, false);
+        let unknown = records.each().zip(new_ids).filter(|(_, is_new)| !**is_new);
+        let ids = unknown.filter_map(|(record, is_new)| {
             let key = id_key(topic, record.key(), record.conditional()?.body.id?);
-            self.entry(trees::IDS, key, fetched).err()
+            *is_new = self.index.lacks_older(trees::IDS, &key);
+            if *is_new { None } else { self.entry(trees::IDS, key, fetched).err() }
         });
         Lookups { heads, entries: ids.collect() }
     }

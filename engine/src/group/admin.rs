@@ -73,31 +73,40 @@ impl Group {
         })
     }
 
+    /// Its status with no wait and no reading. So `oldest` and `state_bytes` are missing, and
+    /// `unread` has every record of its topic that nobody has held against its pattern yet.
+    pub fn glance(&self) -> GroupStatus {
+        let (ledger, mut status) = (self.ledger.borrow(), GroupStatus::default());
+        status.unacked = ledger.marks.count(UNACKED);
+        status.in_flight = ledger.records_out() as u64;
+        status.blocked_keys = ledger.marks.count(BLOCKED);
+        status.waiting_keys = ledger.marks.count(HELD) - status.blocked_keys;
+        let progress = &ledger.progress;
+        (status.dropped, status.dead_lettered) = (progress.dropped, progress.dead_lettered);
+        (status.lost, status.gaps) = (progress.losses.records, progress.losses.gaps);
+        let present =
+            ledger.holders.iter().filter(|(_, holder)| !matches!(holder.role, Role::Dismissed(_)));
+        status.consumers = present.count() as u64;
+        if let Some(topic) = self.topic() {
+            let counted = Some(self.counted.get()).filter(|&(to, _)| to > progress.cursor);
+            let (from, count) = counted.unwrap_or((progress.cursor, 0));
+            let (kept, rest) = (self.parts.remains.kept(topic.id), from..topic.visible().max(from));
+            status.unread = count + self.parts.gaps.of(topic.id).records_in(&kept, rest);
+        }
+        status
+    }
+
     /// How far it has come on this shard.
     pub async fn status(&self) -> Result<GroupStatus> {
         let (turn, topic) = self.take_turn().await?;
         drop(turn);
-        let mut status = GroupStatus::default();
-        if let Some(topic) = &topic {
-            status.unread = self.unread(topic).await?;
-        }
-        let oldest = {
-            let ledger = self.ledger.borrow();
-            status.unacked = ledger.marks.count(UNACKED);
-            status.in_flight = ledger.records_out() as u64;
-            status.blocked_keys = ledger.marks.count(BLOCKED);
-            status.waiting_keys = ledger.marks.count(HELD) - status.blocked_keys;
-            (status.dropped, status.dead_lettered) =
-                (ledger.progress.dropped, ledger.progress.dead_lettered);
-            (status.lost, status.gaps) =
-                (ledger.progress.losses.records, ledger.progress.losses.gaps);
-            let present = ledger
-                .holders
-                .iter()
-                .filter(|(_, holder)| !matches!(holder.role, Role::Dismissed(_)));
-            status.consumers = present.count() as u64;
-            ledger.marks.each(UNACKED, Offset(0)).next()
+        let unread = match &topic {
+            Some(topic) => self.unread(topic).await?,
+            None => 0,
         };
+        let mut status = self.glance();
+        status.unread = unread;
+        let oldest = self.ledger.borrow().marks.each(UNACKED, Offset(0)).next();
         if let Some(topic) = topic.filter(|_| status.unacked + status.unread > 0) {
             let (pattern, end) = (&self.info().pattern, topic.visible());
             let mut from = oldest.unwrap_or_else(|| self.ledger.borrow().progress.cursor);

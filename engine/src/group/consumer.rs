@@ -126,6 +126,13 @@ impl Consumer {
         self.group.change(|ledger| ledger.holders[self.index].paused = paused);
     }
 
+    /// Has its parcels end at about `bytes`, whatever its credit. With 0 it gets none.
+    pub fn throttle(&self, bytes: usize) {
+        if self.group.ledger.borrow().holders[self.index].throttle != bytes {
+            self.group.change(|ledger| ledger.holders[self.index].throttle = bytes);
+        }
+    }
+
     /// Gives it room for more deliveries and bytes, and takes that as a sign of life.
     pub fn grant(&self, deliveries: u32, bytes: u32) {
         let now = self.group.parts.runtime().uptime();

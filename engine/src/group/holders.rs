@@ -108,6 +108,8 @@ pub(super) struct Holder {
     /// Nobody refers to it any more, so it goes once it holds nothing.
     pub closed: bool,
     pub paused: bool,
+    /// The size at which its tenant's rate has a parcel end; 0 while it is to get nothing.
+    pub throttle: usize,
     pub parcel: Parcel,
     pub changed: Rc<Signal>,
     out: Slab<Out>,
@@ -142,6 +144,7 @@ impl Holder {
             heard,
             closed: false,
             paused: false,
+            throttle: usize::MAX,
             parcel,
             changed,
             out,
@@ -163,7 +166,7 @@ impl Holder {
         if !matches!(self.role, Role::Active)
             || self.paused
             || self.bytes <= 0
-            || self.parcel.records.len() >= allowance.parcel_bytes
+            || self.parcel.records.len() >= allowance.parcel_bytes.min(self.throttle)
         {
             return 0;
         }
@@ -277,7 +280,10 @@ impl Ledger {
         let has_failed = self.has_failed(head);
         let holder = &mut self.holders[index];
         let (slot, start) = (holder.out.vacant_key(), holder.parcel.records.len());
-        let room = RUN_BYTES.min(holder.bytes as usize).min(deal.allowance.parcel_bytes);
+        let room = RUN_BYTES
+            .min(holder.bytes as usize)
+            .min(deal.allowance.parcel_bytes)
+            .min(holder.throttle);
         let (mut items, mut wanted) = (SmallVec::new(), Some(head));
         while let Some(offset) = wanted
             && let Some(line) = (deal.line)(offset)

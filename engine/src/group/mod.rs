@@ -121,7 +121,8 @@ impl Group {
         self.tenant
     }
 
-    pub(crate) fn info(&self) -> Arc<GroupInfo> {
+    /// Its name, pattern and settings.
+    pub fn info(&self) -> Arc<GroupInfo> {
         self.info.borrow().clone()
     }
 

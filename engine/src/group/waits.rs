@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use strandlog_model::bytes::Reader;
+use strandlog_model::record::Stored;
 use strandlog_model::wait::{Awaited, Miss, Resumption, Told, Verdict, check_group_count};
 use strandlog_model::{
     Error, ErrorKind, GroupId, Offset, Result, TenantId, TopicId, Version, limits,
@@ -256,6 +257,27 @@ impl Shard {
             }
         }
         Ok(wait)
+    }
+
+    /// The key of the record at `offset`, if `tenant` has such a record.
+    pub async fn key_at(
+        &self,
+        tenant: TenantId,
+        topic: TopicId,
+        offset: Offset,
+    ) -> Option<Vec<u8>> {
+        let _lease = self.remains.lease();
+        let is_own = self
+            .topics
+            .borrow()
+            .get(&topic)
+            .is_some_and(|it| it.tenant == tenant && offset < it.visible());
+        let (kept, range) = (self.remains.kept(topic), offset..offset.next());
+        if !is_own || self.gaps.of(topic).records_in(&kept, range) == 0 {
+            return None;
+        }
+        let record = self.log.fetch(topic, &[offset], 0).await.ok()?;
+        Some(Stored::decode(&mut Reader::new(&record)).ok()?.body.key.to_vec())
     }
 
     /// Gives `wait` the offset of each record that is `asked` for, in a topic that ends at `end`.

@@ -52,6 +52,14 @@ pub(super) struct Maps {
     pub unsound: RefCell<Vec<Range<SegmentId>>>,
 }
 
+impl Log {
+    /// The memory of the maps that are cached.
+    pub fn map_bytes(&self) -> usize {
+        let Maps { roots, pages, files, .. } = &self.maps;
+        roots.borrow().cost() + pages.borrow().cost() + files.borrow().cost()
+    }
+}
+
 impl Maps {
     pub fn new(bytes: usize) -> Self {
         Self {

@@ -33,6 +33,8 @@ const SEARCH_BYTES: usize = 16 << 10;
 pub struct Page {
     /// Stored records, end to end.
     pub records: Vec<u8>,
+    /// How many those are; 0 in a listing of keys.
+    pub count: usize,
     /// In place of records: those that the read had to pass over.
     pub gap: Option<Gap>,
     /// Where the read stands after them.
@@ -55,6 +57,8 @@ pub struct Read {
     /// Below this, only each key's newest record is wanted.
     newest_end: Offset,
     history_end: Offset,
+    /// The records that it has taken since its last page.
+    taken: usize,
     /// How to get to some offset.
     plan: Option<(Plan, Offset)>,
     subscription: Option<Rc<Subscription>>,
@@ -126,6 +130,7 @@ impl Shard {
             selection,
             plan: None,
             subscription: None,
+            taken: 0,
             told_caught_up: None,
             expired,
             overdue_at: None,
@@ -244,6 +249,7 @@ impl Read {
             if self.told_caught_up.is_some() && self.gaps.is_empty() {
                 page.records = topic.unless_deleted(self.step(&topic, bytes).await)?;
             }
+            page.count = std::mem::take(&mut self.taken);
             page.gap = self.gaps.pop_front_if(|_| page.records.is_empty());
             drained =
                 self.overdue_at.is_some_and(|end| self.next >= end) || self.shard.log.has_failed();
@@ -481,6 +487,7 @@ impl Read {
         }
         found.truncate(kept);
         self.shard.files.counters.records_read.add(count);
+        self.taken += count;
         Ok(apart.unwrap_or(found))
     }
 

@@ -13,6 +13,7 @@
 mod deletion;
 mod expiry;
 mod forgetting;
+mod measure;
 mod note;
 mod offsets;
 mod presence;
@@ -80,6 +81,7 @@ pub(crate) struct Remains {
     saved: RefCell<store::Saved>,
     expiry: RefCell<expiry::Expiry>,
     scales: RefCell<scales::Scales>,
+    measure: RefCell<measure::Measure>,
     release: RefCell<release::Release>,
     fading: Cell<forgetting::Fading>,
     /// What was needed when the snapshots' anchors were last looked at, and the uptime of the next look.
@@ -144,13 +146,17 @@ pub(crate) struct Register {
     stirred: Cell<bool>,
     changed: Signal,
     thinning: thinning::Thinning,
+    /// Held while records are read to be measured. The signal fires when a topic is done.
+    measuring: Gate,
+    measured: Signal,
 }
 
 impl Default for Register {
     fn default() -> Self {
         let (topics, leases, generation, stirred, changed, thinning) = Default::default();
         let turns = [1; TURNS].map(Gate::new);
-        Self { topics, leases, generation, turns, stirred, changed, thinning }
+        let (measuring, measured) = (Gate::new(1), Signal::default());
+        Self { topics, leases, generation, turns, stirred, changed, thinning, measuring, measured }
     }
 }
 

@@ -31,7 +31,7 @@ pub fn samples() -> Vec<Vec<u8>> {
     let (acks, releases) = (vec![Ack { delivery: 1, records: 1 }], vec![4]);
     let deliveries = vec![Delivery { id: 1, attempt: 1, records: 1 }];
     vec![
-        written(|out| call::put_call(out, 1, &Request::Hello { client: "c".into() })),
+        written(|out| call::put_call(out, 1, &Request::Hello { client: "c".into(), token: None })),
         written(|out| call::put_reply(out, 1, &call::Joined { epoch: Some(1) })),
         written(|out| call::put_failed(out, 1, 2, &Error::conflict("t/k", 1.into(), 2.into()))),
         frame(&Append { records: &batch("t", 1), ..Append::default() }),

@@ -16,8 +16,8 @@ use strandlog_model::bytes::Reader;
 use strandlog_model::record::Stored;
 use strandlog_model::report::{GroupStatus, KeyStatus, Stats};
 use strandlog_model::{
-    ErrorKind, Gap, GroupChange, GroupInfo, KeyHash, Order, Position, Result, Selection, Start,
-    TopicChange, TopicInfo,
+    ErrorKind, Gap, GroupChange, GroupInfo, KeyHash, Order, Position, Result, Role, Selection,
+    Start, TenantChange, Token, TokenId, TopicChange, TopicInfo,
 };
 use strandlog_wire::call::{self, Request, Stuck, Welcome};
 
@@ -105,6 +105,19 @@ pub fn json_samples() -> Vec<Vec<u8>> {
             credit: 1,
         },
         Request::Join { group: 1.into(), epoch: Some(1) },
+        Request::Hello {
+            client: name(),
+            token: Some(Token::new(&format!("slt_{:016x}_{:064x}", 1, 2))),
+        },
+        Request::SetTenant {
+            name: "default".into(),
+            quotas: TenantChange::new().max_bytes(Some(1)),
+        },
+        Request::CreateToken {
+            tenant: "default".into(),
+            role: Role::Scoped(vec!["read:t/*".parse().unwrap()]),
+        },
+        Request::RevokeToken { id: TokenId(1) },
     ];
     let catalog = &SAMPLE.catalog;
     let replies = [
@@ -137,6 +150,14 @@ pub fn json(json: &[u8]) {
     let Ok(request) = call::parse_request(json) else { return };
     assert_eq!(call::parse_request(&serde_json::to_vec(&request).unwrap()).as_ref(), Ok(&request));
     let (name, wish) = match request {
+        Request::Hello { token, .. } => {
+            _ = token.map(|token| token.id());
+            return;
+        }
+        Request::SetTenant { name, quotas } => (name, Wish::SetTenant { quotas }),
+        Request::CreateToken { tenant, role } => {
+            (tenant, Wish::CreateToken { id: TokenId(1), hash: String::new(), role })
+        }
         Request::SetTopic { name, settings } => (name, Wish::SetTopic { settings }),
         Request::CreateGroup { name, pattern, settings } => {
             (name, Wish::CreateGroup { pattern, settings })

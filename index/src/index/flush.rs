@@ -34,6 +34,11 @@ impl Index {
         state.frozen = Some(std::mem::replace(&mut state.active, next));
     }
 
+    /// How often the memtables have been frozen.
+    pub fn freezes(&self) -> u64 {
+        self.state.borrow().freezes
+    }
+
     /// Whether there are frozen memtables.
     pub fn is_frozen(&self) -> bool {
         self.state.borrow().frozen.is_some()

@@ -53,6 +53,22 @@ impl Index {
         })
     }
 
+    /// Whether it can tell without I/O that nothing but the active memtable has `key`.
+    /// That stays true for as long as [`Index::freezes`] is the same.
+    pub fn lacks_older(&self, tree: Tree, key: &[u8]) -> bool {
+        assert_plain(tree);
+        let (state, cache) = (self.state.borrow(), self.store.cache.borrow());
+        let runs = &state.forest[tree.number()];
+        self.count_lookup();
+        runs.try_get(&cache, key, Digest::of_plain(key), |_| Ok(())) == Some(None)
+            && state.frozen.iter().all(|frozen| frozen.plain.borrow().get(tree, key).is_none())
+    }
+
+    /// The value that the active memtable has for `key`.
+    pub fn get_active(&self, tree: Tree, key: &[u8]) -> Option<Vec<u8>> {
+        self.state.borrow().active.plain.borrow().get(tree, key)?.map(<[u8]>::to_vec)
+    }
+
     /// The value of `key`, as of the call's start or later.
     pub async fn get(&self, tree: Tree, key: &[u8]) -> Result<Option<Vec<u8>>> {
         if let Some(value) = self.get_unflushed(tree, key) {

@@ -1,4 +1,4 @@
-//! The workloads of the object tier and of a system of record. Each measures its own baseline.
+//! The workloads of the object tier, of a system of record and of tenants. Each has its own baseline.
 //!
 //! All of a server's threads are on its core, also those that compress and upload. So is the
 //! client that takes a baseline from the store. The store itself is on the load's core.
@@ -6,10 +6,13 @@
 mod cold_key;
 mod cold_scan;
 mod guarded;
+mod neighbour;
 mod pinned;
 mod plain;
 mod run;
 mod stored;
+mod tenants;
+mod tls;
 mod upload;
 mod wait_for;
 
@@ -48,5 +51,8 @@ async fn attempt(workload: Paired, run: &mut Run<'_>) -> Result<()> {
         Paired::AppendExpect => guarded::run(run, Guard::Version).await,
         Paired::AppendId => guarded::run(run, Guard::Id).await,
         Paired::WaitFor => wait_for::run(run).await,
+        Paired::Tenants => tenants::run(run).await,
+        Paired::Neighbour => neighbour::run(run).await,
+        Paired::AppendTls => tls::run(run).await,
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use strandlog_client::Client;
+use strandlog_client::{Client, ClientBuilder, Role, TenantChange};
 use strandlog_model::Result;
 
 use crate::data::KEYS;
@@ -59,7 +59,9 @@ impl<'a> Run<'a> {
         };
         let segment_bytes = segment_bytes(workload, records * options.size as u64);
         let site = store.as_ref().map(|store| store.site.clone());
-        let fittings = Fittings { store: site, segment_bytes: Some(segment_bytes) };
+        let tls = workload == Paired::AppendTls;
+        let auth = tls || matches!(workload, Paired::Tenants | Paired::Neighbour);
+        let fittings = Fittings { store: site, segment_bytes: Some(segment_bytes), auth, tls };
         let memory = (workload == Paired::AppendId).then_some(ID_MEMORY_BYTES);
         let launch = Launch { memory: options.launch.memory.or(memory), ..options.launch.clone() };
         let server = Server::start_with(&launch, fittings, cores)?;
@@ -96,6 +98,12 @@ impl<'a> Run<'a> {
     /// The pattern of all its keys.
     pub fn pattern(&self) -> String {
         format!("{}/**", self.options.topic)
+    }
+
+    /// Makes the tenant `name`, and what a client of it needs to act as `role`.
+    pub async fn tenant(&self, name: &str, role: Role) -> Result<ClientBuilder> {
+        self.client.create_tenant(name, TenantChange::new()).await?;
+        self.server.client(Some(&self.client.create_token(name, role).await?.token))
     }
 
     /// One of the server's figures.

@@ -1,6 +1,5 @@
 //! `append` and `latency`: from when an append is due to its answer.
 
-use strandlog_client::Client;
 use strandlog_model::Result;
 
 use super::{Run, Spent};
@@ -15,7 +14,7 @@ pub fn warm_up_appends(records: u64) -> u64 {
 
 /// Appends as fast as the server takes them.
 pub async fn pipelined(run: &Run<'_>, address: &str) -> Result<Speed> {
-    let client = Client::connect(address).await?;
+    let client = run.connect(address).await?;
     let mut feed = run.feed(&client).await?;
     run.progress.begin("appending", run.records);
     let keys = random_keys(run.keys).take(run.records as usize);
@@ -25,7 +24,7 @@ pub async fn pipelined(run: &Run<'_>, address: &str) -> Result<Speed> {
 
 /// Appends one at a time, or at the run's rate.
 pub async fn latency(run: &Run<'_>, address: &str) -> Result<Speed> {
-    let client = Client::connect(address).await?;
+    let client = run.connect(address).await?;
     let (mut feed, mut draw) = (run.feed(&client).await?, random_keys(run.keys));
     for key in draw.by_ref().take(warm_up_appends(run.records) as usize) {
         feed.append(key).await?;

@@ -13,7 +13,7 @@ use crate::report::{Gaps, Speed};
 const PULL: usize = 64;
 
 pub async fn run(run: &Run<'_>, address: &str) -> Result<Speed> {
-    let client = Client::connect(address).await?;
+    let client = run.connect(address).await?;
     let mut feed = run.feed(&client).await?;
     let (topic, sent) = (&run.options.topic, feed.sent.clone());
     let work = async |group: &mut Group| measure(run, &client, &mut feed, group).await;

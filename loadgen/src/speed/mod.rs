@@ -81,6 +81,12 @@ impl Run<'_> {
         speed.map_err(|error| server.explain(error))
     }
 
+    /// A client of the server at `address`. One that it has started itself takes no token.
+    async fn connect(&self, address: &str) -> Result<Client> {
+        let client = self.options.server.as_ref().map(|_| self.options.client.clone());
+        client.unwrap_or_default().connect(address).await
+    }
+
     /// A ledger of keys with no record yet.
     fn ledger(&self) -> Ledger {
         Ledger::new(&self.options.topic, self.keys, self.options.size)

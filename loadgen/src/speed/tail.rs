@@ -19,7 +19,7 @@ use crate::report::{Latencies, Speed};
 use crate::{Progress, Via};
 
 pub async fn run(run: &Run<'_>, address: &str) -> Result<Speed> {
-    let (client, listener) = (Client::connect(address).await?, Client::connect(address).await?);
+    let (client, listener) = (run.connect(address).await?, run.connect(address).await?);
     let mut feed = run.feed(&client).await?;
     let (topic, mut received) = (&run.options.topic, feed.sent.clone());
     match run.options.via.unwrap_or(Via::Follower) {

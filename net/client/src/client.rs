@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use strandlog_model::{Result, ShardId, limits};
+use strandlog_model::{Result, ShardId, Token, limits};
 use strandlog_wire::call::Request;
 
 use crate::hub::Hub;
@@ -36,7 +36,7 @@ impl Client {
         Self::builder().connect(addresses).await
     }
 
-    /// Starts a client with other timeouts or limits than the defaults.
+    /// Starts a client with a token, with TLS, or with other timeouts or limits than the defaults.
     pub fn builder() -> ClientBuilder {
         ClientBuilder::default()
     }
@@ -75,7 +75,7 @@ impl fmt::Debug for Client {
     }
 }
 
-/// The timeouts and limits of a [`Client`].
+/// The credentials, timeouts and limits of a [`Client`].
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ClientBuilder {
@@ -83,6 +83,8 @@ pub struct ClientBuilder {
     pub(crate) retry_for: Duration,
     pub(crate) silence_timeout: Duration,
     pub(crate) append_buffer: usize,
+    pub(crate) token: Option<Token>,
+    pub(crate) tls_ca: Option<Vec<u8>>,
 }
 
 impl Default for ClientBuilder {
@@ -92,11 +94,27 @@ impl Default for ClientBuilder {
             retry_for: Duration::from_secs(30),
             silence_timeout: Duration::from_secs(15),
             append_buffer: 8 << 20,
+            token: None,
+            tls_ca: None,
         }
     }
 }
 
 impl ClientBuilder {
+    /// The token that says which tenant it acts for, and what it may do.
+    pub fn token(mut self, token: impl AsRef<str>) -> Self {
+        self.token = Some(Token::new(token.as_ref()));
+        self
+    }
+
+    /// Uses TLS, with a server that one of the certificates in `pem` vouches for.
+    ///
+    /// The server's certificate must name the host or the IP address that it is reached by.
+    pub fn tls_ca(mut self, pem: impl Into<Vec<u8>>) -> Self {
+        self.tls_ca = Some(pem.into());
+        self
+    }
+
     /// How long one address may take to accept and greet. The default is 5 s.
     pub fn connect_timeout(mut self, timeout: Duration) -> Self {
         self.connect_timeout = timeout.min(limits::DURATION);
@@ -127,7 +145,7 @@ impl ClientBuilder {
 
     /// Connects as [`Client::connect`] does.
     pub async fn connect(self, addresses: impl AsRef<str>) -> Result<Client> {
-        let dialer = Dialer::new(addresses.as_ref(), self.connect_timeout)?;
+        let dialer = Dialer::new(addresses.as_ref(), &self)?;
         let first = dialer.dial(ShardId(0), None).await?;
         Ok(Client(Arc::new(Owner(Hub::start(self, dialer, first)?))))
     }

@@ -186,10 +186,11 @@ impl<S: Sourced> Entity<S> {
         while let Some(event) = reader.next_event().await? {
             match event {
                 Event::Record(record) => {
-                    if !record.is_snapshot() && record.version() != self.version.next() {
-                        if self.version > Version(0) || !self.start_after(Some(&record)).await? {
-                            return Ok(false);
-                        }
+                    if !record.is_snapshot()
+                        && record.version() != self.version.next()
+                        && (self.version > Version(0) || !self.start_after(Some(&record)).await?)
+                    {
+                        return Ok(false);
                     }
                     self.take(&record)?;
                 }

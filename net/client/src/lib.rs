@@ -46,7 +46,8 @@ pub use strandlog_model::report::{
 };
 pub use strandlog_model::wait::{Miss, Unacknowledged};
 pub use strandlog_model::{
-    Clock, Durability, Error, ErrorKind, Gap, GapReason, GroupChange, GroupInfo, GroupSettings,
-    Key, OnExhausted, Order, Pattern, Result, Start, Timestamp, TopicChange, TopicInfo,
-    TopicSettings, Version, limits,
+    Action, Allow, Clock, Durability, Error, ErrorKind, Gap, GapReason, GroupChange, GroupInfo,
+    GroupSettings, Histogram, Key, NewToken, OnExhausted, Order, Pattern, Quotas, Result, Role,
+    Start, TenantChange, TenantInfo, TenantUsage, Timestamp, Token, TokenId, TokenInfo,
+    TopicChange, TopicInfo, TopicSettings, Traffic, Version, limits,
 };

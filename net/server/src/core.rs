@@ -7,23 +7,19 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use futures_channel::mpsc::UnboundedReceiver;
-use futures_channel::oneshot;
 use futures_util::StreamExt;
-use futures_util::future::{LocalBoxFuture, join_all};
+use futures_util::future::join_all;
 use glommio::{LocalExecutor, LocalExecutorBuilder, Placement};
-use strandlog_engine::catalog::{Catalog, Wish};
-use strandlog_engine::host::{Neighbours, Runtime};
+use strandlog_engine::catalog::Catalog;
+use strandlog_engine::host::Runtime;
 use strandlog_engine::uring::{UringDisk, UringRuntime};
 use strandlog_engine::{Batch, Options, Shard};
-use strandlog_model::batch::Item;
-use strandlog_model::bytes::Reader;
-use strandlog_model::{
-    Error, ErrorKind, KeyHash, Result, ShardId, TenantId, TopicChange, topic_of,
-};
+use strandlog_model::{Error, ErrorKind, Result, ShardId};
 
+use crate::courier::Courier;
 use crate::mail::{Mail, Post};
 use crate::seat::Seat;
-use crate::{accept, connection, stopping};
+use crate::{accept, connection};
 
 /// Registered buffers. They count three times against the memlock limit, and running without works too.
 const IO_MEMORY: usize = 256 << 10;
@@ -95,19 +91,20 @@ async fn open(
         segment_bytes: settings.segment_bytes,
         replay_bytes: REPLAY_BYTES,
     };
-    let courier = Rc::new(Courier { post: post.clone(), shard: Default::default() });
-    let (runtime, neighbours) = (runtime.clone(), courier.clone());
+    let courier = Rc::new(Courier::new(post.clone()));
+    let (thread, neighbours) = (runtime.clone(), courier.clone());
     let shard = match settings.remote.as_ref().map(|remote| remote.tiering(id)) {
-        Some(it) => Shard::open_tiered(options, (disk, runtime), it, neighbours, catalog).await?,
-        None => Shard::open(options, disk, runtime, neighbours, catalog).await?,
+        Some(it) => Shard::open_tiered(options, (disk, thread), it, neighbours, catalog).await?,
+        None => Shard::open(options, disk, thread, neighbours, catalog).await?,
     };
-    courier.shard.replace(Rc::downgrade(&shard));
-    Ok(Rc::new(Seat::new(shard, post.clone())))
+    let seat = Rc::new(Seat::new(shard, post.clone(), runtime.clone()));
+    courier.seat.replace(Rc::downgrade(&seat));
+    Ok(seat)
 }
 
 async fn serve(
     post: &Arc<Post>,
-    runtime: Rc<dyn Runtime>,
+    runtime: Rc<UringRuntime>,
     seats: &[Rc<Seat>],
     mut mailbox: UnboundedReceiver<Mail>,
 ) {
@@ -124,12 +121,8 @@ async fn serve(
                     connection::start(seat, socket);
                 })
             }
-            Mail::Changes(changes, _applied) => {
-                seats.iter().for_each(|seat| seat.shard.apply(&changes))
-            }
-            Mail::Hold(topic, held, count) => {
-                count.send(seats.iter().map(|seat| seat.shard.hold(topic, held)).sum()).ok();
-            }
+            Mail::Changes(changes, _applied) => seats.iter().for_each(|seat| seat.apply(&changes)),
+            Mail::Visit(shard, visit) => _ = seat(shard).map(visit),
             Mail::Append { shard, tenant, topic, batch, needs_store, done } => {
                 let Some(seat) = seat(shard) else { continue };
                 let append = async move {
@@ -145,80 +138,5 @@ async fn serve(
             Mail::Stop => return,
         }
         runtime.pause().await;
-    }
-}
-
-/// Takes a shard's dead letters to the shards that own their keys.
-struct Courier {
-    post: Arc<Post>,
-    /// The shard that it works for, whose copy of the catalog it reads.
-    shard: std::cell::RefCell<std::rc::Weak<Shard>>,
-}
-
-impl Courier {
-    fn carry(
-        &self,
-        tenant: TenantId,
-        batch: Vec<u8>,
-        needs_store: bool,
-    ) -> LocalBoxFuture<'static, Result<()>> {
-        let (post, own) = (self.post.clone(), self.shard.borrow().upgrade());
-        Box::pin(async move {
-            let own = own.ok_or_else(stopping)?;
-            let body = Item::decode(&mut Reader::new(&batch))?.body;
-            body.check()?;
-            let (key, hash) = (String::from_utf8_lossy(body.key), KeyHash::of(body.key));
-            loop {
-                let found = own.catalog().topics.find(tenant, topic_of(&key)).cloned();
-                let Some(topic) = found else {
-                    post.wish(
-                        tenant,
-                        topic_of(&key),
-                        Wish::CreateTopic { settings: TopicChange::new() },
-                    )
-                    .await?;
-                    continue;
-                };
-                let (shard, (done, outcome)) =
-                    (topic.shard_of(hash, post.shards()), oneshot::channel());
-                let mail = Mail::Append {
-                    shard,
-                    tenant,
-                    topic: topic.id,
-                    batch: batch.clone(),
-                    needs_store,
-                    done,
-                };
-                post.send(post.core_of(shard), mail);
-                match outcome.await.map_err(|_| stopping())? {
-                    // The two shards' copies of the catalog are about to agree.
-                    Err(error) if error.kind() == ErrorKind::Moved => {
-                        own.runtime().sleep(Duration::from_millis(1)).await
-                    }
-                    outcome => return outcome,
-                }
-            }
-        })
-    }
-}
-
-impl Neighbours for Courier {
-    fn append(&self, tenant: TenantId, batch: Vec<u8>) -> LocalBoxFuture<'static, Result<()>> {
-        self.carry(tenant, batch, false)
-    }
-
-    fn append_stored(
-        &self,
-        tenant: TenantId,
-        batch: Vec<u8>,
-    ) -> LocalBoxFuture<'static, Result<()>> {
-        self.carry(tenant, batch, true)
-    }
-
-    fn store_catalog(&self) -> LocalBoxFuture<'static, Result<()>> {
-        match &self.post.settings.remote {
-            Some(remote) => remote.store_catalog(),
-            None => Box::pin(async { Ok(()) }),
-        }
     }
 }

@@ -1,18 +1,23 @@
 //! Strandlog's cores and connections.
 //!
 //! Each core runs one pinned executor with its shards and their sockets. Cores
-//! exchange mail only to hand over a new socket, a change of the catalog or a
-//! dead letter: never for an append, a read or an ack.
+//! exchange mail only to hand over a new socket, a change of the catalog, a dead
+//! letter or a question about figures: never for an append, a read or an ack.
 
 mod accept;
+mod access;
 mod alone;
 mod catalog;
 mod connection;
 mod core;
+mod courier;
+mod figures;
+mod handle;
 mod machine;
 mod mail;
 mod remote;
 mod seat;
+mod tenant;
 
 use std::net::TcpListener;
 use std::path::PathBuf;
@@ -26,6 +31,7 @@ use strandlog_model::{Error, ErrorKind, Result};
 
 pub use self::alone::Alone;
 pub use self::catalog::CatalogStore;
+pub use self::handle::{GroupSurvey, Handle, Survey};
 pub use self::machine::{allowed_cores, check_io_uring};
 use self::mail::{Mail, Post};
 pub use self::remote::Remote;
@@ -47,6 +53,12 @@ pub struct Settings {
     pub segment_bytes: u32,
     /// The object store, if there is one.
     pub remote: Option<Arc<dyn Remote>>,
+    /// Every client needs a token.
+    pub auth: bool,
+    /// If it is there, every connection has to use it.
+    pub tls: Option<Arc<rustls::ServerConfig>>,
+    /// The files and sockets that the rest of the process may have open.
+    pub other_files: usize,
 }
 
 /// A running server. Dropping it stops it.
@@ -80,6 +92,11 @@ impl Server {
         server.writer = Some(spawn("catalog".to_owned(), run)?);
         server.post.send(0, Mail::Listen(listener));
         Ok(server)
+    }
+
+    /// A way for other threads to ask it about itself.
+    pub fn handle(&self) -> Handle {
+        Handle(self.post.clone())
     }
 
     /// Answers what it has accepted, checkpoints, and ends its threads.

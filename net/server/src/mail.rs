@@ -5,15 +5,23 @@
 //! letters per group, and one change of the catalog at a time.
 
 use std::net::TcpListener;
+use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
 
 use futures_channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use futures_channel::oneshot;
+use futures_util::future::try_join_all;
 use strandlog_engine::catalog::{Change, Wish};
-use strandlog_model::{Result, ShardId, TenantId, TopicId};
+use strandlog_model::{Result, ShardId, TenantId, TenantUsage, TopicId};
+use strandlog_wire::call::Request;
 
 use crate::accept::{Admitted, Descriptors};
+use crate::access::Pass;
+use crate::catalog::Unsaved;
+use crate::seat::Seat;
+use crate::tenant::Allowances;
 use crate::{Settings, stopping};
 
 /// What a core is told.
@@ -22,9 +30,9 @@ pub(crate) enum Mail {
     /// A socket whose preamble asked for this shard.
     Socket(ShardId, Admitted),
     /// Changes of the catalog. Dropping the sender says that they have been applied.
-    Changes(Arc<[Change]>, mpsc::Sender<u64>),
-    /// Holds or releases a topic. Each shard sends back how many records it has of it.
-    Hold(TopicId, bool, mpsc::Sender<u64>),
+    Changes(Arc<[Change]>, mpsc::Sender<()>),
+    /// A question for a shard.
+    Visit(ShardId, Box<dyn FnOnce(Rc<Seat>) + Send>),
     Append {
         shard: ShardId,
         tenant: TenantId,
@@ -38,32 +46,55 @@ pub(crate) enum Mail {
 }
 
 /// What the catalog's writer is asked.
-pub(crate) struct Request {
+pub(crate) enum Job {
+    Grant(Box<Wished>, oneshot::Sender<Result<()>>),
+    /// The usage of those of `tenants` that exist. With `save`, it is made durable first.
+    Tally {
+        tenants: Vec<TenantId>,
+        save: bool,
+        done: oneshot::Sender<Result<Vec<TenantUsage>>>,
+    },
+    Stop,
+}
+
+pub(crate) struct Wished {
     pub tenant: TenantId,
     pub name: String,
     pub wish: Wish,
-    pub done: oneshot::Sender<Result<()>>,
+    /// Who asks, and in what words, unless it is the server itself. The catalog may have changed
+    /// since that was checked.
+    pub asker: Option<(Arc<Pass>, Request)>,
 }
 
 /// The way to every other thread.
 pub(crate) struct Post {
     pub settings: Settings,
     pub descriptors: Descriptors,
+    pub allowances: Allowances,
+    pub unsaved: Unsaved,
+    started: Instant,
     cores: Vec<UnboundedSender<Mail>>,
-    /// `None` ends the writer.
-    catalog: mpsc::Sender<Option<Request>>,
+    catalog: mpsc::Sender<Job>,
     sent: AtomicU64,
 }
 
 impl Post {
     pub fn new(
         settings: Settings,
-    ) -> (Arc<Self>, Vec<UnboundedReceiver<Mail>>, mpsc::Receiver<Option<Request>>) {
+    ) -> (Arc<Self>, Vec<UnboundedReceiver<Mail>>, mpsc::Receiver<Job>) {
         let (cores, mailboxes) = settings.cores.iter().map(|_| unbounded()).unzip();
         let (catalog, requests) = mpsc::channel();
         let descriptors = Descriptors::divide(&settings);
-        let post = Self { settings, descriptors, cores, catalog, sent: AtomicU64::new(0) };
+        let (allowances, unsaved, sent) = Default::default();
+        let started = Instant::now();
+        let post =
+            Self { settings, descriptors, allowances, unsaved, started, cores, catalog, sent };
         (Arc::new(post), mailboxes, requests)
+    }
+
+    /// A clock that all cores share.
+    pub fn uptime(&self) -> Duration {
+        self.started.elapsed()
     }
 
     pub fn shards(&self) -> u16 {
@@ -84,11 +115,45 @@ impl Post {
         (0..self.cores.len()).for_each(|core| self.send(core, mail()));
     }
 
+    /// Has `shard` answer `question` on its own core.
+    pub async fn visit<T: Send + 'static, F: Future<Output = T> + 'static>(
+        &self,
+        shard: ShardId,
+        question: impl FnOnce(Rc<Seat>) -> F + Send + 'static,
+    ) -> Result<T> {
+        let (done, answer) = oneshot::channel();
+        let visit = move |seat| {
+            glommio::spawn_local(async move { done.send(question(seat).await).ok() }).detach();
+        };
+        self.send(self.core_of(shard), Mail::Visit(shard, Box::new(visit)));
+        answer.await.map_err(|_| stopping())
+    }
+
+    /// The same for every shard, in their order.
+    pub async fn visit_all<T: Send + 'static, F: Future<Output = T> + 'static>(
+        &self,
+        question: impl FnOnce(Rc<Seat>) -> F + Clone + Send + 'static,
+    ) -> Result<Vec<T>> {
+        let visits = (0..self.shards()).map(|shard| self.visit(ShardId(shard), question.clone()));
+        try_join_all(visits.collect::<Vec<_>>()).await
+    }
+
     /// Returns once the wish is durable in the catalog, and every shard has it.
-    pub async fn wish(&self, tenant: TenantId, name: &str, wish: Wish) -> Result<()> {
+    pub async fn wish(&self, wished: Wished) -> Result<()> {
+        self.ask_writer(|done| Job::Grant(Box::new(wished), done)).await
+    }
+
+    pub async fn tally(&self, tenants: Vec<TenantId>, save: bool) -> Result<Vec<TenantUsage>> {
+        self.ask_writer(|done| Job::Tally { tenants, save, done }).await
+    }
+
+    async fn ask_writer<T>(
+        &self,
+        job: impl FnOnce(oneshot::Sender<Result<T>>) -> Job,
+    ) -> Result<T> {
         let (done, outcome) = oneshot::channel();
         self.sent.fetch_add(1, Relaxed);
-        self.catalog.send(Some(Request { tenant, name: name.to_owned(), wish, done })).ok();
+        self.catalog.send(job(done)).ok();
         outcome.await.map_err(|_| stopping())?
     }
 
@@ -98,6 +163,6 @@ impl Post {
     }
 
     pub fn close_catalog(&self) {
-        self.catalog.send(None).ok();
+        self.catalog.send(Job::Stop).ok();
     }
 }

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use strandlog_model::report::KeyStatus;
 use strandlog_model::wait::Resumption;
 use strandlog_model::{
-    Error, GroupChange, GroupId, Key, Offset, Pattern, Position, Result, Selection, ShardId, Start,
-    TopicChange, Version,
+    Error, GroupChange, GroupId, Key, Offset, Pattern, Position, Result, Role, Selection, ShardId,
+    Start, TenantChange, Token, TokenId, TopicChange, Version,
 };
 
 use crate::frame::broken;
@@ -25,10 +25,14 @@ pub const PAGE: usize = 500;
 #[expect(missing_docs, reason = "each variant's text covers its fields")]
 pub enum Request {
     /// The first frame of every connection. Gives [`Welcome`].
-    Hello { client: String },
+    Hello {
+        client: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        token: Option<Token>,
+    },
     /// Gives `null`.
     Ping {},
-    /// Gives this shard's `Stats`.
+    /// Gives this shard's `Stats`; to a tenant, only figures of its own.
     Stats {},
     /// Gives `null` once all that this shard has acknowledged is in the object store.
     Flush {},
@@ -97,6 +101,46 @@ pub enum Request {
     /// Opens a stream of `Verdicts` frames for records that a `Pending` frame has told of.
     /// There is no `Reply`.
     Wait { wait: Resumption },
+
+    /// Gives the `TenantInfo`. An existing tenant must have the quotas named.
+    CreateTenant { name: String, quotas: TenantChange },
+    /// Gives the changed `TenantInfo`.
+    SetTenant { name: String, quotas: TenantChange },
+    /// Gives its last `TenantUsage`. Its tokens, topics and groups go with it.
+    DeleteTenant { name: String },
+    /// Gives the `TenantInfo`.
+    GetTenant { name: String },
+    /// Gives up to [`PAGE`] `TenantInfo`s whose names sort after `after`.
+    ListTenants { after: String },
+    /// Gives the `TenantUsage`, over all shards.
+    TenantUsage { name: String },
+    /// Gives up to [`PAGE`] `TenantUsage`s whose names sort after `after`.
+    ListUsage { after: String },
+    /// Gives the `NewToken`.
+    CreateToken { tenant: String, role: Role },
+    /// Gives up to [`PAGE`] `TokenInfo`s, of one tenant or of all, whose ids are above `after`.
+    ListTokens { tenant: Option<String>, after: Option<TokenId> },
+    /// Gives `null` once every connection that has the token is closed.
+    RevokeToken { id: TokenId },
+}
+
+impl Request {
+    /// Whether it manages tenants or tokens, or asks about them.
+    pub fn is_about_tenants(&self) -> bool {
+        matches!(
+            self,
+            Self::CreateTenant { .. }
+                | Self::SetTenant { .. }
+                | Self::DeleteTenant { .. }
+                | Self::GetTenant { .. }
+                | Self::ListTenants { .. }
+                | Self::TenantUsage { .. }
+                | Self::ListUsage { .. }
+                | Self::CreateToken { .. }
+                | Self::ListTokens { .. }
+                | Self::RevokeToken { .. }
+        )
+    }
 }
 
 /// The reply to [`Request::Hello`].
@@ -114,6 +158,9 @@ pub struct Welcome {
     pub credit: u32,
     /// The credit beyond which asking is useless, except for one larger frame.
     pub window: u32,
+    /// The size that batches should keep to, if the tenant's rate calls for small ones.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub batch_bytes: Option<u32>,
 }
 
 /// The reply to [`Request::Join`].

@@ -9,6 +9,7 @@ mod frame;
 mod inbox;
 pub mod message;
 mod preamble;
+pub mod tls;
 
 pub use frame::{FRAME_HEADER, Frame, Kind, MAX_BODY, MAX_CONTROL_BODY, Message, encode};
 pub use inbox::Inbox;

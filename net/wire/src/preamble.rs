@@ -16,6 +16,8 @@ pub struct Preamble {
     pub newest: u16,
     /// The shard that the connection is for. Shard 0 always exists.
     pub shard: ShardId,
+    /// The server takes only TLS, which this connection lacks.
+    pub needs_tls: bool,
 }
 
 impl Preamble {
@@ -24,16 +26,17 @@ impl Preamble {
 
     /// This build's preamble for `shard`.
     pub fn new(shard: ShardId) -> Self {
-        Self { oldest: PROTOCOL, newest: PROTOCOL, shard }
+        Self { oldest: PROTOCOL, newest: PROTOCOL, shard, needs_tls: false }
     }
 
-    /// Its bytes. The last two are flags, of which none is defined.
+    /// Its bytes. The last two are flags.
     pub fn encode(&self) -> [u8; Self::BYTES] {
         let mut bytes = [0; Self::BYTES];
         bytes[..8].copy_from_slice(MAGIC);
         bytes[8..10].copy_from_slice(&self.oldest.to_le_bytes());
         bytes[10..12].copy_from_slice(&self.newest.to_le_bytes());
         bytes[12..14].copy_from_slice(&self.shard.0.to_le_bytes());
+        bytes[14] = self.needs_tls.into();
         bytes
     }
 
@@ -51,6 +54,7 @@ impl Preamble {
             oldest: field(8),
             newest: field(10),
             shard: ShardId(field(12)),
+            needs_tls: field(14) & 1 != 0,
         }))
     }
 

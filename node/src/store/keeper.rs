@@ -20,6 +20,9 @@ const WATCH: Duration = Duration::from_secs(10);
 /// The least wait before an upload that has failed, and that nobody waits for, is tried again.
 const RETRY: Duration = Duration::from_secs(1);
 
+/// How long the store may lack a change that no shard acts on.
+const LEISURE: Duration = Duration::from_secs(300);
+
 /// The start under which every shard last opened.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct Served {
@@ -68,6 +71,8 @@ struct State {
     stored: u64,
     /// When to upload, though nobody waits.
     due: Option<Instant>,
+    /// When the changes that `version` does not count yet are to be counted.
+    late: Option<Instant>,
     waiting: Vec<oneshot::Sender<Result<()>>>,
     /// When it last looked for another owner, and whether it is to look now.
     watched: Option<Instant>,
@@ -124,8 +129,16 @@ impl Keeper {
     pub fn follow(&self, changes: &[Change]) {
         let state = &mut *self.0.lock();
         changes.iter().for_each(|change| state.catalog.apply(change));
-        state.version += 1;
+        (state.version, state.late) = (state.version + 1, None);
         state.due = state.due.or(Some(Instant::now() + state.upload_after));
+        self.0.changed.notify_one();
+    }
+
+    /// The same for changes that no upload of a shard has to wait for.
+    pub fn follow_at_leisure(&self, changes: &[Change]) {
+        let state = &mut *self.0.lock();
+        changes.iter().for_each(|change| state.catalog.apply(change));
+        state.late = state.late.or(Some(Instant::now() + LEISURE));
         self.0.changed.notify_one();
     }
 
@@ -165,7 +178,12 @@ impl Shared {
     fn next_job(&self) -> Option<MutexGuard<'_, State>> {
         let mut state = self.lock();
         while !state.is_closed {
-            let wait = state.due.map(|due| due.saturating_duration_since(Instant::now()));
+            let now = Instant::now();
+            if state.late.take_if(|late| *late <= now).is_some() {
+                (state.version, state.due) = (state.version + 1, Some(now));
+            }
+            let next = state.due.into_iter().chain(state.late).min();
+            let wait = next.map(|next| next.saturating_duration_since(now));
             if state.must_watch || !state.waiting.is_empty() || wait == Some(Duration::ZERO) {
                 return Some(state);
             }

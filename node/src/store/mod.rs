@@ -89,6 +89,12 @@ impl CatalogStore for Copied {
         self.store.iter().for_each(|store| store.keeper.follow(changes));
         Ok(())
     }
+
+    fn note(&mut self, catalog: &Catalog, changes: &[Change]) -> Result<()> {
+        self.log.commit(catalog, changes)?;
+        self.store.iter().for_each(|store| store.keeper.follow_at_leisure(changes));
+        Ok(())
+    }
 }
 
 /// The store of a stopped server, to be read only.

@@ -56,7 +56,7 @@ fn a_limit_of_bytes_goes_by_the_records_that_are_left_whatever_has_gone_between_
         let mut sizes = Vec::new();
         for key in 0..400 {
             let [own, hot] = if is_hot_large { [200, 9000] } else { [2000, 1] };
-            sizes.push(1 + rig.thread.below(own) as usize);
+            sizes.push(1 + rig.thread.below(own));
             let hot = ("t/hot".to_owned(), vec![1; hot]);
             rig.append(None, &[(format!("t/{key}"), vec![2; sizes[key]]), hot]).unwrap();
             rig.pass(u64::from(key % 50 == 0));

@@ -3,6 +3,7 @@
 mod groups;
 mod keys;
 mod stuck;
+mod tenants;
 mod topics;
 
 use serde::de::DeserializeOwned;
@@ -15,7 +16,7 @@ pub use stuck::StuckKeys;
 use crate::Client;
 
 impl Client {
-    /// The server's counters and gauges.
+    /// The server's counters and gauges. A tenant's token gets only figures of its own.
     pub async fn stats(&self) -> Result<Stats> {
         self.add_up(Request::Stats {}, Stats::add).await
     }

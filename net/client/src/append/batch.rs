@@ -119,11 +119,11 @@ impl Batch {
     }
 
     #[inline]
-    pub fn has_room(&self, unit: &Unit<'_>) -> bool {
+    pub fn has_room(&self, unit: &Unit<'_>, target: usize) -> bool {
         !self.sealed
             && self.manner.as_deref() == unit.manner
             && self.snapshot().is_none()
-            && self.items.len() + unit.most_bytes() <= BATCH_TARGET
+            && self.items.len() + unit.most_bytes() <= target
             && (self.records + unit.records) as usize <= limits::BATCH_RECORDS
     }
 

@@ -73,6 +73,8 @@ pub(crate) struct Pipeline {
     /// The weight of all batches, which one unit may take past `limit`.
     weight: usize,
     limit: usize,
+    /// The size at which a batch is full.
+    batch_target: usize,
     /// The batches that are stored and wait for groups. They have no weight.
     waits: usize,
     serial: u64,
@@ -92,6 +94,7 @@ impl Pipeline {
             topics: HashMap::default(),
             weight: 0,
             limit,
+            batch_target: BATCH_TARGET,
             waits: 0,
             serial: 0,
             spare: Vec::new(),
@@ -131,7 +134,7 @@ impl Pipeline {
         let lane = &mut self.lanes[usize::from(shard.0)];
         let mut began = if lane.is_quiet() { Began::Alone } else { Began::Behind };
         if let Some(batch) = lane.queue.newest(owner(info.id, sender.map(|sender| sender.0))) {
-            if batch.has_room(unit) {
+            if batch.has_room(unit, self.batch_target) {
                 let before = batch.weight();
                 let ticket = batch.add(unit, sender);
                 self.weight += batch.weight() - before;
@@ -150,7 +153,7 @@ impl Pipeline {
         let buffer = self.spare.pop().unwrap_or_default();
         let mut batch = Batch::new(target, self.serial, sender, buffer);
         let ticket = batch.add(unit, sender);
-        batch.sealed = batch.items.len() >= BATCH_TARGET;
+        batch.sealed = batch.items.len() >= self.batch_target;
         batch.bounces = bounces;
         self.weight += batch.weight();
         let waits = batch.waits();
@@ -179,6 +182,8 @@ impl Pipeline {
     }
 
     pub fn connected(&mut self, shard: ShardId, welcome: &Welcome) {
+        self.batch_target =
+            welcome.batch_bytes.map_or(usize::MAX, |it| it as usize).min(BATCH_TARGET);
         self.lane(shard).connected(welcome);
     }
 

@@ -100,6 +100,9 @@ fn is_repeatable(request: &Request) -> bool {
         request,
         Request::DeleteTopic { .. }
             | Request::DeleteGroup { .. }
+            | Request::DeleteTenant { .. }
+            | Request::CreateToken { .. }
+            | Request::RevokeToken { .. }
             | Request::DeleteKey { .. }
             | Request::RetryKeys { .. }
             | Request::SkipRecord { .. }

@@ -3,21 +3,26 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{io, time::Duration};
 
-use strandlog_model::{Error, ErrorKind, Result, ShardId, limits};
+use strandlog_model::{Error, ErrorKind, Result, ShardId, Token, limits};
 use strandlog_wire::call::{Request, Welcome, parse_reply, put_call};
 use strandlog_wire::message::{Failed, Reply};
-use strandlog_wire::{Inbox, Kind, Preamble};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use strandlog_wire::{Inbox, Kind, Preamble, tls};
 use tokio::net::TcpStream;
 
+use super::socket::{Input, Output, split};
+use super::trust::{self, Trust};
+use crate::ClientBuilder;
 use crate::hub::broken;
 
 const DEFAULT_PORT: u16 = 7420;
+/// Far more than a token has, and less than a hello may.
+const TOKEN_BYTES: usize = 256;
 
 /// A socket that has been greeted.
 pub(crate) struct Connection {
     pub address: String,
-    pub socket: TcpStream,
+    pub input: Input,
+    pub output: Output,
     pub inbox: Inbox,
     pub welcome: Welcome,
 }
@@ -27,12 +32,20 @@ pub(crate) struct Dialer {
     /// The address that worked last, which is tried first.
     preferred: AtomicUsize,
     timeout: Duration,
+    token: Option<Token>,
+    trust: Option<Trust>,
 }
 
 impl Dialer {
-    pub fn new(list: &str, timeout: Duration) -> Result<Self> {
+    pub fn new(list: &str, config: &ClientBuilder) -> Result<Self> {
         let addresses = list.split(',').map(str::trim).map(with_port).collect::<Result<_>>()?;
-        Ok(Self { addresses, preferred: AtomicUsize::new(0), timeout })
+        let (timeout, token) = (config.connect_timeout, config.token.clone());
+        if token.as_ref().is_some_and(|token| token.reveal().len() > TOKEN_BYTES) {
+            return Err(Error::bad_input("the token is far too long; give only the token itself"));
+        }
+        let trust = config.tls_ca.as_deref().map(Trust::in_certificates).transpose();
+        let trust = trust.map_err(|error| error.at("--tls-ca"))?;
+        Ok(Self { addresses, preferred: AtomicUsize::new(0), timeout, token, trust })
     }
 
     /// Tries each address once. The server must be the one that sent `known`.
@@ -41,7 +54,7 @@ impl Dialer {
         let mut errors = Vec::new();
         for index in (first..self.addresses.len()).chain(0..first) {
             let address = &self.addresses[index];
-            let attempt = tokio::time::timeout(self.timeout, greet(address, shard, known));
+            let attempt = tokio::time::timeout(self.timeout, greet(self, address, shard, known));
             match attempt.await {
                 Ok(Ok(connection)) => {
                     self.preferred.store(index, Ordering::Relaxed);
@@ -78,7 +91,12 @@ fn with_port(address: &str) -> Result<String> {
     }
 }
 
-async fn greet(address: &str, shard: ShardId, known: Option<&Welcome>) -> Result<Connection> {
+async fn greet(
+    dialer: &Dialer,
+    address: &str,
+    shard: ShardId,
+    known: Option<&Welcome>,
+) -> Result<Connection> {
     let unreachable = |error: io::Error| {
         let message = format!(
             "cannot reach a server at {address}: {error}; check the address, or start one \
@@ -86,62 +104,85 @@ async fn greet(address: &str, shard: ShardId, known: Option<&Welcome>) -> Result
         );
         Error::new(ErrorKind::Unavailable, message)
     };
-    let mut socket = TcpStream::connect(address).await.map_err(unreachable)?;
+    let socket = TcpStream::connect(address).await.map_err(unreachable)?;
     // Dialling a free local port over and over can end with the socket meeting itself.
     if socket.local_addr().ok() == socket.peer_addr().ok() {
         return Err(unreachable(io::ErrorKind::ConnectionRefused.into()));
     }
     socket.set_nodelay(true).map_err(unreachable)?;
 
-    let mut out = Preamble::new(shard).encode().to_vec();
+    let tunnel = dialer.trust.as_ref().map(|trust| trust.tunnel(address)).transpose()?;
+    let ((input, output), mut inbox) = (split(socket, tunnel), Inbox::new());
+    let (mut peer, mut hello) = (Greeting { input, output }, Vec::new());
     let client = concat!("strandlog-client/", env!("CARGO_PKG_VERSION")).to_owned();
-    put_call(&mut out, 1, &Request::Hello { client });
-    socket.write_all(&out).await.map_err(unreachable)?;
-
-    let mut inbox = Inbox::new();
+    put_call(&mut hello, 1, &Request::Hello { client, token: dialer.token.clone() });
+    // A token must not go in the clear to a server that takes only TLS.
+    let is_exposed = dialer.token.is_some() && dialer.trust.is_none();
+    let (early, late) = hello.split_at(if is_exposed { 0 } else { hello.len() });
     let welcome = async {
-        read_preamble(&mut socket).await?.check_version()?;
-        let welcome = read_welcome(&mut socket, &mut inbox).await?;
+        peer.send(&[&Preamble::new(shard).encode(), early].concat()).await?;
+        let preamble = peer.read_preamble().await?;
+        preamble.check_version()?;
+        if preamble.needs_tls {
+            return Err(Error::new(ErrorKind::Denied, tls::NEEDED));
+        }
+        peer.send(late).await?;
+        let welcome = peer.read_welcome(&mut inbox).await?;
         check_welcome(&welcome, shard, known).map(|()| welcome)
     };
     let welcome = welcome.await.map_err(|error| error.at(address))?;
-    Ok(Connection { address: address.to_owned(), socket, inbox, welcome })
+    let Greeting { input, output } = peer;
+    Ok(Connection { address: address.to_owned(), input, output, inbox, welcome })
 }
 
-async fn read_preamble(socket: &mut TcpStream) -> Result<Preamble> {
-    let (mut bytes, mut len) = ([0; Preamble::BYTES], 0);
-    loop {
-        len += read_some(socket, &mut bytes[len..]).await?;
-        if let Some(preamble) = Preamble::decode(&bytes[..len])? {
-            return Ok(preamble);
+struct Greeting {
+    input: Input,
+    output: Output,
+}
+
+impl Greeting {
+    async fn send(&self, bytes: &[u8]) -> Result<()> {
+        self.output.send(bytes).await.map_err(|error| ended(&error))
+    }
+
+    async fn read_preamble(&mut self) -> Result<Preamble> {
+        let (mut bytes, mut len) = ([0; Preamble::BYTES], 0);
+        loop {
+            len += self.read_some(&mut bytes[len..]).await?;
+            if let Some(preamble) = Preamble::decode(&bytes[..len])? {
+                return Ok(preamble);
+            }
+        }
+    }
+
+    async fn read_welcome(&mut self, inbox: &mut Inbox) -> Result<Welcome> {
+        loop {
+            if let Some(frame) = inbox.next_frame()? {
+                return match frame.kind {
+                    Kind::Reply => parse_reply(&frame.open::<Reply>()?.json),
+                    Kind::Failed => Err(frame.open::<Failed>()?.error()),
+                    kind => Err(broken(format!("the server answered hello with {kind:?}"))),
+                };
+            }
+            let len = self.read_some(inbox.space(1024)).await?;
+            inbox.filled(len);
+        }
+    }
+
+    async fn read_some(&mut self, buffer: &mut [u8]) -> Result<usize> {
+        match self.output.converse(&mut self.input, buffer).await {
+            Ok(0) => Err(ended(&"the peer closed it")),
+            Ok(len) => Ok(len),
+            Err(error) => Err(trust::refusal(&error).unwrap_or_else(|| ended(&error))),
         }
     }
 }
 
-async fn read_welcome(socket: &mut TcpStream, inbox: &mut Inbox) -> Result<Welcome> {
-    loop {
-        if let Some(frame) = inbox.next_frame()? {
-            return match frame.kind {
-                Kind::Reply => parse_reply(&frame.open::<Reply>()?.json),
-                Kind::Failed => Err(frame.open::<Failed>()?.error()),
-                kind => Err(broken(format!("the server answered hello with {kind:?}"))),
-            };
-        }
-        let len = read_some(socket, inbox.space(1024)).await?;
-        inbox.filled(len);
-    }
-}
-
-async fn read_some(socket: &mut TcpStream, buffer: &mut [u8]) -> Result<usize> {
-    let cause = match socket.read(buffer).await {
-        Ok(0) => "the peer closed it".to_owned(),
-        Ok(len) => return Ok(len),
-        Err(error) => error.to_string(),
-    };
+fn ended(cause: &dyn std::fmt::Display) -> Error {
     let message = format!(
         "the connection ended during the handshake ({cause}); is a Strandlog server there?"
     );
-    Err(Error::new(ErrorKind::Unavailable, message))
+    Error::new(ErrorKind::Unavailable, message)
 }
 
 fn check_welcome(welcome: &Welcome, shard: ShardId, known: Option<&Welcome>) -> Result<()> {

@@ -7,7 +7,6 @@ use strandlog_model::{Error, ErrorKind, Result, ShardId};
 use strandlog_wire::call::{Request, put_call};
 use strandlog_wire::message::{Appended, Failed, Grant, Pending};
 use strandlog_wire::{Frame, Inbox, Kind};
-use tokio::io::AsyncReadExt;
 use tokio::net::tcp::OwnedReadHalf;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
 
@@ -71,9 +70,12 @@ impl Driver {
                     }
                     error
                 }
-                // Another data directory or another protocol will not go away by waiting.
+                // Another data directory, another protocol or a bad token will not go away by waiting.
                 Err(error)
-                    if matches!(error.kind(), ErrorKind::Failed | ErrorKind::Unsupported) =>
+                    if matches!(
+                        error.kind(),
+                        ErrorKind::Failed | ErrorKind::Unsupported | ErrorKind::Denied
+                    ) =>
                 {
                     self.link().give_up(&error);
                     continue;
@@ -115,12 +117,11 @@ impl Driver {
 
     /// Serves one socket until it is lost, or until the client is finished.
     async fn serve(&self, connection: Connection, answered: &mut bool) -> Result<()> {
-        let Connection { address, socket, mut inbox, welcome } = connection;
+        let Connection { address, mut input, output, mut inbox, welcome } = connection;
         let lost = |cause: &dyn std::fmt::Display| {
             Error::new(ErrorKind::Unavailable, format!("lost the connection to {address}: {cause}"))
         };
         let link = self.link();
-        let (mut input, output) = socket.into_split();
         let output = Arc::new(output);
         lock(&self.hub.pipeline).connected(self.shard, &welcome);
         lock(&link.link.state).connect(output.clone());
@@ -137,7 +138,7 @@ impl Driver {
             if written && self.hub.is_finished() {
                 lock(&link.link.state).disconnect(&lost(&"the client was dropped"));
                 drop(output);
-                drain(input).await;
+                drain(input.half).await;
                 return Ok(());
             }
             let space = inbox.space(room);

@@ -6,7 +6,9 @@
 mod call;
 mod dial;
 mod driver;
+mod socket;
 mod state;
+mod trust;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};

@@ -1,15 +1,15 @@
 //! A link's requests and the bytes that it has yet to write.
 
 use std::collections::BTreeMap;
-use std::{io, sync::Arc};
+use std::{io, sync::Arc, task::Poll};
 
 use foldhash::HashMap;
 use strandlog_model::{Error, Result};
 use strandlog_wire::Frame;
 use strandlog_wire::call::{Request, put_call};
-use tokio::net::tcp::OwnedWriteHalf;
 use tokio::time::Instant;
 
+use super::socket::Output;
 use super::{End, Flow, LinkRef, Listener};
 use crate::hub::lock;
 
@@ -29,7 +29,7 @@ struct Open {
 /// Ids are never used again, so one from a lost connection names nothing on the next.
 #[derive(Default)]
 pub(super) struct State {
-    socket: Option<Arc<OwnedWriteHalf>>,
+    socket: Option<Arc<Output>>,
     /// Whole frames, of which `written` bytes have gone.
     pub out: Vec<u8>,
     written: usize,
@@ -129,7 +129,7 @@ impl State {
         }
     }
 
-    pub fn connect(&mut self, socket: Arc<OwnedWriteHalf>) {
+    pub fn connect(&mut self, socket: Arc<Output>) {
         self.socket = Some(socket);
         for (id, unsent) in std::mem::take(&mut self.unsent) {
             self.send(id, unsent);
@@ -154,14 +154,13 @@ impl State {
                 self.written = 0;
                 lock(&link.hub.pipeline).write(link.shard, &mut self.out);
                 if self.out.is_empty() {
-                    return Ok(true);
+                    return Ok(socket.try_flush()?.is_ready());
                 }
             }
-            match socket.try_write(&self.out[self.written..]) {
-                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
-                Ok(len) => self.written += len,
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(false),
-                Err(error) => return Err(error),
+            match socket.try_write(&self.out[self.written..])? {
+                Poll::Ready(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Poll::Ready(len) => self.written += len,
+                Poll::Pending => return Ok(false),
             }
         }
     }

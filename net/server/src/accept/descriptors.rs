@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rustix::process::{Resource, getrlimit};
 use strandlog_model::{Error, ErrorKind, Result};
+use strandlog_wire::tls::Tunnel;
 
 use crate::Settings;
 
@@ -13,6 +14,8 @@ use crate::Settings;
 const REFUSALS: usize = 16;
 /// Sockets that may be waiting for their preamble at once.
 const GREETINGS: usize = 8192;
+/// The same where each may be in a handshake of TLS, and a shard's that have shown no token yet.
+const STRANGERS: usize = 1024;
 /// What the process has open apart from its cores and shards.
 const PER_PROCESS: usize = 24;
 /// A core's rings, events and pipe.
@@ -28,12 +31,15 @@ pub(crate) struct Descriptors {
     limit: usize,
     /// The files that each shard may keep open for reading.
     pub read_files: usize,
+    /// The connections that each shard may have which have not said hello.
+    pub strangers: usize,
+    most_greetings: usize,
     most_connections: usize,
     connections: Arc<AtomicUsize>,
 }
 
 /// A socket that counts as a connection, for as long as its permit lasts.
-pub(crate) struct Admitted(pub TcpStream, pub Permit);
+pub(crate) struct Admitted(pub TcpStream, pub Option<Box<Tunnel>>, pub Permit);
 
 pub(crate) struct Permit(Arc<AtomicUsize>);
 
@@ -48,17 +54,23 @@ impl Descriptors {
         let (cores, shards) = (settings.cores.len(), settings.shards.len());
         let per_shard = PER_SHARD + settings.remote.as_ref().map_or(0, |_| PER_TIERED_SHARD);
         let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
-        let free =
-            limit.saturating_sub(REFUSALS + PER_PROCESS + PER_CORE * cores + per_shard * shards);
+        let fixed = REFUSALS + PER_PROCESS + settings.other_files;
+        let free = limit.saturating_sub(fixed + PER_CORE * cores + per_shard * shards);
         let read_files = (free / 2 / shards).clamp(*READ_FILES.start(), *READ_FILES.end());
         // One client must get in, however low the limit.
         let most_connections = free.saturating_sub(read_files * shards).max(shards);
-        Self { limit, read_files, most_connections, connections: Arc::default() }
+        let strangers = match settings.auth {
+            true => (most_connections / 4 / shards).clamp(1, STRANGERS),
+            false => usize::MAX,
+        };
+        let most_greetings = if settings.tls.is_some() { STRANGERS } else { GREETINGS };
+        let connections = Arc::default();
+        Self { limit, read_files, strangers, most_greetings, most_connections, connections }
     }
 
     /// How many sockets may be open that are not yet connections.
     pub(super) fn greetings(&self) -> usize {
-        (self.most_connections - self.connections.load(Relaxed)).min(GREETINGS) + REFUSALS
+        (self.most_connections - self.connections.load(Relaxed)).min(self.most_greetings) + REFUSALS
     }
 
     /// Counts one more connection. Only the acceptor's thread does.

@@ -6,20 +6,24 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use futures_lite::future::or;
 use strandlog_engine::{Batch, Receipt, Sender};
-use strandlog_model::{Error, ProducerId, Result, TopicId};
+use strandlog_model::{Error, ErrorKind, ProducerId, Result, TopicId};
 use strandlog_wire::call;
 use strandlog_wire::message::ArchivedAppend;
 
 use super::Connection;
+use super::credit::Cost;
 use super::outbox::Promise;
 use super::waits::Asked;
 
 struct Queued {
     id: u64,
-    cost: usize,
+    cost: Cost,
+    /// Its scope and its tenant's quotas have let it through.
+    is_cleared: bool,
     topic: TopicId,
     sender: Sender,
     records: Vec<u8>,
@@ -37,11 +41,11 @@ impl Connection {
     pub(super) fn append(
         self: &Rc<Self>,
         id: u64,
-        cost: usize,
+        size: usize,
         append: &ArchivedAppend<'_>,
         asked: Option<Asked>,
     ) -> Result<()> {
-        self.spend(cost)?;
+        let cost = self.pay_for_frame(size)?;
         let sender = Sender {
             producer: ProducerId(u128::from_le_bytes(append.producer)),
             number: append.number.into(),
@@ -50,9 +54,12 @@ impl Connection {
             age: Duration::from_secs(append.age_secs.to_native().into()),
         };
         let (topic, records) = (TopicId(append.topic.into()), &*append.records);
-        let batch = Batch { tenant: self.tenant, topic, sender: Some(sender), records };
+        let batch = Batch { tenant: self.tenant(), topic, sender: Some(sender), records };
+        let is_cleared = !self.appends.busy.get()
+            && self.pass()?.check_batch(records).is_ok()
+            && self.try_clear(records.len());
         let done = match &asked {
-            _ if self.appends.busy.get() => None,
+            _ if !is_cleared => None,
             None => self.shard().try_append(&batch).map(|it| self.answer_append(id, cost, it)),
             Some(asked) => (self.shard().try_append_waiting(&batch, asked.wait_for()))
                 .map(|result| self.answer_waiting(id, cost, asked, result)),
@@ -63,6 +70,7 @@ impl Connection {
         self.appends.batches.borrow_mut().push_back(Queued {
             id,
             cost,
+            is_cleared,
             topic,
             sender,
             records: records.to_vec(),
@@ -77,22 +85,70 @@ impl Connection {
     async fn work_through_appends(self: &Rc<Self>) {
         // Once the connection has closed, its client resends whatever it has no answer to.
         let next = || self.appends.batches.borrow_mut().pop_front().filter(|_| !self.closed.get());
-        while let Some(Queued { id, cost, topic, sender, records, asked }) = next() {
+        while let Some(Queued { id, mut cost, is_cleared, topic, sender, records, asked }) = next()
+        {
             let batch =
-                Batch { tenant: self.tenant, topic, sender: Some(sender), records: &records };
-            match asked {
-                None => self.answer_append(id, cost, self.shard().append(&batch).await),
-                Some(asked) => {
-                    let result = self.shard().append_waiting(&batch, asked.wait_for()).await;
-                    self.answer_waiting(id, cost, &asked, result);
+                Batch { tenant: self.tenant(), topic, sender: Some(sender), records: &records };
+            let cleared = match is_cleared {
+                true => Ok(()),
+                false => {
+                    async {
+                        self.pass()?.check_batch(&records)?;
+                        self.clear(records.len(), &mut cost).await
+                    }
+                    .await
                 }
+            };
+            let (shard, wait_for) = (self.shard(), asked.as_ref().map(Asked::wait_for));
+            let result = match (cleared, wait_for) {
+                (Err(_), _) if self.closed.get() => break,
+                (Err(refusal), _) => shard.refuse(&batch, wait_for, refusal).await,
+                (Ok(()), Some(wait_for)) => shard.append_waiting(&batch, wait_for).await,
+                (Ok(()), None) => shard.append(&batch).await.map(|receipt| (receipt, None)),
+            };
+            match &asked {
+                Some(asked) => self.answer_waiting(id, cost, asked, result),
+                None => self.answer_append(id, cost, result.map(|(receipt, _)| receipt)),
             }
             self.pause().await;
         }
         self.appends.busy.set(false);
     }
 
-    pub(super) fn answer_append(self: &Rc<Self>, id: u64, cost: usize, result: Result<Receipt>) {
+    /// Lets `bytes` past its tenant's quotas, if that takes no waiting.
+    #[inline]
+    fn try_clear(&self, bytes: usize) -> bool {
+        let account = self.account();
+        let is_cleared = account.is_clear(&account.appends) && account.try_take_room(bytes);
+        if is_cleared {
+            account.pay(&account.appends, bytes);
+        }
+        is_cleared
+    }
+
+    /// Waits for its tenant's rate, and fails if that has no room for `bytes`.
+    /// That wait is its own doing, so it does not count as the server's latency.
+    pub(super) async fn clear(&self, bytes: usize, cost: &mut Cost) -> Result<()> {
+        let (account, arrived) = (self.account(), cost.since);
+        let cleared = async {
+            if !account.is_clear(&account.appends) {
+                self.seat.figures.borrow_mut().batches_slowed += 1;
+            }
+            let _turn = account.until_clear(&account.appends).await;
+            let room = account.take_room(bytes, arrived).await;
+            room.inspect_err(|_| self.seat.figures.borrow_mut().batches_over_quota += 1)?;
+            account.pay(&account.appends, bytes);
+            cost.since = Instant::now();
+            Ok(())
+        };
+        let closed = async {
+            self.until_closed().await;
+            Err(Error::new(ErrorKind::Unavailable, "the connection has closed"))
+        };
+        or(closed, cleared).await
+    }
+
+    pub(super) fn answer_append(self: &Rc<Self>, id: u64, cost: Cost, result: Result<Receipt>) {
         match result {
             Ok(receipt) => self.promise(receipt.ticket, id, Promise::Appended(receipt, cost)),
             // A refusal would end the append for good, and it is only the server that is stopping.
@@ -101,7 +157,9 @@ impl Connection {
         }
     }
 
-    pub(super) fn refuse_append(&self, id: u64, cost: usize, error: &Error) {
+    pub(super) fn refuse_append(&self, id: u64, cost: Cost, error: &Error) {
+        self.seat.figures.borrow_mut().requests_denied +=
+            u64::from(error.kind() == ErrorKind::Denied);
         let credit = self.refund(cost);
         self.send(|out| call::put_failed(out, id, credit, &error.clone().with_advice()));
     }

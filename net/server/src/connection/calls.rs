@@ -1,34 +1,34 @@
 //! The requests that come as JSON: administration, and the opening of streams.
 
 use std::rc::Rc;
+use std::time::Instant;
 
 use serde::Serialize;
 use serde_json::Value;
+use strandlog_engine::Group;
 use strandlog_engine::catalog::Wish;
 use strandlog_model::{Error, ErrorKind, Key, KeyHash, Result, TopicChange};
-use strandlog_wire::call::{self, PAGE, Request, Stuck, Welcome};
+use strandlog_wire::call::{self, PAGE, Request, Stuck};
 
-use super::credit::{FIRST_CREDIT, FULL_CREDIT};
-use super::{Connection, broken};
+use super::Connection;
+use super::hello::not_hello;
+use crate::mail::Wished;
 
 /// Calls that one connection may have under way. Its next frames wait in the socket.
 pub(super) const CALLS: usize = 256;
 
-fn json(reply: impl Serialize) -> Result<Value> {
+pub(super) fn json(reply: impl Serialize) -> Result<Value> {
     serde_json::to_value(reply).map_err(|error| Error::new(ErrorKind::Failed, error.to_string()))
 }
 
 impl Connection {
     pub(super) fn call(self: &Rc<Self>, id: u64, request: &[u8]) -> Result<()> {
-        let opened = match call::parse_request(request) {
-            Ok(Request::Hello { .. }) => {
-                self.greeted.set(true);
-                self.send(|out| call::put_reply(out, id, &self.welcome()));
-                Ok(())
-            }
-            _ if !self.greeted.get() => {
-                return Err(broken("the first frame must be the call hello"));
-            }
+        let request = match call::parse_request(request) {
+            Ok(Request::Hello { token, .. }) => return self.hello(id, token.as_ref()),
+            _ if !self.is_greeted() => return Err(not_hello()),
+            request => request.and_then(|request| self.admit(&request).map(|()| request)),
+        };
+        let opened = match request {
             Ok(Request::Read { selection, resume, credit }) => {
                 self.read(id, selection, resume, credit)
             }
@@ -38,9 +38,19 @@ impl Connection {
             Ok(Request::Join { group, epoch }) => self.join(id, group, epoch),
             Ok(Request::Wait { wait }) => self.resume_wait(id, wait),
             Ok(request) => {
-                self.spawn_call(async move |connection| match connection.answer(request).await {
-                    Ok(reply) => connection.send(|out| call::put_reply(out, id, &reply)),
-                    Err(error) => connection.fail(id, &error),
+                let (since, is_ping) = (Instant::now(), request == Request::Ping {});
+                self.spawn_call(async move |connection| {
+                    match connection.answer(&request).await {
+                        Ok(reply) => connection.send(|out| call::put_reply(out, id, &reply)),
+                        Err(error) => connection.fail(id, &error),
+                    }
+                    if !is_ping {
+                        connection.seat.figures.borrow_mut().call.record(since.elapsed());
+                    }
+                    if connection.revokes_itself(&request) {
+                        connection.is_resigning.set(false);
+                        connection.close_if_revoked();
+                    }
                 });
                 Ok(())
             }
@@ -60,25 +70,54 @@ impl Connection {
         });
     }
 
-    fn welcome(&self) -> Welcome {
-        Welcome {
-            server: env!("CARGO_PKG_VERSION").to_owned(),
-            identity: self.seat.post.settings.identity.clone(),
-            shards: self.seat.post.shards(),
-            shard: self.shard().options().id,
-            credit: FIRST_CREDIT as u32,
-            window: FULL_CREDIT as u32,
+    /// Checks that its token allows `request`, and counts it.
+    fn admit(&self, request: &Request) -> Result<()> {
+        self.pass()?.check(&self.shard().catalog(), request)?;
+        // Watching the server, and keeping a connection alive, are free.
+        if !matches!(request, Request::Ping {} | Request::Stats {}) && !request.is_about_tenants() {
+            self.account().note_request();
         }
+        self.is_resigning.set(self.revokes_itself(request));
+        Ok(())
     }
 
-    async fn answer(&self, request: Request) -> Result<Value> {
-        let (shard, tenant) = (self.shard(), self.tenant);
-        let wish = async |name: &str, wish| self.seat.post.wish(tenant, name, wish).await;
+    fn revokes_itself(&self, request: &Request) -> bool {
+        let own = self.pass().ok().and_then(|pass| pass.token);
+        matches!(request, Request::RevokeToken { id } if Some(*id) == own)
+    }
+
+    /// Has the catalog's writer grant `wish`, if `request` is still allowed by then.
+    pub(super) async fn wish(&self, request: &Request, name: &str, wish: Wish) -> Result<()> {
+        let _turn = self.account().wishes.enter().await;
+        let (name, asker) = (name.to_owned(), Some((self.pass()?.clone(), request.clone())));
+        self.seat.post.wish(Wished { tenant: self.tenant(), name, wish, asker }).await
+    }
+
+    /// Makes `call` on the group that has `name` now, which need not be the one that was checked.
+    async fn on_group<T: Serialize>(
+        &self,
+        name: &str,
+        call: impl AsyncFnOnce(&Group) -> Result<T>,
+    ) -> Result<Value> {
+        let checked = async |group: &Group| {
+            self.pass()?.check_group(&group.info())?;
+            call(group).await
+        };
+        json(self.shard().with_group(self.tenant(), name, checked).await?)
+    }
+
+    async fn answer(&self, request: &Request) -> Result<Value> {
+        let (shard, tenant, pass) = (self.shard(), self.tenant(), self.pass()?);
+        let wish = async |name: &str, wish| self.wish(request, name, wish).await;
         let topic = |name: &str| json(shard.catalog().topics.get(tenant, name)?);
-        let group = |name: &str| json(shard.catalog().groups.get(tenant, name)?);
-        match request {
+        let group = |name: &str| {
+            let group = shard.catalog().groups.get(tenant, name)?.clone();
+            pass.check_group(&group).and_then(|()| json(group))
+        };
+        match request.clone() {
             Request::Ping {} => json(()),
-            Request::Stats {} => json(self.seat.stats()),
+            Request::Stats {} if pass.role.is_server_wide() => json(self.seat.stats()),
+            Request::Stats {} => json(self.seat.stats_of(tenant)),
             Request::Flush {} => json(shard.flush().await?),
 
             // Through the writer also if this shard knows the topic, since the others may not yet.
@@ -96,7 +135,10 @@ impl Connection {
             Request::DeleteTopic { name } => json(wish(&name, Wish::DeleteTopic).await?),
             Request::GetTopic { name } => topic(&name),
             Request::ListTopics { after } => {
-                json(shard.catalog().topics.after(tenant, &after).take(PAGE).collect::<Vec<_>>())
+                let catalog = shard.catalog();
+                let seen =
+                    catalog.topics.after(tenant, &after).filter(|it| pass.sees_topic(&it.name));
+                json(seen.take(PAGE).collect::<Vec<_>>())
             }
             Request::TopicUsage { name } => json(shard.usage(tenant, &name)?),
             Request::DeleteKey { key } => json(shard.delete(tenant, &key).await?),
@@ -115,31 +157,50 @@ impl Connection {
             Request::DeleteGroup { name } => json(wish(&name, Wish::DeleteGroup).await?),
             Request::GetGroup { name } => group(&name),
             Request::ListGroups { after } => {
-                json(shard.catalog().groups.after(tenant, &after).take(PAGE).collect::<Vec<_>>())
+                let catalog = shard.catalog();
+                let seen = catalog.groups.after(tenant, &after).filter(|it| pass.sees_group(it));
+                json(seen.take(PAGE).collect::<Vec<_>>())
             }
             Request::GroupStatus { name } => {
-                json(shard.with_group(tenant, &name, async |it| it.status().await).await?)
+                self.on_group(&name, async |it| it.status().await).await
             }
             Request::StuckKeys { name, from, older_than } => {
-                let (keys, next) = shard
-                    .with_group(tenant, &name, async |it| it.stuck(from, older_than, PAGE).await)
-                    .await?;
-                json(Stuck { keys, next })
+                let page = async |it: &Group| {
+                    it.stuck(from, older_than, PAGE).await.map(|(keys, next)| Stuck { keys, next })
+                };
+                self.on_group(&name, page).await
             }
-            Request::WhyKey { name, key } => json(
-                shard.with_group(tenant, &name, async |it| it.why(self.own(&key)?).await).await?,
-            ),
+            Request::WhyKey { name, key } => {
+                self.on_group(&name, async |it| it.why(self.own(&key)?).await).await
+            }
             Request::RetryKeys { name, pattern } => {
-                json(shard.with_group(tenant, &name, async |it| it.retry(&pattern).await).await?)
+                self.on_group(&name, async |it| it.retry(&pattern).await).await
             }
-            Request::SkipRecord { name, key, version } => json(
-                shard
-                    .with_group(tenant, &name, async |it| it.skip(self.own(&key)?, version).await)
-                    .await?,
-            ),
-            Request::ResetGroup { name, pattern, from } => json(
-                shard.with_group(tenant, &name, async |it| it.reset(pattern, from).await).await?,
-            ),
+            Request::SkipRecord { name, key, version } => {
+                self.on_group(&name, async |it| it.skip(self.own(&key)?, version).await).await
+            }
+            Request::ResetGroup { name, pattern, from } => {
+                self.on_group(&name, async |it| it.reset(pattern, from).await).await
+            }
+
+            Request::CreateTenant { name, quotas } => wish(&name, Wish::CreateTenant { quotas })
+                .await
+                .and_then(|()| self.show_tenant(&name)),
+            Request::SetTenant { name, quotas } => {
+                wish(&name, Wish::SetTenant { quotas }).await.and_then(|()| self.show_tenant(&name))
+            }
+            Request::DeleteTenant { name } => json(self.delete_tenant(request, &name).await?),
+            Request::GetTenant { name } => self.show_tenant(&name),
+            Request::ListTenants { after } => json(self.tenants_after(&after)?),
+            Request::TenantUsage { name } => json(self.usage_of(&name).await?),
+            Request::ListUsage { after } => json(self.usage_after(&after).await?),
+            Request::CreateToken { tenant, role } => {
+                json(self.create_token(request, &tenant, role).await?)
+            }
+            Request::ListTokens { tenant, after } => {
+                json(self.tokens_after(tenant.as_deref(), after)?)
+            }
+            Request::RevokeToken { id } => json(self.revoke_token(request, id).await?),
 
             Request::Hello { .. }
             | Request::Read { .. }
@@ -157,7 +218,7 @@ impl Connection {
         let hash = KeyHash::of(key.as_str().as_bytes());
         match catalog
             .topics
-            .find(self.tenant, key.topic())
+            .find(self.tenant(), key.topic())
             .map(|topic| topic.shard_of(hash, options.shards))
         {
             Some(owner) if owner != options.id => {

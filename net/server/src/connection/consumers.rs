@@ -1,7 +1,9 @@
 //! Consumers: deliveries go out as the group makes them, and answers are applied as they are read.
 
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use futures_lite::future::or;
 
 use strandlog_engine::{Consumer, Leaving, Parcel, Ticket};
 use strandlog_model::wait::check_reply;
@@ -15,7 +17,8 @@ use super::{Connection, Stream};
 
 impl Connection {
     pub(super) fn join(self: &Rc<Self>, id: u64, group: GroupId, epoch: Option<u64>) -> Result<()> {
-        let group = self.shard().group_by_id(self.tenant, group)?;
+        let group = self.shard().group_by_id(self.tenant(), group)?;
+        self.pass()?.check_group(&group.info())?;
         self.open_stream(id, || Ok(Stream::Consumer(Rc::new(group.join(epoch)?))))?;
         let Some(consumer) = self.consumer(id) else { return Ok(()) };
         self.spawn(async move |connection| {
@@ -40,7 +43,14 @@ impl Connection {
     async fn deliver(&self, id: u64, consumer: &Consumer) -> Result<std::convert::Infallible> {
         let epoch = consumer.admitted().await?;
         self.send(|out| call::put_reply(out, id, &Joined { epoch }));
+        let account = self.account();
         loop {
+            // A delivery that waited for the rate would use up its ack wait.
+            if !account.is_clear(&account.reads) {
+                consumer.throttle(0);
+                or(async { _ = account.until_clear(&account.reads).await }, consumer.ready()).await;
+            }
+            consumer.throttle(account.frame_bytes(&account.reads).unwrap_or(usize::MAX));
             consumer.ready().await;
             consumer.check()?;
             let (_turn, _) = self.turn_to_produce().await;
@@ -50,6 +60,8 @@ impl Connection {
             if parcel.handouts.is_empty() {
                 continue;
             }
+            let records = parcel.handouts.iter().map(|handout| handout.records as usize).sum();
+            account.note_output(records, parcel.records.len());
             let (ack_wait, total) = consumer.terms();
             let deliveries = parcel.handouts.iter().map(|handout| Delivery {
                 id: handout.id,
@@ -104,14 +116,14 @@ impl Connection {
         };
         match applied.await {
             Ok(consumer) => self.confirm(id, consumer, stale),
-            Err(error) => self.settled(id, Vec::new(), Err(error)),
+            Err(error) => self.settled(id, Default::default(), Err(error)),
         }
     }
 
     pub(super) async fn settle(self: &Rc<Self>, id: u64, settle: &ArchivedSettle) {
         let consumer = match self.answering(settle.consumer.into()).await {
             Ok(consumer) => consumer,
-            Err(error) => return self.settled(id, Vec::new(), Err(error)),
+            Err(error) => return self.settled(id, Default::default(), Err(error)),
         };
         let mut stale = Vec::new();
         consumer.ack(
@@ -129,25 +141,32 @@ impl Connection {
         consumer.grant(settle.deliveries.into(), settle.bytes.into());
 
         if settle.acks.is_empty() && settle.nacks.is_empty() {
-            return self.settled(id, stale, Ok(Ticket::default()));
+            return self.settled(id, (stale, None), Ok(Ticket::default()));
         }
         self.confirm(id, consumer, stale);
     }
 
     /// Logs a consumer's answers, and tells it once they are durable.
     fn confirm(self: &Rc<Self>, id: u64, consumer: Rc<Consumer>, stale: Vec<u64>) {
+        let since = Some(Instant::now());
+        self.account().note_request();
         match consumer.try_commit() {
-            Some(ticket) => self.settled(id, stale, Ok(ticket)),
+            Some(ticket) => self.settled(id, (stale, since), Ok(ticket)),
             None => self.spawn_call(async move |connection| {
-                connection.settled(id, stale, consumer.commit().await)
+                connection.settled(id, (stale, since), consumer.commit().await)
             }),
         }
     }
 
-    fn settled(self: &Rc<Self>, id: u64, stale: Vec<u64>, logged: Result<Ticket>) {
+    fn settled(
+        self: &Rc<Self>,
+        id: u64,
+        (stale, since): (Vec<u64>, Option<Instant>),
+        logged: Result<Ticket>,
+    ) {
         match logged {
             _ if id == 0 => {}
-            Ok(ticket) => self.promise(ticket, id, Promise::Settled(stale)),
+            Ok(ticket) => self.promise(ticket, id, Promise::Settled(stale, since)),
             Err(error) => self.fail(id, &error),
         }
     }

@@ -7,26 +7,24 @@ mod appends;
 mod calls;
 mod consumers;
 mod credit;
+mod hello;
 mod outbox;
 mod reads;
 mod snapshots;
+mod socket;
+mod tenants;
 mod unfinished;
 mod waits;
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
-use std::future::poll_fn;
-use std::io;
-use std::pin::Pin;
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures_lite::AsyncRead;
 use futures_lite::future::or;
-use glommio::net::TcpStream;
 use strandlog_engine::signal::{Gate, Signal};
 use strandlog_engine::{Consumer, Leaving, Shard};
-use strandlog_model::{Error, ErrorKind, Result, TenantId};
+use strandlog_model::{Error, ErrorKind, Result};
 use strandlog_wire::message::{
     Acks, Append, AppendAndWait, Call, Cancel, Credit, Settle, Snapshot, Want,
 };
@@ -34,8 +32,11 @@ use strandlog_wire::{Frame, Inbox, Kind};
 
 pub(crate) use self::unfinished::Unfinished;
 use self::{appends::Queue, credit::Window, outbox::Outbox, reads::Flow, waits::Watch};
+use self::{hello::Standing, socket::Socket};
 use crate::accept::{Admitted, Permit};
 use crate::seat::Seat;
+use crate::stopping;
+use crate::tenant::Share;
 
 /// How long a new connection has to say hello.
 pub(crate) const GREETING: Duration = Duration::from_secs(10);
@@ -60,10 +61,12 @@ enum Stream {
 pub(crate) struct Connection {
     seat: Rc<Seat>,
     number: u64,
-    tenant: TenantId,
-    socket: RefCell<TcpStream>,
+    socket: Socket,
     _permit: Permit,
-    greeted: Cell<bool>,
+    /// There once it has said hello.
+    standing: OnceCell<Standing>,
+    /// It has asked for its own token to be revoked, and takes no more requests.
+    is_resigning: Cell<bool>,
     closed: Cell<bool>,
     outbox: Outbox,
     window: Window,
@@ -78,14 +81,14 @@ pub(crate) struct Connection {
     changed: Signal,
 }
 
-pub(crate) fn start(seat: Rc<Seat>, Admitted(socket, permit): Admitted) {
+pub(crate) fn start(seat: Rc<Seat>, Admitted(socket, tunnel, permit): Admitted) {
     let number = seat.accepted.replace(seat.accepted.get() + 1);
     let connection = Rc::new(Connection {
         number,
-        tenant: TenantId::DEFAULT,
-        socket: RefCell::new(socket2::Socket::from(socket).into()),
+        socket: Socket::new(socket, tunnel),
         _permit: permit,
-        greeted: Cell::default(),
+        standing: OnceCell::new(),
+        is_resigning: Cell::default(),
         closed: Cell::default(),
         outbox: Outbox::default(),
         window: Window::default(),
@@ -98,7 +101,10 @@ pub(crate) fn start(seat: Rc<Seat>, Admitted(socket, permit): Admitted) {
         seat: seat.clone(),
     });
     seat.connections.borrow_mut().insert(number, Rc::downgrade(&connection));
-    if seat.connections.borrow().len() > CONNECTIONS {
+    connection.arrive();
+    if seat.is_closed.get() {
+        connection.close(Some(stopping()));
+    } else if seat.connections.borrow().len() > CONNECTIONS {
         let message = format!("this shard has {CONNECTIONS} connections, its limit; close some");
         connection.close(Some(Error::new(ErrorKind::Limit, message)));
     }
@@ -124,7 +130,21 @@ impl Connection {
 
     fn spawn(self: &Rc<Self>, task: impl AsyncFnOnce(Rc<Self>) + 'static) {
         let connection = self.clone();
-        glommio::spawn_local(async move { task(connection).await }).detach();
+        glommio::spawn_local(async move {
+            let next_round = async || connection.seat.runtime.next_round().await;
+            Share::run(|| connection.share(), next_round, Box::pin(task(connection.clone()))).await
+        })
+        .detach();
+    }
+
+    /// The share of the core that its work comes out of, if it has to keep to one.
+    #[inline]
+    fn share(&self) -> Option<&Share> {
+        let is_contested = match self.is_greeted() {
+            true => self.seat.accounts.borrow().len() > 1,
+            false => self.seat.post.settings.auth,
+        };
+        is_contested.then(|| &self.account().share)
     }
 
     /// Stops taking requests. The client is told `why` after the answers that are due.
@@ -132,7 +152,9 @@ impl Connection {
         if self.closed.replace(true) {
             return;
         }
-        let is_ours = why.as_ref().is_some_and(|why| why.kind() == ErrorKind::Unavailable);
+        self.depart();
+        let kind = why.as_ref().map(Error::kind);
+        let is_ours = matches!(kind, Some(ErrorKind::Unavailable | ErrorKind::Denied));
         for (_, stream) in self.streams.take() {
             stream.end(if is_ours { Leaving::Cleanly } else { Leaving::Lost });
         }
@@ -149,10 +171,6 @@ impl Connection {
         self.changed.until(|| self.closed.get()).await;
     }
 
-    async fn receive(&self, space: &mut [u8]) -> io::Result<usize> {
-        poll_fn(|context| Pin::new(&mut *self.socket.borrow_mut()).poll_read(context, space)).await
-    }
-
     async fn read_frames(self: &Rc<Self>) -> Result<()> {
         let (mut inbox, mut hint) = (Inbox::new(), *RECEIVE_BYTES.start());
         let mut charge = None;
@@ -160,10 +178,11 @@ impl Connection {
         loop {
             let announced = inbox.announced()?;
             match announced {
-                Some((kind, size)) if kind.costs_credit() => self.window.check(size)?,
                 Some((kind, _)) if kind as u32 >= Kind::Reply as u32 => {
                     return Err(misdirected(kind));
                 }
+                Some((kind, size)) if !self.is_greeted() => hello::check_first(kind, size)?,
+                Some((kind, size)) if kind.costs_credit() => self.window.check(size)?,
                 _ => {}
             }
             if let Some((kind, size)) = announced
@@ -173,9 +192,10 @@ impl Connection {
                 charge.get_or_insert_with(|| self.charge(size));
             }
             let space = inbox.space(announced.map_or(hint, |(_, size)| size.min(hint)));
-            let (offered, received) = (space.len(), async { self.receive(space).await.map(Some) });
+            let (offered, received) =
+                (space.len(), async { self.socket.read(space).await.map(Some) });
             let interrupted = async {
-                if self.greeted.get() {
+                if self.is_greeted() {
                     self.until_closed().await
                 } else {
                     or(self.until_closed(), &mut greeting).await
@@ -222,15 +242,13 @@ impl Connection {
     }
 
     fn takes_requests(&self) -> bool {
-        self.calls.get() < calls::CALLS && !self.is_flooded()
+        self.calls.get() < calls::CALLS && !self.is_flooded() && !self.is_resigning.get()
     }
 
     async fn dispatch(self: &Rc<Self>, frame: Frame<'_>) -> Result<()> {
         match frame.kind {
             Kind::Call => self.call(frame.id, &frame.open::<Call>()?.json)?,
-            _ if !self.greeted.get() => {
-                return Err(broken("the first frame must be the call hello"));
-            }
+            _ if !self.is_greeted() => return Err(hello::not_hello()),
             Kind::Append => self.append(frame.id, frame.size, frame.open::<Append>()?, None)?,
             Kind::AppendAndWait => {
                 let body = frame.open::<AppendAndWait>()?;
@@ -293,6 +311,7 @@ impl Drop for Connection {
         self.resize_window(0);
         self.seat.outgoing.set(self.seat.outgoing.get() - self.outbox.bytes());
         self.seat.connections.borrow_mut().remove(&self.number);
+        self.unlist();
         self.seat.changed.notify();
     }
 }

@@ -2,21 +2,19 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
-use std::future::poll_fn;
 use std::io;
 use std::net::Shutdown;
-use std::pin::Pin;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use futures_lite::AsyncWrite;
 use futures_lite::future::or;
 use strandlog_engine::signal::Signal;
 use strandlog_engine::{Pending, Receipt, Ticket};
-use strandlog_model::{Error, Result};
+use strandlog_model::{Error, ErrorKind, Result};
 use strandlog_wire::message::{Appended, Settled};
 use strandlog_wire::{call, encode};
 
+use super::credit::Cost;
 use super::{Connection, LINGER};
 
 /// Streams add nothing while this much waits for the socket.
@@ -32,11 +30,11 @@ const STALL: Duration = Duration::from_secs(30);
 
 /// An answer that may be given once its ticket is durable.
 pub(super) enum Promise {
-    /// With the credit that the batch cost.
-    Appended(Receipt, usize),
+    Appended(Receipt, Cost),
     /// The same, with the id for its verdicts and how it waits.
-    Pending(Receipt, usize, Box<(u64, Pending)>),
-    Settled(Vec<u64>),
+    Pending(Receipt, Cost, Box<(u64, Pending)>),
+    /// With the stale deliveries and, if it logged anything, when it came.
+    Settled(Vec<u64>, Option<Instant>),
 }
 
 #[derive(Default)]
@@ -84,6 +82,9 @@ impl Connection {
     }
 
     pub(super) fn fail(&self, id: u64, error: &Error) {
+        if id != 0 && error.kind() == ErrorKind::Denied {
+            self.seat.figures.borrow_mut().requests_denied += 1;
+        }
         self.send(|out| call::put_failed(out, id, 0, &error.clone().with_advice()));
     }
 
@@ -110,15 +111,17 @@ impl Connection {
             (Promise::Appended(_, cost) | Promise::Pending(_, cost, _), Err(error)) => {
                 self.refuse_append(id, cost, &error)
             }
-            (Promise::Settled(stale), Ok(())) => {
+            (Promise::Settled(stale, since), Ok(())) => {
+                since.inspect(|since| self.seat.figures.borrow_mut().ack.record(since.elapsed()));
                 self.send(|out| _ = encode(out, id, &Settled { stale }))
             }
-            (Promise::Settled(_), Err(error)) => self.fail(id, &error),
+            (Promise::Settled(..), Err(error)) => self.fail(id, &error),
         }
     }
 
     /// The answer to a stored batch that had cost `cost`, whose credit goes back with it.
-    pub(super) fn appended<'a>(&self, receipt: &'a Receipt, cost: usize) -> Appended<'a> {
+    pub(super) fn appended<'a>(&self, receipt: &'a Receipt, cost: Cost) -> Appended<'a> {
+        self.seat.figures.borrow_mut().append.record(cost.since.elapsed());
         let (time, first_offset) = (receipt.time.0, receipt.first_offset.0);
         Appended { time, first_offset, credit: self.refund(cost), outcomes: &receipt.outcomes }
     }
@@ -139,11 +142,11 @@ impl Connection {
         let written = self.write_until_closed().await;
         self.close(None);
         let how = if written.is_ok() { Shutdown::Write } else { Shutdown::Both };
-        poll_fn(|context| self.socket.borrow().poll_shutdown(context, how)).await.ok();
+        self.socket.shut_down(how).await;
         // Closing with bytes unread would reset the connection, and the client might lose its answers.
         let drain = async {
             let mut sink = vec![0; 4096];
-            while self.receive(&mut sink).await.is_ok_and(|len| len > 0) {
+            while self.socket.read_raw(&mut sink).await.is_ok_and(|len| len > 0) {
                 self.pause().await;
             }
         };
@@ -194,14 +197,11 @@ impl Connection {
 
     async fn write_all(&self, mut bytes: &[u8]) -> io::Result<()> {
         while !bytes.is_empty() {
-            let write = poll_fn(|context| {
-                Pin::new(&mut *self.socket.borrow_mut()).poll_write(context, bytes)
-            });
             let stalled = async {
                 self.shard().runtime().sleep(STALL).await;
                 Err(io::ErrorKind::TimedOut.into())
             };
-            match or(write, stalled).await? {
+            match or(self.socket.write(bytes), stalled).await? {
                 0 => return Err(io::ErrorKind::WriteZero.into()),
                 len => bytes = &bytes[len..],
             }

@@ -50,9 +50,9 @@ impl Connection {
         credit: u32,
     ) -> Result<()> {
         self.stream(id, credit, async move |connection, flow| {
-            let mut read = connection.shard().read(connection.tenant, selection, resume).await?;
+            let mut read = connection.shard().read(connection.tenant(), selection, resume).await?;
             loop {
-                let (turn, room) = connection.turn_to_produce().await;
+                let (turn, room) = connection.turn_to_read().await;
                 let page = read.next(room.min(flow.credit.get().max(0) as usize)).await?;
                 if page.is_some_and(|page| connection.send_page(id, flow, &page)) {
                     return Ok(());
@@ -72,7 +72,7 @@ impl Connection {
         after: &str,
         credit: u32,
     ) -> Result<()> {
-        let mut keys = self.shard().keys(self.tenant, pattern, after);
+        let mut keys = self.shard().keys(self.tenant(), pattern, after);
         self.stream(id, credit, async move |connection, flow| {
             loop {
                 let rest = async {
@@ -82,7 +82,7 @@ impl Connection {
                 };
                 let turn = async {
                     flow.until_credit().await;
-                    connection.turn_to_produce().await
+                    connection.turn_to_read().await
                 };
                 let (_turn, room) = or(turn, rest).await;
                 if connection.send_page(id, flow, &keys.next(room).await?) {
@@ -123,14 +123,26 @@ impl Connection {
         (turn, self.frame_room())
     }
 
+    /// The same for records, which also wait for their tenant's rate.
+    async fn turn_to_read(&self) -> (Turn<'_>, usize) {
+        let account = self.account();
+        let most = account.frame_bytes(&account.reads);
+        if !account.is_clear(&account.reads) {
+            drop(account.until_clear(&account.reads).await);
+        }
+        let (turn, room) = self.turn_to_produce().await;
+        (turn, most.map_or(room, |most| most.min(room)))
+    }
+
     /// Says whether the page was the last.
     fn send_page(&self, id: u64, flow: &Flow, page: &Page) -> bool {
-        let Page { records, gap, position, total, caught_up, end } = page;
+        let Page { records, count, gap, position, total, caught_up, end } = page;
         if let Some(gap) = gap {
             flow.credit.set(flow.credit.get() - i64::from(Gap::CREDIT));
             self.send(|out| call::put_gap(out, id, gap));
         }
         flow.credit.set(flow.credit.get() - records.len() as i64);
+        self.account().note_output(*count, records.len());
         let frame = Records {
             next: position.next.0,
             history_end: position.history_end.0,

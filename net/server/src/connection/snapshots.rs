@@ -15,16 +15,18 @@ impl Connection {
     pub(super) fn snapshot(
         self: &Rc<Self>,
         id: u64,
-        cost: usize,
+        size: usize,
         frame: &ArchivedSnapshot<'_>,
     ) -> Result<()> {
-        self.spend(cost)?;
+        let mut cost = self.pay_for_frame(size)?;
         let (through, record) = (Version(frame.through.into()), frame.record.to_vec());
         self.spawn_call(async move |connection| {
             let (shard, mut outcomes) = (connection.shard(), Vec::new());
             let taken = async {
                 let (key, value) = parts(&record)?;
-                shard.snapshot(connection.tenant, &key, through, value).await
+                connection.pass()?.check_snapshot(&key)?;
+                connection.clear(record.len(), &mut cost).await?;
+                shard.snapshot(connection.tenant(), &key, through, value).await
             };
             let outcome = match taken.await {
                 Ok(()) => Outcome::Stored(through),

@@ -5,11 +5,12 @@ use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 
 use strandlog_engine::{Pending, Receipt, Wait, WaitFor};
-use strandlog_model::wait::Resumption;
-use strandlog_model::{Result, limits};
+use strandlog_model::wait::{Awaited, Resumption};
+use strandlog_model::{Offset, Result, limits};
 use strandlog_wire::encode;
 use strandlog_wire::message::{self, Appended, ArchivedAppendAndWait, AwaitedGroup, Verdicts};
 
+use super::credit::Cost;
 use super::outbox::Promise;
 use super::{Connection, broken};
 
@@ -53,7 +54,7 @@ impl Connection {
     pub(super) fn answer_waiting(
         self: &Rc<Self>,
         id: u64,
-        cost: usize,
+        cost: Cost,
         asked: &Asked,
         result: Result<(Receipt, Option<Pending>)>,
     ) {
@@ -87,12 +88,39 @@ impl Connection {
         }
     }
 
-    pub(super) fn resume_wait(self: &Rc<Self>, id: u64, asked: Resumption) -> Result<()> {
+    pub(super) fn resume_wait(self: &Rc<Self>, id: u64, mut asked: Resumption) -> Result<()> {
         let watch = self.list_wait(id)?;
         self.spawn_call(async move |connection| {
-            let wait = connection.shard().resume_wait(connection.tenant, &asked).await;
+            let wait = match connection.check_awaited(&mut asked).await {
+                Ok(()) => connection.shard().resume_wait(connection.tenant(), &asked).await,
+                Err(error) => Err(error),
+            };
             connection.pass_verdicts(id, watch, wait);
         });
+        Ok(())
+    }
+
+    /// A verdict may carry a reply, so a scoped token gets only those on keys that it may append to.
+    async fn check_awaited(&self, asked: &mut Resumption) -> Result<()> {
+        let pass = self.pass()?;
+        if pass.scope()?.is_none() {
+            return Ok(());
+        }
+        for record in &mut asked.records {
+            match record {
+                Awaited::Duplicate(key, ..) => pass.check_append(key.as_str().as_bytes())?,
+                Awaited::At(at) => match self.shard().key_at(self.tenant(), asked.topic, *at).await
+                {
+                    Some(key) => pass.check_append(&key).map_err(|error| {
+                        error
+                            .with_message("this token may not append the records that it waits for")
+                    })?,
+                    // It is told that the shard no longer knows.
+                    None => *at = Offset(u64::MAX),
+                },
+            }
+            self.pause().await;
+        }
         Ok(())
     }
 

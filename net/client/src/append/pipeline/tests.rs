@@ -49,7 +49,15 @@ impl Script {
 
     fn connect(&mut self, credit: u32, window: u32) {
         let (server, identity) = (String::new(), String::new());
-        let welcome = Welcome { server, identity, shards: 1, shard: SHARD, credit, window };
+        let welcome = Welcome {
+            server,
+            identity,
+            shards: 1,
+            shard: SHARD,
+            credit,
+            window,
+            batch_bytes: None,
+        };
         self.pipeline.connected(SHARD, &welcome);
     }
 

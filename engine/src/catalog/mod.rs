@@ -1,18 +1,24 @@
-//! The names, ids and settings of topics and groups.
+//! The names, ids and settings of tenants, tokens, topics and groups.
 //!
 //! One writer decides each [`Change`] and makes it durable. Every shard then
 //! applies it to a copy of its own, so reading the catalog takes no lock.
 
-use std::collections::BTreeMap;
-use std::ops::Bound;
+mod names;
+mod tenants;
+mod tokens;
+
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use strandlog_model::{
-    Error, ErrorKind, GroupChange, GroupId, GroupInfo, GroupSettings, OnExhausted, Pattern, Result,
-    ShardId, TenantId, Timestamp, TopicChange, TopicId, TopicInfo, TopicSettings, check_name,
-    limits,
+    DEFAULT_TENANT, Error, ErrorKind, GroupChange, GroupId, GroupInfo, GroupSettings, OnExhausted,
+    Pattern, Quotas, Result, Role, ShardId, TenantChange, TenantId, TenantInfo, Timestamp, TokenId,
+    TokenInfo, TopicChange, TopicId, TopicInfo, TopicSettings, Traffic, limits,
 };
+
+pub use self::names::Names;
+pub use self::tenants::Tenants;
+pub use self::tokens::{StoredToken, Tokens};
 
 /// One step from a state of the catalog to the next.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,6 +35,29 @@ pub enum Change {
     DeleteGroup { tenant: TenantId, name: String },
     /// The ids up to this one are taken, also by what has been deleted.
     UsedIds(u32),
+    /// Makes a tenant, or changes its quotas.
+    PutTenant { tenant: Arc<TenantInfo> },
+    /// Deletes a tenant, after all that it had.
+    DeleteTenant { tenant: TenantId },
+    /// Makes a token.
+    PutToken { token: Arc<StoredToken> },
+    /// Revokes a token.
+    DeleteToken { id: TokenId },
+    /// States the part of a tenant's traffic that its topics do not show.
+    PutTraffic { tenant: TenantId, traffic: Traffic },
+}
+
+impl Change {
+    /// Whether it takes something away, which must work on a full disk too.
+    pub fn is_deletion(&self) -> bool {
+        matches!(
+            self,
+            Self::DeleteTopic { .. }
+                | Self::DeleteGroup { .. }
+                | Self::DeleteTenant { .. }
+                | Self::DeleteToken { .. }
+        )
+    }
 }
 
 /// What a client wants changed.
@@ -47,68 +76,18 @@ pub enum Wish {
     SetGroup { settings: GroupChange },
     /// A group goes.
     DeleteGroup,
-}
-
-/// Entries by tenant and name.
-#[derive(Clone, Debug)]
-pub struct Names<T> {
-    what: &'static str,
-    tenants: BTreeMap<TenantId, BTreeMap<String, Arc<T>>>,
-    len: usize,
-}
-
-impl<T> Names<T> {
-    fn new(what: &'static str) -> Self {
-        Self { what, tenants: BTreeMap::new(), len: 0 }
-    }
-
-    /// The entry called `name`, if there is one.
-    pub fn find(&self, tenant: TenantId, name: &str) -> Option<&Arc<T>> {
-        self.tenants.get(&tenant)?.get(name)
-    }
-
-    /// The entry called `name`, or an error that says there is none.
-    pub fn get(&self, tenant: TenantId, name: &str) -> Result<&Arc<T>> {
-        let what = self.what;
-        check_name(what, name)?;
-        self.find(tenant, name).ok_or_else(|| {
-            let message =
-                format!("there is no {what} {name:?}; `strandlog {what} list` shows them");
-            Error::new(ErrorKind::NotFound, message)
-        })
-    }
-
-    /// A tenant's entries whose names sort after `name`.
-    pub fn after(&self, tenant: TenantId, name: &str) -> impl Iterator<Item = &Arc<T>> {
-        let range = (Bound::Excluded(name), Bound::Unbounded);
-        let names = self.tenants.get(&tenant).map(|names| names.range::<str, _>(range));
-        names.into_iter().flatten().map(|(_, entry)| entry)
-    }
-
-    fn all(&self) -> impl Iterator<Item = (TenantId, Arc<T>)> {
-        self.tenants
-            .iter()
-            .flat_map(|(&tenant, names)| names.values().map(move |e| (tenant, e.clone())))
-    }
-
-    fn put(&mut self, tenant: TenantId, name: &str, entry: &Arc<T>) {
-        let former = self.tenants.entry(tenant).or_default().insert(name.to_owned(), entry.clone());
-        self.len += usize::from(former.is_none());
-    }
-
-    fn delete(&mut self, tenant: TenantId, name: &str) {
-        let former = self.tenants.get_mut(&tenant).and_then(|names| names.remove(name));
-        self.len -= usize::from(former.is_some());
-    }
-
-    fn check_new(&self, name: &str, limit: usize) -> Result<()> {
-        check_name(self.what, name)?;
-        if self.len < limit {
-            return Ok(());
-        }
-        let message = format!("the server has {limit} {}s, its limit; delete some", self.what);
-        Err(Error::new(ErrorKind::Limit, message))
-    }
+    /// A tenant exists, with the quotas named.
+    CreateTenant { quotas: TenantChange },
+    /// An existing tenant gets the quotas named.
+    SetTenant { quotas: TenantChange },
+    /// A tenant that is about to go loses its tokens, so that it does nothing more.
+    CloseTenant,
+    /// A tenant goes, with all that it has.
+    DeleteTenant,
+    /// A tenant gets a token, of which `hash` is the SHA-256 in hex.
+    CreateToken { id: TokenId, hash: String, role: Role },
+    /// A token goes. This needs no name.
+    RevokeToken { id: TokenId },
 }
 
 /// A state of the catalog.
@@ -118,12 +97,17 @@ pub struct Catalog {
     pub topics: Names<TopicInfo>,
     /// Every group.
     pub groups: Names<GroupInfo>,
+    /// Every tenant.
+    pub tenants: Tenants,
+    /// Every token.
+    pub tokens: Tokens,
     last_id: u32,
 }
 
 impl Default for Catalog {
     fn default() -> Self {
-        Self { topics: Names::new("topic"), groups: Names::new("group"), last_id: 0 }
+        let (topics, groups) = (Names::new("topic"), Names::new("group"));
+        Self { topics, groups, tenants: Tenants::default(), tokens: Tokens::default(), last_id: 0 }
     }
 }
 
@@ -143,6 +127,14 @@ impl Catalog {
             }
             Change::DeleteGroup { tenant, name } => self.groups.delete(*tenant, name),
             Change::UsedIds(last) => id = *last,
+            Change::PutTenant { tenant } => {
+                id = tenant.id.0;
+                self.tenants.put(tenant);
+            }
+            Change::DeleteTenant { tenant } => self.tenants.delete(*tenant),
+            Change::PutToken { token } => self.tokens.put(token),
+            Change::DeleteToken { id } => self.tokens.delete(*id),
+            Change::PutTraffic { tenant, traffic } => self.tenants.put_traffic(*tenant, *traffic),
         }
         self.last_id = self.last_id.max(id);
     }
@@ -151,7 +143,9 @@ impl Catalog {
     pub fn changes(&self) -> impl Iterator<Item = Change> {
         let topics = self.topics.all().map(|(tenant, topic)| Change::PutTopic { tenant, topic });
         let groups = self.groups.all().map(|(tenant, group)| Change::PutGroup { tenant, group });
-        std::iter::once(Change::UsedIds(self.last_id)).chain(topics).chain(groups)
+        let tokens = self.tokens.after(None, None).map(|it| Change::PutToken { token: it.clone() });
+        let first = std::iter::once(Change::UsedIds(self.last_id)).chain(self.tenants.changes());
+        first.chain(tokens).chain(topics).chain(groups)
     }
 
     /// The highest id that was ever given out.
@@ -159,7 +153,7 @@ impl Catalog {
         self.last_id
     }
 
-    /// The changes that grant `wish` for the topic or group `name`; none if it is so already.
+    /// The changes that grant `wish` for what is called `name`; none if it is so already.
     pub fn decide(
         &self,
         tenant: TenantId,
@@ -168,6 +162,8 @@ impl Catalog {
         shards: u16,
         now: Timestamp,
     ) -> Result<Vec<Change>> {
+        // A wish may have been under way while its tenant was deleted.
+        let quotas = self.tenants.by_id(tenant)?.quotas;
         let mut last_id = self.last_id;
         let mut new_id = || {
             last_id = last_id.checked_add(1).filter(|&id| id < 1 << 31).ok_or_else(|| {
@@ -177,6 +173,10 @@ impl Catalog {
         };
         let put_topic = |topic| vec![Change::PutTopic { tenant, topic: Arc::new(topic) }];
         let put_group = |group| Change::PutGroup { tenant, group: Arc::new(group) };
+        let put_tenant = |id, quotas| {
+            let tenant = Arc::new(TenantInfo::new(id, name.to_owned(), quotas));
+            vec![Change::PutTenant { tenant }]
+        };
         let differs = |what: &str| {
             Error::bad_input(format!(
                 "the {what} {name:?} exists with other settings; \
@@ -188,7 +188,7 @@ impl Catalog {
                 Some(topic) if topic.settings.with(settings)? == topic.settings => Vec::new(),
                 Some(_) => return Err(differs("topic")),
                 None => {
-                    self.topics.check_new(name, limits::TOPICS)?;
+                    self.topics.check_new((tenant, quotas.max_topics), name, limits::TOPICS)?;
                     let (settings, (id, home)) =
                         (TopicSettings::default().with(settings)?, new_id()?);
                     put_topic(TopicInfo::new(TopicId(id), name.to_owned(), home, settings))
@@ -222,7 +222,7 @@ impl Catalog {
                     Some(group) if group.settings == settings => Vec::new(),
                     Some(_) => return Err(differs("group")),
                     None => {
-                        self.groups.check_new(name, limits::GROUPS)?;
+                        self.groups.check_new((tenant, quotas.max_groups), name, limits::GROUPS)?;
                         let ((id, home), name) = (new_id()?, name.to_owned());
                         let group =
                             GroupInfo::new(GroupId(id), name, pattern.clone(), now, home, settings);
@@ -244,7 +244,51 @@ impl Catalog {
                 self.groups.get(tenant, name)?;
                 vec![Change::DeleteGroup { tenant, name: name.to_owned() }]
             }
+            Wish::CreateTenant { quotas } => match self.tenants.find(name) {
+                Some(old) if old.quotas.with(quotas)? == old.quotas => Vec::new(),
+                Some(_) => return Err(differs("tenant")),
+                None => {
+                    self.tenants.check_new(name)?;
+                    put_tenant(TenantId(new_id()?.0), Quotas::default().with(quotas)?)
+                }
+            },
+            Wish::SetTenant { quotas } => {
+                let old = self.tenants.get(name)?;
+                put_tenant(old.id, old.quotas.with(quotas)?)
+            }
+            Wish::CloseTenant => {
+                let mut changes = self.removal_of(self.tenants.get(name)?.id)?;
+                changes.retain(|change| matches!(change, Change::DeleteToken { .. }));
+                changes
+            }
+            Wish::DeleteTenant => self.removal_of(self.tenants.get(name)?.id)?,
+            Wish::CreateToken { id, hash, role } => {
+                let tenant = self.tenants.get(name)?.id;
+                self.tokens.check_new(tenant, *id, role)?;
+                let info = TokenInfo::new(*id, name.to_owned(), role.clone(), now);
+                let token = Arc::new(StoredToken { tenant, info, hash: hash.clone() });
+                vec![Change::PutToken { token }]
+            }
+            Wish::RevokeToken { id } => {
+                vec![Change::DeleteToken { id: self.tokens.get(*id, |_| true)?.info.id }]
+            }
         })
+    }
+
+    /// The changes that delete `tenant` and all that it has.
+    fn removal_of(&self, tenant: TenantId) -> Result<Vec<Change>> {
+        if tenant == TenantId::DEFAULT {
+            let message = format!("the tenant {DEFAULT_TENANT:?} stays; delete its topics instead");
+            return Err(Error::bad_input(message));
+        }
+        let tokens = self.tokens.after(Some(tenant), None);
+        let groups = self.groups.after(tenant, "").map(|group| group.name.clone());
+        let topics = self.topics.after(tenant, "").map(|topic| topic.name.clone());
+        Ok((tokens.map(|token| Change::DeleteToken { id: token.info.id }))
+            .chain(groups.map(|name| Change::DeleteGroup { tenant, name }))
+            .chain(topics.map(|name| Change::DeleteTopic { tenant, name }))
+            .chain([Change::DeleteTenant { tenant }])
+            .collect())
     }
 }
 
@@ -278,6 +322,28 @@ mod tests {
         assert_eq!(grant(catalog, "g", group(GroupChange::new())), Ok(0));
         let other = grant(catalog, "g", group(GroupChange::new().exclusive(true)));
         assert_eq!(other.unwrap_err().kind(), ErrorKind::BadInput);
+    }
+
+    #[test]
+    fn a_deleted_tenant_leaves_nothing_and_gets_nothing_more() {
+        let catalog = &mut Catalog::default();
+        let quotas = TenantChange::new().max_topics(Some(1));
+        grant(catalog, "acme", Wish::CreateTenant { quotas }).unwrap();
+        let (id, hash, role) = (TokenId(7), String::new(), Role::Tenant);
+        grant(catalog, "acme", Wish::CreateToken { id, hash, role }).unwrap();
+        let (acme, topic) = (TenantId(1), Wish::CreateTopic { settings: TopicChange::new() });
+        let decide = |it: &Catalog, name, wish| it.decide(acme, name, wish, 2, Timestamp(0));
+        let group = group(GroupChange::new());
+        for wish in [&topic, &group] {
+            decide(catalog, "t", wish).unwrap().iter().for_each(|change| catalog.apply(change));
+        }
+        assert!(decide(catalog, "u", &topic).unwrap_err().message().contains("max-topics is 1"));
+
+        let rebuilt = &mut Catalog::default();
+        catalog.changes().for_each(|change| rebuilt.apply(&change));
+        assert_eq!(grant(rebuilt, "acme", Wish::DeleteTenant), Ok(4));
+        assert_eq!(rebuilt.changes().collect::<Vec<_>>(), [Change::UsedIds(3)]);
+        assert_eq!(decide(rebuilt, "t", &topic).unwrap_err().kind(), ErrorKind::Denied);
     }
 
     #[test]

@@ -1,0 +1,59 @@
+//! A connection's socket, with or without TLS.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::io;
+use std::net::Shutdown;
+use std::pin::Pin;
+
+use futures_lite::{AsyncRead, AsyncWrite};
+use glommio::net::TcpStream;
+use strandlog_wire::tls::Tunnel;
+
+/// One task may read it while another writes.
+pub(super) struct Socket {
+    tcp: RefCell<TcpStream>,
+    tunnel: Option<RefCell<Box<Tunnel>>>,
+}
+
+impl Socket {
+    pub fn new(tcp: std::net::TcpStream, tunnel: Option<Box<Tunnel>>) -> Self {
+        Self {
+            tcp: RefCell::new(socket2::Socket::from(tcp).into()),
+            tunnel: tunnel.map(RefCell::new),
+        }
+    }
+
+    pub fn peer(&self) -> String {
+        self.tcp.borrow().peer_addr().map_or_else(|_| "gone".to_owned(), |it| it.to_string())
+    }
+
+    pub async fn read(&self, space: &mut [u8]) -> io::Result<usize> {
+        let Some(tunnel) = &self.tunnel else { return self.read_raw(space).await };
+        poll_fn(|context| {
+            let read =
+                |raw: &mut [u8]| Pin::new(&mut *self.tcp.borrow_mut()).poll_read(context, raw);
+            tunnel.borrow_mut().poll_read(space, read)
+        })
+        .await
+    }
+
+    /// Takes bytes as they come, to throw them away.
+    pub async fn read_raw(&self, space: &mut [u8]) -> io::Result<usize> {
+        poll_fn(|context| Pin::new(&mut *self.tcp.borrow_mut()).poll_read(context, space)).await
+    }
+
+    /// Writes some of `bytes`, and says how many.
+    pub async fn write(&self, bytes: &[u8]) -> io::Result<usize> {
+        let write = |context: &mut std::task::Context<'_>, raw: &[u8]| {
+            Pin::new(&mut *self.tcp.borrow_mut()).poll_write(context, raw)
+        };
+        let Some(tunnel) = &self.tunnel else { return poll_fn(|it| write(it, bytes)).await };
+        let len = poll_fn(|it| tunnel.borrow_mut().poll_write(bytes, |raw| write(it, raw))).await?;
+        poll_fn(|it| tunnel.borrow_mut().poll_flush(|raw| write(it, raw))).await.map(|()| len)
+    }
+
+    pub async fn shut_down(&self, how: Shutdown) {
+        poll_fn(|context| self.tcp.borrow().poll_shutdown(context, how)).await.ok();
+    }
+}

@@ -1,0 +1,206 @@
+//! What keeps tenants apart on a core: their turns, their quotas and their meters.
+
+mod allowance;
+mod share;
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use glommio::timer::sleep;
+use strandlog_engine::signal::{Gate, Turn};
+use strandlog_model::{Error, ErrorKind, Quotas, Result, TenantId, Traffic};
+
+use self::allowance::Rate;
+pub(crate) use self::allowance::{Allowance, Allowances};
+pub(crate) use self::share::Share;
+use crate::mail::Post;
+
+/// How long a shard keeps a tenant's traffic to itself.
+const REPORT_AFTER: Duration = Duration::from_secs(1);
+/// How soon one who waits for a rate notices that it has been raised.
+const LOOK_AGAIN: Duration = Duration::from_millis(250);
+/// The least time between two counts of a tenant's bytes.
+const RECOUNT_PAUSE: Duration = Duration::from_millis(50);
+
+/// A tenant's dealings with one shard. It lasts as long as they have a connection.
+pub(crate) struct Account {
+    pub tenant: TenantId,
+    pub quotas: Cell<Quotas>,
+    pub share: Share,
+    pub connections: Cell<u64>,
+    /// The append credit that its connections have from the pool, and how many of them want more.
+    pub borrowed: Cell<usize>,
+    pub wanting: Cell<usize>,
+    /// One at a time goes on to each queue that all tenants share, so that those are served in turn.
+    pub credit_queue: Gate,
+    pub wishes: Gate,
+    pub tallies: Gate,
+    pub appends: Throttle,
+    pub reads: Throttle,
+    post: Arc<Post>,
+    allowance: Arc<Allowance>,
+    /// What the catalog's writer has not been told.
+    traffic: Cell<Traffic>,
+    counting: Gate,
+    /// When its bytes were last counted, and when they may be next.
+    counted: Cell<Option<(Instant, Instant)>>,
+}
+
+/// Those on one shard who wait for one of a tenant's rates.
+pub(crate) struct Throttle {
+    queue: Gate,
+    quota: fn(&Quotas) -> Option<u64>,
+    rate: fn(&Allowance) -> &Rate,
+}
+
+impl Account {
+    pub fn new(post: &Arc<Post>, tenant: TenantId, quotas: Quotas) -> Self {
+        let one = || Gate::new(1);
+        Self {
+            tenant,
+            quotas: Cell::new(quotas),
+            share: Share::default(),
+            connections: Cell::default(),
+            borrowed: Cell::default(),
+            wanting: Cell::default(),
+            credit_queue: one(),
+            wishes: one(),
+            tallies: one(),
+            appends: Throttle { queue: one(), quota: |it| it.append_rate, rate: |it| &it.appends },
+            reads: Throttle { queue: one(), quota: |it| it.read_rate, rate: |it| &it.reads },
+            post: post.clone(),
+            allowance: post.allowances.of(tenant),
+            traffic: Cell::default(),
+            counting: one(),
+            counted: Cell::default(),
+        }
+    }
+
+    /// Notes one request.
+    #[inline]
+    pub fn note_request(self: &Rc<Self>) {
+        self.note(|traffic| traffic.requests += 1);
+    }
+
+    /// Notes what has gone to a reader or a consumer, and has its rate pay for it.
+    #[inline]
+    pub fn note_output(self: &Rc<Self>, records: usize, bytes: usize) {
+        if bytes > 0 {
+            self.pay(&self.reads, bytes);
+            self.note(|traffic| {
+                traffic.records_out += records as u64;
+                traffic.bytes_out += bytes as u64;
+            });
+        }
+    }
+
+    #[inline]
+    fn note(self: &Rc<Self>, change: impl FnOnce(&mut Traffic)) {
+        let mut traffic = self.traffic.get();
+        if traffic == Traffic::default() {
+            let account = self.clone();
+            glommio::spawn_local(async move {
+                sleep(REPORT_AFTER).await;
+                account.report();
+            })
+            .detach();
+        }
+        change(&mut traffic);
+        self.traffic.set(traffic);
+    }
+
+    /// Hands its traffic to the catalog's writer.
+    pub fn report(&self) {
+        self.post.unsaved.add(self.tenant, &self.traffic.take());
+    }
+
+    /// Whether the rate of `throttle` lets more through, and nobody waits for that.
+    #[inline]
+    pub fn is_clear(&self, throttle: &Throttle) -> bool {
+        self.quota(throttle).is_none()
+            || (throttle.queue.is_free() && self.debt(throttle).is_zero())
+    }
+
+    /// Waits, behind those who came earlier, until that rate lets more through.
+    pub async fn until_clear<'a>(&self, throttle: &'a Throttle) -> Turn<'a> {
+        let turn = throttle.queue.enter().await;
+        while let debt = self.debt(throttle)
+            && !debt.is_zero()
+        {
+            sleep(debt.min(LOOK_AGAIN)).await;
+        }
+        turn
+    }
+
+    /// Takes `bytes` from that rate. Whoever comes next waits for them.
+    #[inline]
+    pub fn pay(&self, throttle: &Throttle, bytes: usize) {
+        if let Some(quota) = self.quota(throttle) {
+            (throttle.rate)(&self.allowance).pay(bytes as u64, quota, self.post.uptime());
+        }
+    }
+
+    /// The size of frame that takes two milliseconds of that rate, so that others wait behind little.
+    pub fn frame_bytes(&self, throttle: &Throttle) -> Option<usize> {
+        self.quota(throttle).map(|quota| (quota / 500).clamp(8 << 10, 256 << 10) as usize)
+    }
+
+    #[inline]
+    fn quota(&self, throttle: &Throttle) -> Option<u64> {
+        (throttle.quota)(&self.quotas.get())
+    }
+
+    fn debt(&self, throttle: &Throttle) -> Duration {
+        let debt = |_| (throttle.rate)(&self.allowance).debt(self.post.uptime());
+        self.quota(throttle).map_or(Duration::ZERO, debt)
+    }
+
+    /// Takes room for `bytes` if the tenant is known to have it.
+    #[inline]
+    pub fn try_take_room(&self, bytes: usize) -> bool {
+        self.quotas.get().max_bytes.is_none_or(|most| self.allowance.room.take(bytes as u64, most))
+    }
+
+    /// Counts the tenant's bytes on every shard.
+    async fn count(&self) -> Result<()> {
+        if let Some((_, next)) = self.counted.get() {
+            sleep(next.saturating_duration_since(Instant::now())).await;
+        }
+        let (tenant, start, taken) = (self.tenant, Instant::now(), self.allowance.room.taken());
+        let parts = self.post.visit_all(move |seat| async move {
+            seat.shard.measure(&[tenant]).await;
+            let start = Instant::now();
+            (seat.shard.tenant_usage(tenant).bytes_stored, start.elapsed())
+        });
+        let (bytes, times): (Vec<u64>, Vec<Duration>) = parts.await?.into_iter().unzip();
+        self.allowance.room.set(bytes.into_iter().fold(0, u64::saturating_add), taken);
+        // So that a tenant at its quota cannot keep the cores counting.
+        let pause = RECOUNT_PAUSE + 10 * times.into_iter().max().unwrap_or_default();
+        self.counted.set(Some((start, Instant::now() + pause)));
+        Ok(())
+    }
+
+    /// Takes room for `bytes`. It refuses only on a count that began after they were `asked` for.
+    pub async fn take_room(&self, bytes: usize, asked: Instant) -> Result<()> {
+        if self.try_take_room(bytes) {
+            return Ok(());
+        }
+        let _turn = self.counting.enter().await;
+        let is_stale = || self.counted.get().is_none_or(|(last, _)| last < asked);
+        while is_stale() || !self.allowance.room.is_known() {
+            self.count().await?;
+        }
+        if self.try_take_room(bytes) {
+            return Ok(());
+        }
+        let (stored, most) =
+            (self.allowance.room.stored(), self.quotas.get().max_bytes.unwrap_or(0));
+        let message = format!(
+            "the tenant stores {stored} bytes, and {bytes} more would pass its quota max-bytes \
+             of {most}; delete records, or have the quota raised"
+        );
+        Err(Error::new(ErrorKind::Limit, message))
+    }
+}
