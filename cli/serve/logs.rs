@@ -18,7 +18,7 @@ pub enum Format {
 impl FromStr for Format {
     type Err = Error;
     fn from_str(text: &str) -> Result<Self> {
-        match text {
+        match &*text.to_ascii_lowercase() {
             "text" => Ok(Self::Text),
             "json" => Ok(Self::Json),
             _ => Err(Error::bad_input("use text or json")),
