@@ -135,7 +135,8 @@ impl Log {
             });
             let Some(block) = found.await? else { break };
             if block.spot.time < time {
-                earlier = block.spot.first.max(low)..block.end.min(high);
+                // A rewrite since the last probe may have joined that block to this one.
+                earlier = block.spot.first.max(earlier.start)..block.end.min(high);
             } else {
                 high = block.spot.first.max(low);
             }
