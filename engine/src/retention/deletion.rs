@@ -110,7 +110,9 @@ impl Shard {
             turns.extend(group.hold_still().await?);
         }
         let rewinds = topic.rewinds.get();
-        let Some(head) = self.remembered_head(topic.id, key).await? else { return Ok(true) };
+        let Some(head) = self.remembered_head(topic.id, key).await? else {
+            return self.erase_forgotten(topic.id).await.map(|()| true);
+        };
         let oldest = self.oldest_kept(topic.id, key, head).await?;
         if last.is_none() {
             (*last, deletion.version) = (Some(head.offset), head.version);
@@ -148,6 +150,20 @@ impl Shard {
             group.commit().await.ok();
         }
         Ok(Some(through) == *last)
+    }
+
+    /// Has the bytes of a topic's forgotten keys leave the disk, since nothing says which those are.
+    async fn erase_forgotten(&self, topic: TopicId) -> Result<()> {
+        if self.remains.set(topic, |it| &it.remembered).is_whole() {
+            return Ok(());
+        }
+        let has_snapshots = self.topics.borrow().contains_key(&shadow_of(topic));
+        for id in [topic].into_iter().chain(has_snapshots.then(|| shadow_of(topic))) {
+            let time = self.now();
+            self.log_removal(id, Removal::Erased(time)).await?;
+            self.remains.of(id).note_deletion(time);
+        }
+        Ok(())
     }
 
     /// Hides all of `key` up to `head`, so that neither a read nor a crash finds it half deleted.

@@ -16,6 +16,8 @@ pub(crate) enum Removal<'a> {
     Deleted(Deleted<'a>),
     /// A deletion of several steps begins, and hides at once all that they will take.
     Doomed(Deleted<'a>),
+    /// A key was deleted at this time that may be a forgotten one, whose bytes are to leave the disk.
+    Erased(Timestamp),
 }
 
 /// One step of a key's deletion.
@@ -38,6 +40,10 @@ impl<'a> Removal<'a> {
         match *self {
             Self::Kept(part) => out.extend([&[0], part].concat()),
             Self::Remembered(part) => out.extend([&[1], part].concat()),
+            Self::Erased(time) => {
+                out.put_u8(4);
+                out.put_i64(time.0);
+            }
             Self::Deleted(step) | Self::Doomed(step) => {
                 let Deleted { key, through, next, version, time } = step;
                 out.put_u8(if matches!(self, Self::Deleted(_)) { 2 } else { 3 });
@@ -66,6 +72,7 @@ impl<'a> Removal<'a> {
                 let step = Deleted { key, through, next, version, time };
                 if tag == 2 { Self::Deleted(step) } else { Self::Doomed(step) }
             }
+            4 => Self::Erased(Timestamp(input.i64()?)),
             tag => return Err(Error::damaged(format!("a removal has the unknown kind {tag}"))),
         };
         Ok((topic, removal))

@@ -167,6 +167,10 @@ impl Shard {
             }
             Removal::Deleted(step) => self.replay_deletion(&topic, step).await,
             Removal::Doomed(step) => self.replay_doom(&topic, step).await,
+            Removal::Erased(time) => {
+                remains.note_deletion(time);
+                Ok(())
+            }
         }
     }
 }

@@ -124,7 +124,7 @@ impl Shard {
                 or(tier.until_published(), self.until_stopping()).await;
             }
         }
-        drop(no_spares);
+        let _no_spares = no_spares.filter(|_| !purged.is_empty());
         let last = self.last_passed();
 
         let (mut segments, mut looks) = (BTreeSet::new(), Vec::new());
@@ -151,6 +151,9 @@ impl Shard {
                     let wear = self.log.wear(holder, |topic| self.needed(topic)).await?;
                     if is_worth(&wear) {
                         self.log.thin(&wear, self, &mut Sifting::new(self)).await?;
+                    } else if !purged.is_empty() {
+                        // If that has failed before, its file may still hold an older segment's end.
+                        self.log.tidy(holder, self).await?;
                     }
                 }
                 Ok::<_, Error>(())

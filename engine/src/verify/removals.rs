@@ -69,7 +69,7 @@ impl Removals {
                 self.deleted.entry(topic).or_default().insert(step.key.to_vec(), step.through);
             }
             // Groups are still owed those.
-            Removal::Doomed(_) => {}
+            Removal::Doomed(_) | Removal::Erased(_) => {}
         }
     }
 

@@ -169,6 +169,23 @@ fn a_deleted_keys_values_leave_every_file_and_object() {
 }
 
 #[test]
+fn deleting_a_forgotten_key_erases_what_is_left_of_it_also_across_a_crash() {
+    const SECRET: &str = "a value that has to go";
+    let mut rig = Rig::new(0, for_seconds(1).forget_after(Some(SECOND)));
+    let is_stored = |rig: &Rig| {
+        let mut files = rig.disk.contents().into_values();
+        files.any(|bytes| memchr::memmem::find(&bytes, SECRET.as_bytes()).is_some())
+    };
+    rig.append(None, &drafts("doomed", SECRET)).unwrap();
+    rig.pass(60);
+    assert!(is_stored(&rig), "so little is not worth a rewrite by itself");
+    assert_eq!(rig.delete("doomed").version, strandlog_model::Version(0));
+    rig.crash();
+    rig.pass(30);
+    assert!(!is_stored(&rig));
+}
+
+#[test]
 fn a_shard_whose_records_have_all_settled_sleeps() {
     let rig = Rig::new(0, TopicChange::new().forget_after(None));
     rig.put("a a b");
