@@ -24,7 +24,7 @@ use crate::cache::Map;
 use crate::catalog::{Catalog, Change};
 use crate::checkpoint::{Checkpoint, Moment};
 use crate::files::{Files, Name};
-use crate::gaps::{DAWN, Hole};
+use crate::gaps::{DAWN, Hole, Holes};
 use crate::group;
 use crate::log::{Block, EntryKind, Place, SegmentId};
 use crate::repair::Note;
@@ -163,6 +163,27 @@ impl Trail {
             );
         }
         parts
+    }
+
+    /// Adds to its `holes` the parts of earlier gaps that it no longer keeps. Their keys may have
+    /// older records left, and only the gap tells a group that the later ones follow those.
+    fn keep_removed_gaps(&mut self) {
+        let first = self.kept.first_from(Offset(0));
+        let (mut removed, mut at) = (Vec::new(), first);
+        for noted in self.noted.values() {
+            let (holes, end) = (Holes(&self.holes), noted.offsets.end);
+            at = at.max(noted.offsets.start);
+            while let offsets = holes.stretch(at..end)
+                && !offsets.is_empty()
+            {
+                at = offsets.end;
+                if self.kept.count(offsets.clone()) == 0 {
+                    removed.push(Hole { offsets, ..noted.clone() });
+                }
+            }
+        }
+        self.holes.extend(removed);
+        self.holes.sort_by_key(|hole| hole.offsets.start);
     }
 }
 
@@ -352,6 +373,7 @@ impl Census {
                     trail.holes.push(hole);
                 }
             }
+            trail.keep_removed_gaps();
         }
         self.topics = topics;
     }
@@ -365,7 +387,8 @@ impl Census {
             report.losses.push(gap.clone());
         }
         for (&id, trail) in &self.topics {
-            let old = trail.holes.iter().filter(|hole| trail.was_noted(hole));
+            let is_felt = |hole: &Hole| trail.kept.count(hole.offsets.clone()) > 0;
+            let old = trail.holes.iter().filter(|hole| trail.was_noted(hole) && is_felt(hole));
             report.gaps.extend(old.map(|hole| trail.notice(id, hole, self.shard)));
         }
         for segment in &inventory.segments {

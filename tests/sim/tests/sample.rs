@@ -46,11 +46,16 @@ fn a_seed_fixes_every_event_and_every_byte_written() {
     assert!(first.ends_with(&trace(&["0..4"])));
 }
 
-/// Each takes a path so rare that only a long range finds it. In the first, a read seeks
-/// by time in a topic that is deleted and half gone from the index; a fault there is a hang.
+/// Each takes a path so rare that only a long range finds it.
 #[test]
 fn the_seeds_of_rare_races_keep_every_promise() {
-    for seed in [20_803, 20_056, 31_262, 36_159, 44_742, 74_194] {
+    for seed in [
+        22_097, // A seek by time, while a rewrite joins the blocks that it has probed.
+        8_258,  // A delete, after a segment in a reused file has failed to be shortened.
+        21_812, // The delete of a forgotten key, whose value is in the spare file.
+        18_515, // A key is forgotten while damage hides one of its records.
+        25_553, // A second repair, after the gap of the first has expired between owed records.
+    ] {
         assert!(strandlog_sim::run(seed, false)["records_appended"] > 0);
     }
 }

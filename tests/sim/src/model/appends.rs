@@ -100,6 +100,13 @@ impl Topic {
     /// of them all, so that is the one by which it has answered `given`.
     /// The same holds for those that have been removed, after a repair.
     fn head(&self, key: &[u8], given: &Outcome, is_scarred: bool) -> Option<&Record> {
+        // A record that damage hides stays for a repair, though its key is forgotten meanwhile.
+        let last = self.lineage(key).next().filter(|_| is_scarred);
+        if last.is_some_and(|last| last.exit.standing == Standing::Forgotten)
+            && [Outcome::Stored(Version(1)), Outcome::Conflict(Version(0))].contains(given)
+        {
+            return None;
+        }
         let head = self.lineage(key).find(|Record { fate, stamp, exit, .. }| {
             *fate == Fate::Kept && !(is_scarred && exit.is_removed()) && self.is_in_line(key, stamp)
                 || exit.standing != Standing::Forgotten

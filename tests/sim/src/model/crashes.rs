@@ -24,7 +24,7 @@ pub struct AtRisk {
 }
 
 impl Topic {
-    fn gap_at(&self, offset: usize) -> Option<&Gap> {
+    pub(super) fn gap_at(&self, offset: usize) -> Option<&Gap> {
         self.gaps.iter().find(|gap| gap.offsets.contains(&Offset(offset as u64)))
     }
 

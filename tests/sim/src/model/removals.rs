@@ -145,7 +145,8 @@ impl Model {
                     {
                         let is_owed = self.groups[id].is_owed(record, false);
                         assert!(
-                            is_dropped || !is_owed,
+                            // A group gives up what a repair has lost, perhaps before the model hears of that.
+                            is_dropped || !is_owed || topic.gap_at(offset).is_some(),
                             "{} is removed, and owed to group {id}",
                             name()
                         );
