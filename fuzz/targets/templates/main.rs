@@ -29,6 +29,15 @@ mod output {
         format!("{number} {noun}")
     }
 }
+#[expect(dead_code, reason = "only its flags are used")]
+#[path = "../../../cli/wait.rs"]
+mod wait;
+mod args {
+    /// Takes any name, in place of the function beside the command's other flags.
+    pub fn name_of(_: &str) -> impl Fn(&str) -> strandlog_model::Result<String> + Clone + use<> {
+        |name| Ok(name.to_owned())
+    }
+}
 
 mod files;
 
