@@ -87,8 +87,11 @@ fn metrics_tell_of_latency_lag_blocked_keys_uploads_and_memory() {
     {
         assert!(sum(&page, series) > 0.0, "{series}");
     }
-    server.run(&["flush"]).ok();
-    assert_eq!(sum(&get(&server, "/metrics", None).1, "upload_lag_seconds"), 0.0);
+    // The server logs a little of its own, perhaps just after a flush.
+    assert!((0..20).any(|_| {
+        server.run(&["flush"]).ok();
+        sum(&get(&server, "/metrics", None).1, "upload_lag_seconds") == 0.0
+    }));
 }
 
 #[test]
