@@ -26,7 +26,9 @@ fn a_flipped_bit_in_the_log_is_reported_with_its_place() {
     let at = bytes.windows(6).position(|window| window == b"needle").unwrap();
     bytes[at] ^= 1;
     fs::write(&path, &bytes).unwrap();
-    serve(&server.data(), &[]).fails(1, "0000000001.log is damaged from byte 4096 to byte 8192");
+    let (from, to) = (at / 4096 * 4096, (at / 4096 + 1) * 4096);
+    let place = format!("0000000001.log is damaged from byte {from} to byte {to}");
+    serve(&server.data(), &[]).fails(1, &place);
     assert!(fs::read(&path).unwrap() == bytes);
 }
 
