@@ -59,13 +59,16 @@ impl Gathering<'_> {
     async fn visit_memtable(&mut self, memtable: &KeyMemtable) -> Result<()> {
         let slot = memtable.slots.borrow().find(self.topic, self.key, self.digest);
         let (Some(slot), mut value) = (slot, Vec::new()) else { return Ok(()) };
+        // This also passes the forgotten runs, which `self.from` must not.
+        let mut from = self.from;
         while !self.is_done() {
             let state = memtable.slots.borrow().get(slot);
-            let next = memtable.versions.borrow().chain(slot, &state, self.from);
+            let next = memtable.versions.borrow().chain(slot, &state, from);
             let Some((chain, is_last)) = next else { break };
             value.clear();
             memtable.versions.borrow().encode(chain, &mut value);
             self.take(chain.last, &value)?;
+            from = chain.last.next();
             if is_last {
                 break;
             }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use futures_lite::future::yield_now;
 use futures_util::future::LocalBoxFuture;
 use strandlog_index::{Io, Storage, TableId, TableSink};
-use strandlog_model::{Error, ErrorKind, Result};
+use strandlog_model::{Error, ErrorKind, Offset, Result, TopicId};
 
 #[derive(Default)]
 pub struct Files {
@@ -20,6 +20,8 @@ pub struct Files {
     pub is_slow: Cell<bool>,
     /// How many operations succeed before one fails.
     pub fails_after: Cell<Option<u32>>,
+    /// The records below this offset are forgotten.
+    pub remembered_from: Cell<Offset>,
     salts: Cell<u64>,
 }
 
@@ -55,6 +57,10 @@ impl Storage for Disk {
             self.0.operate().await?;
             Ok(Box::new(Sink { files: self.0.clone(), table, bytes: Vec::new() }) as _)
         })
+    }
+
+    fn is_forgotten(&self, _: TopicId, offset: Offset) -> bool {
+        offset < self.0.remembered_from.get()
     }
 
     fn salt(&self) -> u64 {

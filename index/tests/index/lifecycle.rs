@@ -148,3 +148,16 @@ fn a_large_memtable_comes_out_sorted() {
         rig.save();
     }
 }
+
+#[test]
+fn a_history_passes_its_forgotten_runs_in_memory_and_in_tables() {
+    let rig = Rig::new(ROOMY);
+    (0..700).for_each(|offset| rig.append(TOPIC, b"a", offset));
+    rig.files.remembered_from.set(Offset(650));
+    for _ in 0..2 {
+        let history = block_on(rig.history(TOPIC, b"a", Version(1), usize::MAX)).unwrap();
+        assert!(history[0].0 > Version(256) && history.len() >= 50, "{:?}", history[0]);
+        assert_eq!(history.last(), Some(&(Version(700), Offset(699))));
+        rig.save();
+    }
+}
