@@ -89,19 +89,29 @@ impl Rebuild {
     pub(super) async fn replay_removal(&mut self, entry: &[u8]) -> Result<()> {
         let Ok((topic, removal)) = Removal::decode(entry) else { return Ok(()) };
         let Some(topic) = self.shard.topic_or_shadow(topic) else { return Ok(()) };
-        if let Removal::Doomed(step) = removal {
-            self.shard.replay_doom(&topic, step).await?;
-        } else if let Removal::Deleted(step) = removal {
-            let snapshot = self.shard.index.head(shadow_of(topic.id), step.key).await?;
-            // It may be in a gap, and the key is forgotten only once it has gone.
-            let mut rest = Offsets::default();
-            rest.remove(&[step.through]);
-            self.shard.remains.of(topic.id).remove(&rest);
-            self.shard.finish_deletion(&topic, step, snapshot);
-            // Once its records are erased, only this says which version comes next.
-            if step.next.is_none() && self.passed.heads.len() < HEADS {
-                let head = Head { version: step.version, offset: step.through, time: step.time };
-                self.passed.heads.insert((topic.id, step.key.to_vec()), head);
+        match removal {
+            // The census has taken in what is kept.
+            Removal::Kept(_) => {}
+            // Or a key whose later life is lost would go on from its former one.
+            Removal::Remembered(part) => {
+                let set = Offsets::decode(part).unwrap_or_default();
+                self.shard.remains.of(topic.id).remembered.intersect(&set);
+            }
+            Removal::Erased(time) => self.shard.remains.of(topic.id).note_deletion(time),
+            Removal::Doomed(step) => self.shard.replay_doom(&topic, step).await?,
+            Removal::Deleted(step) => {
+                let snapshot = self.shard.index.head(shadow_of(topic.id), step.key).await?;
+                // It may be in a gap, and the key is forgotten only once it has gone.
+                let mut rest = Offsets::default();
+                rest.remove(&[step.through]);
+                self.shard.remains.of(topic.id).remove(&rest);
+                self.shard.finish_deletion(&topic, step, snapshot);
+                // Once its records are erased, only this says which version comes next.
+                if step.next.is_none() && self.passed.heads.len() < HEADS {
+                    let head =
+                        Head { version: step.version, offset: step.through, time: step.time };
+                    self.passed.heads.insert((topic.id, step.key.to_vec()), head);
+                }
             }
         }
         Ok(())

@@ -68,7 +68,7 @@ impl Remains {
             && self.remembered_durably.get().is(&self.remembered.get())
     }
 
-    pub(super) fn note_deletion(&self, time: Timestamp) {
+    pub(crate) fn note_deletion(&self, time: Timestamp) {
         self.release.borrow_mut().deletions += 1;
         self.facts.borrow_mut().deleted.get_or_insert(time);
     }

@@ -111,9 +111,9 @@ async fn compare(index: &Index, census: &Census) -> Result<()> {
         let (mut key_now, mut head_now) = (Vec::new(), None);
         let mut agrees = true;
         // Of a key with no record left, the index may have the head, some history, both or neither.
-        let mut next_head = async || loop {
+        let mut next_head = async |wanted: &[u8]| loop {
             match heads.next().await? {
-                Some((_, head)) if !trail.kept.contains(head.offset) => {}
+                Some((key, head)) if key != wanted && !trail.kept.contains(head.offset) => {}
                 found => return Ok::<_, Error>(found.map(|(key, head)| (key.to_vec(), head))),
             }
         };
@@ -124,8 +124,10 @@ async fn compare(index: &Index, census: &Census) -> Result<()> {
             if key != key_now {
                 // Its last run must have met the head of the key before.
                 agrees &= head_now.is_none();
-                head_now = next_head().await?.filter(|(of, _)| *of == key).map(|(_, head)| head);
+                head_now = next_head(key).await?.filter(|(of, _)| *of == key).map(|(_, head)| head);
                 agrees &= head_now.is_some();
+                // A group holds records that it could not read, while the later ones of their key go.
+                head_now.take_if(|head| !trail.kept.contains(head.offset));
                 key.clone_into(&mut key_now);
             }
             for &offset in offsets {
@@ -136,7 +138,11 @@ async fn compare(index: &Index, census: &Census) -> Result<()> {
                 version = version.next();
             }
         }
-        if !agrees || head_now.is_some() || next_head().await?.is_some() || digest != trail.digest {
+        if !agrees
+            || head_now.is_some()
+            || next_head(b"").await?.is_some()
+            || digest != trail.digest
+        {
             return Err(Error::damaged(format!(
                 "the keys of the topic {:?} differ",
                 trail.info.name

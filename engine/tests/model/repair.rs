@@ -580,3 +580,39 @@ fn any_damage_is_found_and_costs_only_the_records_in_it() {
     });
     assert!(!is_usual || (lost > 0 && derived > 0));
 }
+
+#[test]
+fn a_forgotten_key_whose_next_life_is_lost_does_not_go_on_from_its_former_one() {
+    let mut rig = Rig::new(0, TopicChange::new().forget_after(Some(5 * SECOND)));
+    rig.append(None, &drafts("a a a", "former")).unwrap();
+    rig.finish(rig.shard().delete(TENANT, &Key::new("t/a").unwrap())).unwrap();
+    (0..24).for_each(|_| rig.wait(SECOND / 4));
+    for (keys, value) in [("a", "doomed"), ("b", "after"), ("b", "last")] {
+        rig.append(None, &drafts(keys, value)).unwrap();
+    }
+    rig.kill();
+    rot(&rig, b"doomed");
+    repair(&rig, 0);
+    rig.start().unwrap();
+    assert!(rig.try_send(&drafts("a", "anew")) || rig.send(None, &drafts("a", "anew")).is_ok());
+    rig.wait(SECOND);
+    assert_eq!(names(&read(&rig, &Selection::new(pattern("t/**"))).0), "b1 b2 a1");
+}
+
+#[test]
+fn a_repair_is_sound_where_a_group_holds_an_unreadable_record_whose_later_ones_have_expired() {
+    let mut rig = Rig::new(0, TopicChange::new().retain_for(Some(20 * SECOND)));
+    rig.create_group("t/other", GroupChange::new());
+    rig.append(None, &drafts("a", "hidden")).unwrap();
+    rig.restart();
+    rig.append(None, &drafts("a", "later")).unwrap();
+    rig.stop();
+    rot(&rig, b"hidden");
+    rig.start().unwrap();
+    assert_eq!(drain(&rig).1[0].reason, GapReason::Damaged);
+    (0..100).for_each(|_| rig.wait(SECOND / 4));
+    rig.stop();
+    rig.disk.mend();
+    repair(&rig, 0);
+    assert_eq!(check(&rig).records, 1);
+}
