@@ -68,6 +68,8 @@ const COUNTERS: [&str; 24] = [
 /// More time and more polls than a calm life needs, unless something is withheld for ever.
 const PATIENCE: Duration = Duration::from_secs(48 * 3600);
 const POLLS: usize = 1_000_000;
+/// What the stalls of one start or stop may add up to.
+const STALLS: Duration = Duration::from_secs(120);
 
 /// Prints how to replay a run that fails.
 struct Witness(u64);
@@ -149,7 +151,7 @@ impl Run {
         let (world, plan, server) = (&self.world, &self.world.plan, self.begin());
         if !world.one_in(plan.early_crash_odds) {
             let has_started = || server.is_open() || server.is_stopping.get();
-            assert!(self.world.drive(POLLS, has_started), "a start never ends");
+            assert!(self.outlast_stalls(has_started), "a start never ends");
             self.world.drive(world.below(2 * plan.polls / plan.lives), || !server.is_open());
         } else if world.one_in(2) {
             self.world.drive(world.below(200), || false);
@@ -165,12 +167,26 @@ impl Run {
         server
     }
 
+    /// Drives until `is_done`. Busy actors can use up [`POLLS`] while one request to the store stalls.
+    fn outlast_stalls(&self, is_done: impl Fn() -> bool) -> bool {
+        let start = self.world.uptime();
+        loop {
+            let before = self.world.uptime();
+            if self.world.drive(POLLS, &is_done) {
+                return true;
+            }
+            if self.world.uptime() == before || self.world.uptime() - start > STALLS {
+                return false;
+            }
+        }
+    }
+
     /// Has each actor finish its work. Says whether they could, which a failed shard prevents.
     fn settle(&self, server: &Rc<Server>) -> bool {
         let (own, cast) = (server.clone(), self.cast.clone());
         let stage = Rc::new(Cell::new(Some("the start")));
         let reached = stage.clone();
-        assert!(self.world.drive(POLLS, || server.is_open()), "a start never ends");
+        assert!(self.outlast_stalls(|| server.is_open()), "a start never ends");
         self.world.start(async move {
             // For the operations that were under way when the faults ended.
             own.sleep(Duration::from_secs(10)).await;
@@ -216,7 +232,7 @@ impl Run {
             if world.one_in(4) {
                 self.world.drive(world.up_to(400), || has_stopped.get());
             } else {
-                assert!(self.world.drive(POLLS, || has_stopped.get()), "a stop never ends");
+                assert!(self.outlast_stalls(|| has_stopped.get()), "a stop never ends");
                 count("clean_stops");
             }
         } else if !server.is_open() && !server.is_stopping.get() {

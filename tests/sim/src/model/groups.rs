@@ -20,6 +20,8 @@ pub(super) struct Mark {
     /// The highest attempt at it that a consumer may have failed.
     attempts: u32,
     ack: Ack,
+    /// An ack of it has been undone. That may still be in the log, where a later repair finds it.
+    was_acked: bool,
     /// Its dead letter is on the disk, an operator has asked to skip it, or its loss was told.
     is_excused: bool,
 }
@@ -54,7 +56,7 @@ impl Mark {
 
     pub fn recovered(&mut self, survived: Serial, has_lost_acks: bool) {
         self.ack = match self.ack {
-            Ack::None => Ack::None,
+            Ack::None if !self.was_acked => Ack::None,
             _ if has_lost_acks => Ack::Doubtful,
             Ack::Logged(after) if after < survived => Ack::Confirmed,
             Ack::Given | Ack::Logged(_) => Ack::Doubtful,
@@ -168,7 +170,10 @@ impl Model {
                 }
             }
             self.thread.trace.add("repeated_records", undone.len() as u64);
-            undone.into_iter().for_each(|offset| self.mark(Owed { offset, ..own }).ack = Ack::None);
+            for offset in undone {
+                let mark = self.mark(Owed { offset, ..own });
+                (mark.ack, mark.was_acked) = (Ack::None, true);
+            }
             let attempts = &mut self.mark(own).attempts;
             *attempts = if run.is_empty() { attempt } else { 1 }.max(*attempts);
             run.push(own);
