@@ -20,7 +20,7 @@ pub(crate) const EPOCHS: Tree = Tree(17);
 /// (tenant, producer) → the time of its last batch, and its answers.
 pub(crate) const PRODUCERS: Tree = Tree(18);
 /// (topic, key, 0, append id) → the time and version of the first record with it.
-pub(crate) const IDS: Tree = Tree(19);
+pub(crate) const IDS: Tree = Tree::IDS;
 /// (group) → its cursor and counts; (group, chunk) → the marks of that chunk.
 pub(crate) const GROUPS: Tree = Tree(20);
 /// (group, offset) → that record's attempts, reason and fate.
@@ -54,6 +54,12 @@ impl TreeKey {
     pub fn bytes(mut self, bytes: &[u8]) -> Self {
         self.0.extend_from_slice(bytes);
         self
+    }
+}
+
+impl From<&[u8]> for TreeKey {
+    fn from(bytes: &[u8]) -> Self {
+        Self(SmallVec::from_slice(bytes))
     }
 }
 

@@ -21,7 +21,9 @@ mod store;
 mod table;
 
 pub use entry::Head;
-pub use index::{BatchSlots, Budget, Index, IndexStats, PLAIN_KEY_BYTES, PLAIN_VALUE_BYTES};
+pub use index::{
+    BatchIds, BatchSlots, Budget, Index, IndexStats, PLAIN_KEY_BYTES, PLAIN_VALUE_BYTES,
+};
 pub use memtable::Slot;
 pub use scan::{HeadScan, HistoryScan, Scan};
 pub use storage::{Io, Liveness, Storage, TableId, TableSink, Tree};

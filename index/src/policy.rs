@@ -18,8 +18,9 @@ const MANY_TOMBSTONES: u64 = 1024;
 
 /// The merge that is due, if any.
 pub(crate) fn due(tree: Tree, runs: &[Size]) -> Option<Range<usize>> {
-    // Each run of key state costs every new key a probe; a run of history costs only readers.
-    let width = if tree == Tree::HISTORY { 8 } else { 4 };
+    // Each run of key state costs a cold key a probe. A run of history costs only readers,
+    // and one of ids only the few that pass a sieve.
+    let width = if matches!(tree, Tree::HISTORY | Tree::IDS) { 8 } else { 4 };
     mostly_deleted(runs, width)
         .or_else(|| alike(runs, width, |newer| newer + newer / 4))
         .or_else(|| lightest(runs, width))

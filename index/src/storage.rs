@@ -23,6 +23,10 @@ impl fmt::Display for TableId {
 pub struct Tree(pub u8);
 
 impl Tree {
+    /// The plain tree of append ids, which takes an entry for each record and is mostly asked for
+    /// keys that it lacks. Its memtable has no order, so a scan gives only what has been flushed.
+    pub const IDS: Self = Self(19);
+
     pub(crate) const KEY_STATE: Self = Self(0);
     pub(crate) const HISTORY: Self = Self(1);
     pub(crate) const COUNT: usize = 64;

@@ -2,7 +2,7 @@
 
 use strandlog_index::{Head, Slot};
 use strandlog_model::batch::{Item, Outcome};
-use strandlog_model::bytes::{Put, Reader, VARINT_BYTES};
+use strandlog_model::bytes::{Put, Reader};
 use strandlog_model::record::Stamp;
 use strandlog_model::{Timestamp, Version};
 
@@ -18,7 +18,7 @@ impl Shard {
     pub(super) fn apply_batch(
         &self,
         topic: &Topic,
-        (records, Places { slots, new_ids, .. }): (&Checked<'_>, &Places),
+        (records, Places { slots, ids }): (&Checked<'_>, &Places),
         time: Timestamp,
         fetched: Option<&Fetched>,
         pen: &mut Pen<'_>,
@@ -29,16 +29,15 @@ impl Shard {
         let remembered = self.remains.set(topic.id, |remains| &remains.remembered);
         let mut outcomes = Vec::with_capacity(2 * records.each().len());
         let followers = topic.followers.borrow();
-        let mut refusal = None;
+        let (mut refusal, mut entry) = (None, Vec::new());
         for (number, (record, slot)) in records.each().zip(slots.each()).enumerate() {
             let slot = slot.expect("no lookup is left");
             self.index.prefetch_after(slots, number);
-            let mut id = None;
+            let mut has_id = false;
             if let Some(item) = record.conditional() {
-                let first = item.body.id.map(|id| id_key(topic.id, item.body.key, id));
-                let first = first.and_then(|key| match new_ids[number] {
-                    true => self.index.get_active(trees::IDS, &key),
-                    false => self.entry(trees::IDS, key, fetched).ok()?,
+                let first = item.body.id.and_then(|_| match ids.doubtful(number) {
+                    None => self.index.active_id(ids, number),
+                    Some(key) => self.entry(trees::IDS, key.into(), fetched).ok()?,
                 });
                 refusal = match refusal {
                     _ if !item.terms.joined => self.refusal(topic, &item, slot, time, first),
@@ -49,7 +48,7 @@ impl Shard {
                     outcome.encode(&mut outcomes);
                     continue;
                 }
-                id = item.body.id;
+                has_id = item.body.id.is_some();
             } else if refusal.is_some() {
                 refusal = None;
             }
@@ -63,8 +62,8 @@ impl Shard {
             let previous = before.map(|head| head.offset);
             let stamp = Stamp { topic: topic.id, offset, version, time, previous, schema: 0 };
             pen.record(&stamp, record.body());
-            if let Some(id) = id {
-                self.remember_id(&stamp, record.key(), id);
+            if has_id {
+                self.index.put_id(ids, number, id_entry(&stamp, &mut entry));
             }
             followers.publish(record.key(), offset);
             Outcome::put_stored(version, &mut outcomes);
@@ -106,10 +105,17 @@ impl Shard {
     }
 
     pub(crate) fn remember_id(&self, stamp: &Stamp, key: &[u8], id: &[u8]) {
-        let mut value = Vec::with_capacity(8 + 2 * VARINT_BYTES);
-        value.put_i64(stamp.time.0);
-        value.put_varint(stamp.version.0);
-        value.put_varint(stamp.offset.0);
-        self.index.put(trees::IDS, &id_key(stamp.topic, key, id), &value);
+        let key = id_key(stamp.topic, key, id);
+        self.index.put(trees::IDS, &key, id_entry(stamp, &mut Vec::new()));
     }
+}
+
+/// What the index keeps for the id of the record with `stamp`.
+#[inline]
+fn id_entry<'a>(stamp: &Stamp, entry: &'a mut Vec<u8>) -> &'a [u8] {
+    entry.clear();
+    entry.put_i64(stamp.time.0);
+    entry.put_varint(stamp.version.0);
+    entry.put_varint(stamp.offset.0);
+    entry
 }

@@ -12,8 +12,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::future::{try_join, try_join_all};
-use strandlog_index::{BatchSlots, Tree};
-use strandlog_model::bytes::VARINT_BYTES;
+use strandlog_index::{BatchIds, BatchSlots, Tree};
+use strandlog_model::bytes::{Put, VARINT_BYTES};
 use strandlog_model::{Error, ErrorKind, KeyHash, Offset, Result, TenantId, Timestamp, TopicId};
 
 use self::check::Checked;
@@ -91,16 +91,26 @@ struct Prepared<'a> {
 #[derive(Default)]
 struct Places {
     slots: BatchSlots,
-    /// Whether it has an id that only the active memtable could know, as of so many `freezes`.
-    new_ids: Vec<bool>,
-    freezes: u64,
+    /// Empty if none has an id.
+    ids: BatchIds,
 }
 
 /// The entries that were read for a batch.
 type Fetched = BTreeMap<EntryKey, Option<Vec<u8>>>;
 
-pub(crate) fn id_key(topic: TopicId, key: &[u8], id: &[u8]) -> TreeKey {
-    TreeKey::of(topic.0).bytes(key).bytes(&[0]).bytes(id)
+/// The key of an append id in [`trees::IDS`].
+pub(crate) fn id_key(topic: TopicId, key: &[u8], id: &[u8]) -> Vec<u8> {
+    let mut out = Vec::new();
+    put_id_key(topic, key, id, &mut out);
+    out
+}
+
+#[inline]
+fn put_id_key(topic: TopicId, key: &[u8], id: &[u8], out: &mut Vec<u8>) {
+    out.put(&topic.0.to_be_bytes());
+    out.put(key);
+    out.put_u8(0);
+    out.put(id);
 }
 
 impl Shard {
@@ -345,23 +355,27 @@ impl Shard {
     fn find_places<'a>(
         &self,
         topic: TopicId,
-        (records, Places { slots, new_ids, freezes }): (&Checked<'a>, &mut Places),
+        (records, Places { slots, ids }): (&Checked<'a>, &mut Places),
         fetched: Option<&Fetched>,
     ) -> Lookups<'a> {
         self.index.slots(topic, records.each().map(|record| (record.key(), record.hash())), slots);
         let missing = slots.each().enumerate().filter(|(_, slot)| slot.is_none());
         let heads = missing.map(|(number, _)| records.key(number)).collect();
-        if std::mem::replace(freezes, self.index.freezes()) != *freezes {
-            new_ids.clear();
+        if !records.has_ids {
+            return Lookups { heads, entries: Vec::new() };
         }
-        new_ids.resize(if records.has_ids { records.each().len() } else { 0 }, false);
-        let unknown = records.each().zip(new_ids).filter(|(_, is_new)| !**is_new);
-        let ids = unknown.filter_map(|(record, is_new)| {
-            let key = id_key(topic, record.key(), record.conditional()?.body.id?);
-            *is_new = self.index.lacks_older(trees::IDS, &key);
-            if *is_new { None } else { self.entry(trees::IDS, key, fetched).err() }
-        });
-        Lookups { heads, entries: ids.collect() }
+        if ids.is_empty() {
+            for record in records.each() {
+                let id = record.conditional().and_then(|item| item.body.id);
+                ids.push(|out| {
+                    id.into_iter().for_each(|id| put_id_key(topic, record.key(), id, out))
+                });
+            }
+        }
+        self.index.sift_ids(ids);
+        let doubtful = (0..records.each().len()).filter_map(|number| ids.doubtful(number));
+        let entries = doubtful.filter_map(|key| self.entry(trees::IDS, key.into(), fetched).err());
+        Lookups { heads, entries: entries.collect() }
     }
 
     /// The ticket for all that has been appended, whatever its topic's durability.

@@ -149,20 +149,8 @@ impl Index {
     /// A bit for each of `strangers` that the filters at hand prove to be new.
     fn new_among(&self, state: &State, topic: TopicId, strangers: &[Sought<'_>]) -> u64 {
         let (runs, cache) = (&state.forest[Tree::KEY_STATE.number()], self.store.cache.borrow());
-        let (mut new, mut probes) = (0, SmallVec::<[_; 2 * TOGETHER]>::new());
-        strangers.iter().for_each(|stranger| runs.prefetch_sieves(stranger.digest));
-        for (bit, &Sought { key, digest, .. }) in strangers.iter().enumerate() {
-            if runs.sieves_pass(digest) {
-                continue;
-            }
-            new |= 1 << bit;
-            let stored = state_key(topic, key);
-            for table in runs.unsieved().filter_map(|run| run.covering(&stored)) {
-                probes.push((bit, table.probe(&cache, digest)));
-            }
-        }
-        let passed = probes.iter().filter(|(_, probe)| probe.is_none_or(|probe| probe.passes()));
-        passed.fold(new, |new, (bit, _)| new & !(1 << bit))
+        let digests = strangers.iter().map(|stranger| stranger.digest);
+        runs.rule_out(&cache, digests, |at| state_key(topic, strangers[at].key))
     }
 
     /// Gives slots to those of the ascending `keys` that lie close together in the tables,

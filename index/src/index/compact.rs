@@ -6,8 +6,8 @@ use std::rc::Rc;
 use smallvec::SmallVec;
 use strandlog_model::{Result, TopicId, Version};
 
-use super::Turn;
 use super::plain::assert_plain;
+use super::{Turn, sieve_number};
 use crate::entry::{
     Digest, RUN_VERSIONS, VersionRun, put_version, shared_len, split_topic, split_version,
 };
@@ -128,9 +128,9 @@ impl Index {
         let sweep = Sweep::begin(self, tree, range.len() == before.len());
         let inputs = &before[range.clone()];
         let is_oldest = range.end == before.len();
-        if is_oldest && tree == Tree::KEY_STATE {
+        if is_oldest && let Some(number) = sieve_number(tree) {
             // A sieve cannot forget the keys that are about to move to the oldest run.
-            self.state.borrow_mut().sieve = None;
+            self.state.borrow_mut().sieves[number] = None;
         }
         let output = match Run::join(inputs).filter(|_| sweep.taken == 0) {
             Some(joined) => Some(joined),
@@ -174,10 +174,9 @@ impl Index {
         let bounds = tables.flat_map(|table| [&table.layout.first_key, &table.layout.last_key]);
         let (least, most) = (bounds.clone().min(), bounds.max());
         let mut merge = Merge::new(sources, least.zip(most).map_or(0, |(a, b)| shared_len(a, b)));
-        let needs_sieve =
-            tree == Tree::KEY_STATE && !is_oldest && Run::shared_sieve(inputs).is_none();
+        let needs_sieve = !is_oldest && Run::shared_sieve(inputs).is_none();
         let keys = inputs.iter().map(|run| run.size.entries as usize).sum();
-        let sieve = needs_sieve.then(|| self.sieve_for(keys)).flatten();
+        let sieve = needs_sieve.then(|| self.sieve_for(tree, keys)).flatten();
         let writer = RunWriter::new(&self.store, tree).sieved_by(sieve);
         let mut output =
             Output { writer, tree, is_oldest, live, topic: None, joined: Joined::default() };

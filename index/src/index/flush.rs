@@ -29,14 +29,9 @@ impl Index {
     pub fn freeze(&self) {
         let mut state = self.state.borrow_mut();
         assert!(state.frozen.is_none(), "the frozen memtables must be flushed first");
-        let next = Rc::new(Memtable::new(self.store.budget.memtable, state.active.keys.len()));
+        let next = Rc::new(Memtable::new(self.store.budget.memtable, Some(&state.active)));
         state.freezes += 1;
         state.frozen = Some(std::mem::replace(&mut state.active, next));
-    }
-
-    /// How often the memtables have been frozen.
-    pub fn freezes(&self) -> u64 {
-        self.state.borrow().freezes
     }
 
     /// Whether there are frozen memtables.
@@ -53,7 +48,11 @@ impl Index {
         let Some(frozen) = self.state.borrow().frozen.clone() else { return Ok(()) };
         let mut written = Vec::from(self.write_keys(&frozen.keys).await?);
         for tree in Tree::all().filter(|tree| tree.is_plain()) {
-            written.push((tree, self.write_plain(&frozen, tree).await?));
+            let run = match tree {
+                Tree::IDS => self.write_ids(&frozen).await?,
+                _ => self.write_plain(&frozen, tree).await?,
+            };
+            written.push((tree, run));
         }
 
         let mut state = self.state.borrow_mut();
@@ -71,7 +70,7 @@ impl Index {
 
     async fn write_keys(&self, memtable: &KeyMemtable) -> Result<[(Tree, Option<Run>); 2]> {
         let sorted = memtable.sorted(&*self.store.storage).await;
-        let sieve = self.sieve_for(sorted.len());
+        let sieve = self.sieve_for(Tree::KEY_STATE, sorted.len());
         let mut flush = KeyFlush {
             memtable,
             rest: &sorted,
@@ -86,6 +85,30 @@ impl Index {
         }
         let states = flush.states.finish().await?;
         Ok([(Tree::KEY_STATE, states), (Tree::HISTORY, flush.histories.finish().await?)])
+    }
+
+    async fn write_ids(&self, memtable: &Memtable) -> Result<Option<Run>> {
+        if memtable.ids.borrow().len() == 0 {
+            return Ok(None);
+        }
+        let sorted = memtable.sorted_ids(&*self.store.storage).await;
+        let sieve = self.sieve_for(Tree::IDS, sorted.len());
+        let (mut writer, mut rest) =
+            (RunWriter::new(&self.store, Tree::IDS).sieved_by(sieve), &*sorted);
+        while !rest.is_empty() {
+            {
+                let ids = memtable.ids.borrow();
+                while !writer.is_due()
+                    && let Some(&slot) = rest.split_off_first()
+                {
+                    rest.get(BATCH).inspect(|&&ahead| ids.prefetch(ahead));
+                    let (key, value) = ids.entry(slot);
+                    writer.add(key, value, Digest::of_plain(key));
+                }
+            }
+            writer.drain().await?;
+        }
+        writer.finish().await
     }
 
     async fn write_plain(&self, memtable: &Memtable, tree: Tree) -> Result<Option<Run>> {

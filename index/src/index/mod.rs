@@ -4,6 +4,7 @@ mod append;
 mod batch;
 mod compact;
 mod flush;
+mod ids;
 mod plain;
 mod read;
 
@@ -13,6 +14,7 @@ use std::rc::Rc;
 use strandlog_model::Result;
 
 pub use batch::BatchSlots;
+pub use ids::BatchIds;
 pub use plain::{PLAIN_KEY_BYTES, PLAIN_VALUE_BYTES};
 
 use crate::manifest::{self, Forest};
@@ -59,13 +61,16 @@ pub struct IndexStats {
     pub memory: u64,
 }
 
+/// The trees that an append asks for keys that are mostly new.
+const SIEVED: [Tree; 2] = [Tree::KEY_STATE, Tree::IDS];
+
 pub(crate) struct State {
     active: Rc<Memtable>,
     frozen: Option<Rc<Memtable>>,
     generations: Generations,
     forest: Forest,
-    /// The sieve that takes the keys of new runs of key state.
-    sieve: Option<Rc<Sieve>>,
+    /// For each of [`SIEVED`], the sieve that takes the keys of its new runs.
+    sieves: [Option<Rc<Sieve>>; 2],
     freezes: u64,
     /// A bit for each tree that is to be merged whole.
     sweeps: u64,
@@ -97,11 +102,11 @@ impl Index {
             None => manifest::empty(),
         };
         let state = State {
-            active: Rc::new(Memtable::new(budget.memtable, 0)),
+            active: Rc::new(Memtable::new(budget.memtable, None)),
             frozen: None,
             generations: Generations::default(),
             forest,
-            sieve: None,
+            sieves: Default::default(),
             freezes: 0,
             sweeps: 0,
             history: compact::HistoryMerges::Due,
@@ -144,22 +149,26 @@ impl Index {
         self.state.borrow().forest[tree.number()].clone()
     }
 
-    /// A sieve with room for a new run of `keys` key states, unless that run is the first.
-    fn sieve_for(&self, keys: usize) -> Option<Rc<Sieve>> {
-        let state = &mut *self.state.borrow_mut();
-        let runs = &state.forest[Tree::KEY_STATE.number()].0;
-        if !runs.is_empty() && state.sieve.as_ref().is_none_or(|sieve| !sieve.has_room(keys)) {
+    /// A sieve with room for a new run of `keys` entries, if the tree has sieves and runs.
+    fn sieve_for(&self, tree: Tree, keys: usize) -> Option<Rc<Sieve>> {
+        let State { forest, sieves, .. } = &mut *self.state.borrow_mut();
+        let (runs, sieve) = (&forest[tree.number()].0, &mut sieves[sieve_number(tree)?]);
+        if !runs.is_empty() && sieve.as_ref().is_none_or(|sieve| !sieve.has_room(keys)) {
             // It should last until the new runs weigh enough to be merged with the oldest.
             let wanted = runs.iter().map(|run| run.size.entries as usize).sum::<usize>() + 3 * keys;
-            state.sieve = None;
-            state.sieve = Sieve::new(&mut self.store.cache.borrow_mut(), 2 * keys, wanted);
+            *sieve = None;
+            *sieve = Sieve::new(&mut self.store.cache.borrow_mut(), 2 * keys, wanted);
         }
-        state.sieve.clone()
+        sieve.clone()
     }
 
     fn count_lookup(&self) {
         self.store.count(|stats| stats.lookups += 1);
     }
+}
+
+fn sieve_number(tree: Tree) -> Option<usize> {
+    SIEVED.iter().position(|&sieved| sieved == tree)
 }
 
 /// The right to run a job of which there may be only one at a time.

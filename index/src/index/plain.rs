@@ -21,21 +21,21 @@ impl Index {
     pub fn put(&self, tree: Tree, key: &[u8], value: &[u8]) {
         assert_plain(tree);
         assert!(key.len() <= PLAIN_KEY_BYTES && value.len() <= PLAIN_VALUE_BYTES);
-        self.state.borrow().active.plain.borrow_mut().insert(tree, key, Some(value));
+        self.state.borrow().active.insert(tree, key, Some(value));
     }
 
     /// Removes `key`, if it is there.
     pub fn delete(&self, tree: Tree, key: &[u8]) {
         assert_plain(tree);
         let state = self.state.borrow();
-        let mut active = state.active.plain.borrow_mut();
         // A tombstone with nothing beneath it would only slow down scans.
-        let may_be_older = state.forest[tree.number()].cover(key)
+        let may_be_older = tree == Tree::IDS
+            || state.forest[tree.number()].cover(key)
             || state.frozen.iter().any(|frozen| frozen.plain.borrow().get(tree, key).is_some());
         if may_be_older && key.len() <= PLAIN_KEY_BYTES {
-            active.insert(tree, key, None);
+            state.active.insert(tree, key, None);
         } else {
-            active.remove(tree, key);
+            state.active.plain.borrow_mut().remove(tree, key);
         }
     }
 
@@ -51,22 +51,6 @@ impl Index {
             self.count_lookup();
             Some(value)
         })
-    }
-
-    /// Whether it can tell without I/O that nothing but the active memtable has `key`.
-    /// That stays true for as long as [`Index::freezes`] is the same.
-    pub fn lacks_older(&self, tree: Tree, key: &[u8]) -> bool {
-        assert_plain(tree);
-        let (state, cache) = (self.state.borrow(), self.store.cache.borrow());
-        let runs = &state.forest[tree.number()];
-        self.count_lookup();
-        runs.try_get(&cache, key, Digest::of_plain(key), |_| Ok(())) == Some(None)
-            && state.frozen.iter().all(|frozen| frozen.plain.borrow().get(tree, key).is_none())
-    }
-
-    /// The value that the active memtable has for `key`.
-    pub fn get_active(&self, tree: Tree, key: &[u8]) -> Option<Vec<u8>> {
-        self.state.borrow().active.plain.borrow().get(tree, key)?.map(<[u8]>::to_vec)
     }
 
     /// The value of `key`, as of the call's start or later.
@@ -88,9 +72,7 @@ impl Index {
 
     fn get_unflushed(&self, tree: Tree, key: &[u8]) -> Option<Option<Vec<u8>>> {
         assert_plain(tree);
-        self.state.borrow().memtables().find_map(|memtable| {
-            memtable.plain.borrow().get(tree, key).map(|value| value.map(<[u8]>::to_vec))
-        })
+        self.state.borrow().memtables().find_map(|memtable| memtable.get(tree, key))
     }
 }
 

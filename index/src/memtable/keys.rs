@@ -32,11 +32,9 @@ pub(crate) struct KeyMemtable {
 }
 
 impl KeyMemtable {
-    /// Expecting as many keys as last time spares appends the pauses of a growing table.
-    pub fn new(budget: usize, expected_keys: usize) -> Self {
-        let page_bytes = (budget / 32).clamp(2 << 10, 64 << 10).next_power_of_two();
+    pub fn new(page_bytes: usize, expected_keys: usize) -> Self {
         Self {
-            slots: Rc::new(RefCell::new(Slots::new(page_bytes, expected_keys.min(budget / 64)))),
+            slots: Rc::new(RefCell::new(Slots::new(page_bytes, expected_keys))),
             versions: RefCell::new(Versions::new(page_bytes)),
             batches: RefCell::default(),
             sorting: RefCell::default(),

@@ -1,10 +1,11 @@
 //! The keys of a memtable and their heads: a hash table over pages of slots.
 //!
-//! A slot holds its key, and a bucket holds half the digest, so finding a key
-//! touches two places in memory and growing the table touches no slot.
+//! A slot holds its key, so finding a key touches two places in memory.
 
 use strandlog_model::{Offset, Timestamp, TopicId, Version, limits};
 
+use super::buckets::Buckets;
+use super::sort::Keyed;
 use crate::Head;
 use crate::entry::{Digest, TOPIC_BYTES};
 use strandlog_model::prefetch::prefetch;
@@ -19,7 +20,6 @@ const RUN_LEN: usize = 28;
 const HAS_CLOSED: usize = 29;
 const KEY_LEN: usize = 30;
 const KEY: usize = 32;
-const MIN_BUCKETS: usize = 16;
 
 /// A key's place in the active memtable. It is valid until the next freeze.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -50,41 +50,32 @@ impl KeyState {
 }
 
 pub(crate) struct Slots {
-    /// The digest's top half over the slot's number plus one, or 0. Probed linearly.
-    buckets: Vec<u64>,
+    buckets: Buckets,
     /// A page never grows, so nothing is ever copied. An evicted one is empty.
     pages: Vec<Vec<u8>>,
     page_shift: u32,
     evicted_pages: usize,
-    len: usize,
 }
 
 impl Slots {
     /// `page_bytes` is a power of two that holds the longest key's slot.
     pub fn new(page_bytes: usize, expected_keys: usize) -> Self {
-        let buckets = (expected_keys * 4 / 3).next_power_of_two().max(MIN_BUCKETS);
-        let page_shift = page_bytes.ilog2();
-        Self { buckets: vec![0; buckets], pages: Vec::new(), page_shift, evicted_pages: 0, len: 0 }
+        let (buckets, page_shift) = (Buckets::new(expected_keys), page_bytes.ilog2());
+        Self { buckets, pages: Vec::new(), page_shift, evicted_pages: 0 }
     }
 
     pub fn len(&self) -> usize {
-        self.len
+        self.buckets.len()
     }
 
     pub fn memory(&self) -> usize {
         let pages = (self.pages.len() - self.evicted_pages) << self.page_shift;
-        pages + size_of_val(&*self.buckets) + self.pages.capacity() * size_of::<Vec<u8>>()
+        pages + self.buckets.memory() + self.pages.capacity() * size_of::<Vec<u8>>()
     }
 
     #[inline]
     pub fn find(&self, topic: TopicId, key: &[u8], digest: Digest) -> Option<Slot> {
-        let mut place = self.home(digest.0);
-        loop {
-            let slot = self.next_candidate(&mut place, digest)?;
-            if self.holds(slot, topic, key) {
-                return Some(slot);
-            }
-        }
+        self.buckets.find(digest, |slot| self.holds(slot, topic, key))
     }
 
     /// Whether `slot` is that of the key.
@@ -124,11 +115,7 @@ impl Slots {
         if let Some(last) = head {
             self.set(slot, KeyState { last, link: 0, run_len: 0, has_closed_runs: false });
         }
-        self.len += 1;
-        if self.len > self.buckets.len() / 4 * 3 {
-            self.grow();
-        }
-        self.place(digest.0 >> 32 << 32 | u64::from(slot.0 + 1));
+        self.buckets.insert(digest, slot);
         slot
     }
 
@@ -171,19 +158,6 @@ impl Slots {
         self.pages.last().map_or(Slot(0), |page| self.slot_at(self.pages.len() - 1, page.len()))
     }
 
-    /// The slots from `from` on, which is a slot or a former [`Slots::end`], oldest first.
-    pub(super) fn since(&self, from: Slot) -> impl Iterator<Item = Slot> {
-        let (mut page, mut start) = self.locate(from);
-        std::iter::from_fn(move || {
-            while start == self.pages.get(page)?.len() {
-                (page, start) = (page + 1, 0);
-            }
-            let slot = self.slot_at(page, start);
-            start += slot_bytes(self.key(slot).len());
-            Some(slot)
-        })
-    }
-
     /// Forgets the oldest keys to free `bytes`, unless too little would be left to be of use.
     pub fn evict(&mut self, bytes: usize) -> bool {
         let evicted = self.evicted_pages + bytes.div_ceil(1 << self.page_shift);
@@ -198,16 +172,13 @@ impl Slots {
     /// Starts to bring the key's bucket into the processor's cache.
     #[inline]
     pub fn prefetch_bucket(&self, digest: Digest) {
-        // The search for a key that is not there often runs on into the next cache line.
-        let home = self.home(digest.0);
-        prefetch(&self.buckets[home]);
-        prefetch(&self.buckets[(home + 4) & (self.buckets.len() - 1)]);
+        self.buckets.prefetch(digest);
     }
 
     /// The same for the first slot that may be the key's, if there is one.
     #[inline]
     pub fn prefetch_slot(&self, digest: Digest) -> Option<Slot> {
-        self.next_candidate(&mut self.home(digest.0), digest).inspect(|&slot| self.prefetch(slot))
+        self.buckets.find(digest, |_| true).inspect(|&slot| self.prefetch(slot))
     }
 
     #[inline]
@@ -216,43 +187,6 @@ impl Slots {
         let start = self.bytes(slot).as_ptr();
         prefetch(start);
         prefetch(start.wrapping_add(55));
-    }
-
-    /// The next slot from bucket `place` on that has the same half of a digest.
-    #[inline]
-    fn next_candidate(&self, place: &mut usize, digest: Digest) -> Option<Slot> {
-        loop {
-            let bucket = self.buckets[*place];
-            *place = (*place + 1) & (self.buckets.len() - 1);
-            if bucket == 0 {
-                return None;
-            }
-            if bucket >> 32 == digest.0 >> 32 {
-                return Some(Slot(bucket as u32 - 1));
-            }
-        }
-    }
-
-    /// By the top bits, so that growing moves through both tables in order.
-    #[inline]
-    fn home(&self, digest: u64) -> usize {
-        (digest >> (64 - self.buckets.len().trailing_zeros())) as usize
-    }
-
-    #[inline]
-    fn place(&mut self, bucket: u64) {
-        let mut place = self.home(bucket);
-        while self.buckets[place] != 0 {
-            place = (place + 1) & (self.buckets.len() - 1);
-        }
-        self.buckets[place] = bucket;
-    }
-
-    #[cold]
-    fn grow(&mut self) {
-        let doubled = vec![0; 2 * self.buckets.len()];
-        let old = std::mem::replace(&mut self.buckets, doubled);
-        old.into_iter().filter(|&bucket| bucket != 0).for_each(|bucket| self.place(bucket));
     }
 
     /// From the slot to the end of its page; nothing if that was evicted.
@@ -271,6 +205,25 @@ impl Slots {
     fn slot_at(&self, page: usize, start: usize) -> Slot {
         let number = ((page << self.page_shift) + start) / ALIGN;
         Slot(number.try_into().expect("a memtable is frozen long before it holds 32 GiB"))
+    }
+}
+
+impl Keyed for Slots {
+    #[inline]
+    fn key(&self, slot: Slot) -> &[u8] {
+        self.key(slot)
+    }
+
+    fn since(&self, from: Slot) -> impl Iterator<Item = Slot> {
+        let (mut page, mut start) = self.locate(from);
+        std::iter::from_fn(move || {
+            while start == self.pages.get(page)?.len() {
+                (page, start) = (page + 1, 0);
+            }
+            let slot = self.slot_at(page, start);
+            start += slot_bytes(self.key(slot).len());
+            Some(slot)
+        })
     }
 }
 

@@ -7,13 +7,21 @@
 use std::cell::RefCell;
 use std::ops::Range;
 
-use super::slots::{Slot, Slots};
+use super::Slot;
 use crate::Storage;
 use crate::entry::shared_len;
 use crate::store::Pace;
 
 /// How many pairs are handled without a pause.
 const STEP: usize = 2048;
+
+/// Slots with keys, no two of which are the same.
+pub(super) trait Keyed {
+    fn key(&self, slot: Slot) -> &[u8];
+
+    /// The slots from `from` on, which is a slot or was once the end of them, oldest first.
+    fn since(&self, from: Slot) -> impl Iterator<Item = Slot>;
+}
 
 /// A group of pairs whose keys agree in their first `depth` bytes.
 struct Group {
@@ -23,8 +31,8 @@ struct Group {
     is_loaded: bool,
 }
 
-struct Sorter<'a> {
-    slots: &'a RefCell<Slots>,
+struct Sorter<'a, K> {
+    slots: &'a RefCell<K>,
     storage: &'a dyn Storage,
     pairs: Vec<(u64, Slot)>,
     groups: Vec<Group>,
@@ -33,7 +41,7 @@ struct Sorter<'a> {
 
 /// The `count` slots from `from` on, in the order of their keys.
 pub(super) async fn sort(
-    slots: &RefCell<Slots>,
+    slots: &RefCell<impl Keyed>,
     mut from: Slot,
     count: usize,
     storage: &dyn Storage,
@@ -66,16 +74,18 @@ pub(super) async fn sort(
     sorted
 }
 
-impl Sorter<'_> {
+impl<K: Keyed> Sorter<'_, K> {
     async fn load(&mut self, range: Range<usize>, known: usize) {
-        let mut depth = usize::MAX;
+        let (mut depth, mut have_ended) = (usize::MAX, true);
         for step in steps(&range) {
             {
                 let slots = self.slots.borrow();
                 let rest = |slot| slots.key(slot).get(known..).unwrap_or_default();
                 let first = rest(self.pairs[range.start].1);
                 for pair in &self.pairs[step.clone()] {
-                    depth = depth.min(known + shared_len(first, rest(pair.1)));
+                    let rest = rest(pair.1);
+                    depth = depth.min(known + shared_len(first, rest));
+                    have_ended &= rest.is_empty();
                 }
             }
             self.spend(20 * step.len()).await;
@@ -84,7 +94,9 @@ impl Sorter<'_> {
             {
                 let slots = self.slots.borrow();
                 for pair in &mut self.pairs[step.clone()] {
-                    pair.0 = word_at(slots.key(pair.1), depth);
+                    let key = slots.key(pair.1);
+                    // Keys that tie to their ends differ only in how many zeros those have.
+                    pair.0 = if have_ended { key.len() as u64 } else { word_at(key, depth) };
                 }
             }
             self.spend(20 * step.len()).await;
@@ -145,7 +157,7 @@ fn steps(range: &Range<usize>) -> impl Iterator<Item = Range<usize>> + use<> {
     range.clone().step_by(STEP).map(move |start| start..end.min(start + STEP))
 }
 
-/// Pads with 0, which sorts rightly because no key holds one after its topic id.
+/// Pads with 0.
 #[inline]
 fn word_at(key: &[u8], depth: usize) -> u64 {
     let rest = key.get(depth..).unwrap_or_default();

@@ -106,19 +106,39 @@ impl Runs {
         sieves.filter(move |&sieve| last.replace(Rc::as_ptr(sieve)) != Some(Rc::as_ptr(sieve)))
     }
 
-    #[inline]
-    pub fn prefetch_sieves(&self, digest: Digest) {
-        self.sieves().for_each(|sieve| sieve.prefetch(digest));
-    }
-
     /// Whether any run that has a sieve may hold the key.
     #[inline]
-    pub fn sieves_pass(&self, digest: Digest) -> bool {
+    fn sieves_pass(&self, digest: Digest) -> bool {
         self.sieves().any(|sieve| sieve.passes(digest))
     }
 
-    pub fn unsieved(&self) -> impl Iterator<Item = &Run> {
-        self.0.iter().filter(|run| run.sieve.is_none())
+    /// A bit for each of up to 64 keys that the filters at hand prove to be in no run. They are
+    /// asked together, so that their waits for memory overlap.
+    #[inline]
+    pub fn rule_out<K: AsRef<[u8]>>(
+        &self,
+        cache: &Cache,
+        digests: impl Iterator<Item = Digest> + Clone,
+        key: impl Fn(usize) -> K,
+    ) -> u64 {
+        let sieves = SmallVec::<[_; 4]>::from_iter(self.sieves());
+        let unsieved = SmallVec::<[_; 4]>::from_iter(self.0.iter().filter(|it| it.sieve.is_none()));
+        for sieve in &sieves {
+            digests.clone().for_each(|digest| sieve.prefetch(digest));
+        }
+        let (mut absent, mut probes) = (0, SmallVec::<[_; 64]>::new());
+        for (bit, digest) in digests.enumerate() {
+            if sieves.iter().any(|sieve| sieve.passes(digest)) {
+                continue;
+            }
+            absent |= 1 << bit;
+            let key = key(bit);
+            for table in unsieved.iter().filter_map(|run| run.covering(key.as_ref())) {
+                probes.push((bit, table.probe(cache, digest)));
+            }
+        }
+        let passed = probes.iter().filter(|(_, probe)| probe.is_none_or(|probe| probe.passes()));
+        passed.fold(absent, |absent, (bit, _)| absent & !(1 << bit))
     }
 
     /// The tables whose filters are to be asked about `key`, newest first.

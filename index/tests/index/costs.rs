@@ -2,7 +2,7 @@
 
 use futures_lite::future::block_on;
 use futures_util::future::try_join_all;
-use strandlog_index::Budget;
+use strandlog_index::{BatchIds, Budget, Tree};
 use strandlog_model::{KeyHash, Offset, Version};
 
 use crate::{ROOMY, Rig, TOPIC, TREE, Wanted, key};
@@ -50,6 +50,30 @@ fn a_new_key_asks_one_filter_however_many_runs_there_are() {
     rig.fill_in_batches(scattered(60_000));
     let stats = rig.stats();
     assert!(stats.flushes > 20 && stats.filter_bytes_asked < 60_000 * 4500, "{stats:?}");
+}
+
+#[test]
+fn a_new_id_asks_one_filter_and_seldom_needs_a_read_however_many_runs_there_are() {
+    let (rig, mut doubtful) = (Rig::new(Budget { memtable: 128 << 10, ..ROOMY }), 0);
+    for numbers in Vec::from_iter(scattered(60_000)).chunks(500) {
+        let mut batch = BatchIds::default();
+        numbers.iter().for_each(|&number| batch.push(|out| out.extend(key(number))));
+        rig.sift_ids(&mut batch);
+        for number in 0..numbers.len() {
+            doubtful += u64::from(batch.doubtful(number).is_some());
+            rig.put_id(&batch, number, b"twelve bytes");
+        }
+        if rig.is_full() {
+            rig.save();
+            rig.settle();
+        }
+    }
+    let stats = rig.stats();
+    assert!(stats.flushes > 15 && stats.filter_bytes_asked < 60_000 * 4500, "{stats:?}");
+    assert!(doubtful < 200, "{doubtful}");
+    for number in (0..60_000).step_by(97) {
+        assert!(block_on(rig.get(Tree::IDS, &key(number))).unwrap().is_some());
+    }
 }
 
 #[test]

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use fastrand::Rng;
 use futures_lite::future::{block_on, yield_now};
 use futures_util::future::LocalBoxFuture;
-use strandlog_index::{Budget, Head, Index, Slot, Tree};
+use strandlog_index::{BatchIds, Budget, Head, Index, Slot, Tree};
 use strandlog_model::{KeyHash, Offset, Result, Timestamp, TopicId, Version};
 
 use crate::{Rig, Wanted, find_slots, poll};
@@ -170,6 +170,31 @@ impl World {
         Ok(())
     }
 
+    /// Stores ids as an append does, each after asking what it has.
+    async fn put_ids(self, mut rng: Rng) -> Result<()> {
+        let number = |rng: &mut Rng| rng.u16(..3000).to_be_bytes().to_vec();
+        let key = |_| if rng.u8(..8) == 0 { binary(&mut rng) } else { number(&mut rng) };
+        let (keys, mut batch) = (Vec::from_iter((0..70).map(key)), BatchIds::default());
+        keys.iter().for_each(|key| batch.push(|out| out.extend(key)));
+        self.index.sift_ids(&mut batch);
+        yield_now().await;
+        self.index.sift_ids(&mut batch);
+        for (number, key) in keys.into_iter().enumerate().filter(|(_, key)| !key.is_empty()) {
+            let values = &mut self.model.borrow_mut().values;
+            let values = values.entry((Tree::IDS, key.clone())).or_insert(vec![None]);
+            match batch.doubtful(number) {
+                Some(doubtful) => assert_eq!(doubtful, key),
+                None => assert_eq!(Some(&self.index.active_id(&batch, number)), values.last()),
+            }
+            if rng.u8(..4) == 0 {
+                let value = vec![rng.u8(..); 12];
+                self.index.put_id(&batch, number, &value);
+                values.push(Some(value));
+            }
+        }
+        Ok(())
+    }
+
     async fn check_scan(self, tree: Tree, prefix: Vec<u8>, mut rng: Rng) -> Result<()> {
         let from = if rng.bool() { binary(&mut rng) } else { Vec::new() };
         let is_within = |key: &Vec<u8>| key.starts_with(&prefix) && *key >= from;
@@ -190,7 +215,7 @@ impl World {
 
     fn act(&self, rng: &mut Rng) -> Option<Task> {
         let topic = [1, 256, u32::MAX].map(TopicId)[rng.usize(..3)];
-        let (tree, world) = ([16, 63].map(Tree)[rng.usize(..2)], self.clone());
+        let (tree, world) = ([Tree(16), Tree(63), Tree::IDS][rng.usize(..3)], self.clone());
         let short =
             |mut key: Vec<u8>, rng: &mut Rng| key.drain(..rng.usize(..=key.len())).collect();
         Some(match rng.u8(..100) {
@@ -198,7 +223,8 @@ impl World {
             5..40 => Box::pin(world.append(topic, path(rng), rng.usize(..3), rng.u64(1..300))),
             40..42 => Box::pin(world.append(topic, b"a".into(), rng.usize(..300), 1)),
             42 => Box::pin(world.append(topic, path(rng), 2, 1 << 33)),
-            43..75 => {
+            43..47 => Box::pin(world.put_ids(rng.fork())),
+            47..75 => {
                 let len = if rng.u8(..50) == 0 { 20_000 } else { rng.usize(..200) };
                 self.write(tree, binary(rng), (rng.u8(..3) > 0).then(|| vec![rng.u8(..); len]));
                 return None;
@@ -207,6 +233,7 @@ impl World {
             85..94 => Box::pin(world.check_value(tree, binary(rng))),
             94..96 => Box::pin(world.check_heads(topic, short(path(rng), rng), rng.fork())),
             96..98 => Box::pin(world.check_histories(topic, short(path(rng), rng), rng.fork())),
+            _ if tree == Tree::IDS => return None,
             _ => Box::pin(world.check_scan(tree, short(binary(rng), rng), rng.fork())),
         })
     }
@@ -279,7 +306,9 @@ fn simulate(seed: u64) {
 
         let world = World { index: rig.index.clone(), model: Rc::new(saved.clone().into()) };
         block_on(world.clone().check_histories(TopicId(1), Vec::new(), rng.fork())).unwrap();
-        block_on(world.check_scan(Tree(16), Vec::new(), rng.fork())).unwrap();
+        for tree in [Tree(16), Tree::IDS] {
+            block_on(world.clone().check_scan(tree, Vec::new(), rng.fork())).unwrap();
+        }
     }
     assert!(!rig.tables().is_empty());
 }
