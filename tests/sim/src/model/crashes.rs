@@ -130,6 +130,14 @@ impl Model {
             ends.keys().map(|id| (*id, kept(id, &self.topics[id]))).collect();
         let newest = kept.iter().filter_map(|(id, &count)| self.topics[id].records[..count].last());
         let survived = newest.map(|record| record.serial).fold(self.vouched, Serial::max);
+        // A removed record in a gap proves nothing: the crash may have taken it, and not the damage.
+        let proofs = kept.iter().filter_map(|(id, &count)| {
+            let topic = &self.topics[id];
+            let is_in_gap =
+                |record: &Record| topic.gap_at(record.stamp.offset.0 as usize).is_some();
+            topic.records[..count].iter().rfind(|it| !(it.exit.is_removed() && is_in_gap(it)))
+        });
+        let proven = proofs.map(|record| record.serial).fold(self.vouched, Serial::max);
         let (is_repaired, trace) = (std::mem::take(&mut self.is_repaired), &self.thread.trace);
         self.last += 1;
         for (id, topic) in self.topics.iter_mut().filter(|(id, _)| kept.contains_key(id)) {
@@ -141,7 +149,7 @@ impl Model {
                 }
                 let name = lost.name();
                 assert!(lost.serial > self.vouched, "{name} was on the disk, and is lost");
-                assert!(lost.serial > survived, "{name} is lost, but not all after it or with it");
+                assert!(lost.serial > proven, "{name} is lost, but not all after it or with it");
                 trace.count(if was_answered { "lost_buffered_records" } else { "lost_records" });
                 trace.add("lost_acked_records", lost.marks.values().any(Mark::is_acked).into());
             }
