@@ -95,6 +95,10 @@ impl Shard {
                 return;
             }
         }
+        // Nobody is owed a lost record, but it may be the head of a key whose older ones are owed.
+        // The index would drop those with it, so a gap stays while any record before it is owed.
+        let (holes, end) = (self.gaps.of(topic.id), topic.next.get());
+        let owed = groups.iter().flat_map(|group| group.owed_in(Offset(0)..end, 1)).min();
         // Newest first: an ack that comes meanwhile must not free a version before those it follows.
         let mut kept = remains.kept.get();
         for mut range in kept.beyond(&readable).into_iter().rev() {
@@ -102,7 +106,15 @@ impl Shard {
                 if topic.rewinds.get() != rewinds {
                     return;
                 }
-                range.end = Self::release_last(&groups, (&mut kept, &readable), range.clone());
+                let spared = owed.unwrap_or(end).clamp(range.start, range.end)..range.end;
+                let gap = holes.within(spared).last().map(|hole| hole.offsets.clone());
+                range.end = match gap {
+                    Some(gap) if gap.end >= range.end => gap.start,
+                    gap => {
+                        let rest = gap.map_or(range.start, |gap| gap.end)..range.end;
+                        Self::release_last(&groups, (&mut kept, &readable), rest)
+                    }
+                };
                 self.runtime().pause().await;
             }
         }

@@ -616,3 +616,26 @@ fn a_repair_is_sound_where_a_group_holds_an_unreadable_record_whose_later_ones_h
     repair(&rig, 0);
     assert_eq!(check(&rig).records, 1);
 }
+
+#[test]
+fn a_key_whose_head_is_lost_is_not_forgotten_while_a_group_is_owed_its_older_records() {
+    let limits = TopicChange::new().retain_for(Some(20 * SECOND)).forget_after(Some(SECOND));
+    let mut rig = Rig::new(0, limits);
+    rig.create_group("t/**", GroupChange::new());
+    for (keys, value) in [("a a", "owed"), ("a", "doomed"), ("b", "after")] {
+        rig.append(None, &drafts(keys, value)).unwrap();
+    }
+    rig.stop();
+    rot(&rig, b"doomed");
+    repair(&rig, 0);
+    rig.start().unwrap();
+    assert_eq!(names(&consume(&rig, usize::MAX, |record| record.key == "t/a").0), "b1");
+    (0..120).for_each(|_| rig.wait(SECOND / 4));
+    rig.append(None, &drafts("a", "later")).unwrap();
+    rig.restart();
+    assert_eq!(names(&read(&rig, &Selection::new(pattern("t/**"))).0), "a4");
+    rig.wait(3600 * SECOND);
+    assert_eq!(names(&drain(&rig).0), "a1 a2 a4");
+    rig.stop();
+    assert_eq!(check(&rig).findings, []);
+}
