@@ -46,6 +46,11 @@ impl Group {
         self.ledger.borrow().progress.cursor
     }
 
+    /// The first record that it holds because it could not read it.
+    pub(crate) fn first_unreadable(&self) -> Option<Offset> {
+        self.ledger.borrow().progress.losses.unreadable.as_ref().map(|offsets| offsets.start)
+    }
+
     /// What changes whenever it is owed less. `None` during a reset, when it may be owed anything.
     pub(crate) fn standing(&self) -> Option<(GroupId, Offset, u64)> {
         let ledger = self.ledger.borrow();

@@ -152,12 +152,13 @@ impl Rebuild {
     }
 
     pub async fn keep_head(&self, topic: TopicId, key: &[u8], head: Head) -> Result<()> {
-        let index = &self.shard.index;
-        if index
-            .head(topic, key)
-            .await?
-            .is_none_or(|known| known.version < head.version && known.offset < head.offset)
-        {
+        let (index, remains) = (&self.shard.index, &self.shard.remains);
+        let is_older = |known: Head| {
+            // The versions of a former life say nothing.
+            let is_forgotten = !remains.has(topic, |it| &it.remembered, known.offset);
+            known.offset < head.offset && (known.version < head.version || is_forgotten)
+        };
+        if index.head(topic, key).await?.is_none_or(is_older) {
             self.supersede(topic, key).await?;
             index.replay(topic, key, KeyHash::of(key), head);
         }

@@ -95,7 +95,8 @@ impl Rebuild {
             // Or a key whose later life is lost would go on from its former one.
             Removal::Remembered(part) => {
                 let set = Offsets::decode(part).unwrap_or_default();
-                self.shard.remains.of(topic.id).remembered.intersect(&set);
+                let remains = self.shard.remains.of(topic.id);
+                remains.remembered.intersect(&remains.without_forgotten(&remains.kept.get(), &set));
             }
             Removal::Erased(time) => self.shard.remains.of(topic.id).note_deletion(time),
             Removal::Doomed(step) => self.shard.replay_doom(&topic, step).await?,

@@ -42,6 +42,15 @@ impl Remains {
             .set(Fading { first: Some(fading.first.map_or(time, |it| it.min(time))), ..fading });
     }
 
+    /// All but the remembered records that both `needed` and `rest` lack.
+    pub fn without_forgotten(&self, needed: &Offsets, rest: &Offsets) -> Offsets {
+        let mut news = Offsets::default();
+        for range in self.remembered.get().beyond(rest) {
+            news.intersect_union([needed, rest], range);
+        }
+        news
+    }
+
     /// When some of the topic's keys may next be forgotten.
     pub(super) fn next_fading(&self, topic: &Topic) -> Option<Timestamp> {
         Some(self.fading.get().first?.after(topic.info().settings.forget_after?))
@@ -105,9 +114,9 @@ impl Shard {
             let first = scanned.await.inspect_err(|_| remains.expect_fading(Timestamp(0)))?;
             first.into_iter().for_each(|first| remains.expect_fading(first));
         }
-        let applied = (floor, needed.lost());
+        let applied = (self.first_stray(topic, &needed, floor), needed.lost());
         if applied != remains.fading.get().applied {
-            rest.remove_range(Offset(0)..floor);
+            rest.remove_range(Offset(0)..applied.0);
         }
         let logged = self.log_forgotten(topic, remains, (&needed, &rest)).await;
         logged.inspect_err(|_| remains.expect_fading(Timestamp(0)))?;
@@ -115,6 +124,17 @@ impl Shard {
         remains.fading.set(Fading { applied, ..remains.fading.get() });
         done.iter().for_each(|key| self.index.delete(trees::FADING, key));
         Ok(done.len() == STEP)
+    }
+
+    /// The first lost or unreadable record that is still `needed`, or else `floor`. Later ones of
+    /// its key may have gone, and its versions would hide those of a next life of that key.
+    fn first_stray(&self, topic: &Topic, needed: &Offsets, floor: Offset) -> Offset {
+        let mut gaps =
+            self.gaps.of(topic.id).within(Offset(0)..floor).map(|hole| hole.offsets.clone());
+        let gap = gaps.find(|offsets| needed.count(offsets.clone()) > 0);
+        let groups = topic.groups();
+        let unreadable = groups.iter().filter_map(|group| group.first_unreadable());
+        unreadable.chain(gap.map(|offsets| offsets.start)).fold(floor, Ord::min)
     }
 
     /// Takes all that the index has of `key` out of `rest`, if its last record is still at `last`.
@@ -139,11 +159,7 @@ impl Shard {
         remains: &Remains,
         (needed, rest): (&Offsets, &Offsets),
     ) -> Result<()> {
-        let mut news = Offsets::default();
-        for range in remains.remembered.get().beyond(rest) {
-            news.intersect_union([needed, rest], range);
-        }
-        for part in news.encode() {
+        for part in remains.without_forgotten(needed, rest).encode() {
             let (set, mut after) = (Offsets::decode(&part)?, remains.remembered.get());
             after.intersect(&set);
             if after.lost() > remains.remembered.get().lost() {

@@ -26,6 +26,8 @@ pub struct Presence {
     pub end: Offset,
     /// What is readable, kept and remembered.
     sets: [Offsets; 3],
+    /// A record that a snapshot hides can expire as well, and groups may then drop it.
+    retained: Offsets,
 }
 
 impl Presence {
@@ -41,7 +43,7 @@ impl Presence {
 
     /// Whether it is sure that no record has moved on between `other` and this.
     pub fn is_as(&self, other: &Self) -> bool {
-        self.sets.iter().zip(&other.sets).all(|(a, b)| a.is(b))
+        self.sets.iter().zip(&other.sets).all(|(a, b)| a.is(b)) && self.retained.is(&other.retained)
     }
 }
 
@@ -50,6 +52,7 @@ impl Shard {
     pub fn presence(&self, topic: TopicId) -> Presence {
         let end = self.topics.borrow().get(&topic).map(|it| it.visible()).unwrap_or_default();
         let remembered = self.remains.set(topic, |it| &it.remembered);
-        Presence { end, sets: [self.remains.readable(topic), self.remains.kept(topic), remembered] }
+        let sets = [self.remains.readable(topic), self.remains.kept(topic), remembered];
+        Presence { end, sets, retained: self.remains.set(topic, |it| &it.retained) }
     }
 }

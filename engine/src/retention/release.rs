@@ -98,7 +98,8 @@ impl Shard {
         // Nobody is owed a lost record, but it may be the head of a key whose older ones are owed.
         // The index would drop those with it, so a gap stays while any record before it is owed.
         let (holes, end) = (self.gaps.of(topic.id), topic.next.get());
-        let owed = groups.iter().flat_map(|group| group.owed_in(Offset(0)..end, 1)).min();
+        let owed = groups.iter().flat_map(|group| group.owed_in(Offset(0)..end, 1));
+        let owed = owed.chain(groups.iter().map(|group| group.cursor())).min();
         // Newest first: an ack that comes meanwhile must not free a version before those it follows.
         let mut kept = remains.kept.get();
         for mut range in kept.beyond(&readable).into_iter().rev() {

@@ -2,10 +2,10 @@
 
 use std::rc::Rc;
 
-use strandlog_index::{Index, verify_table};
+use strandlog_index::{Head, Index, verify_table};
 use strandlog_model::bytes::Reader;
 use strandlog_model::file::{HEADER_BYTES, Header, Kind};
-use strandlog_model::{Error, ErrorKind, Result};
+use strandlog_model::{Error, ErrorKind, Offset, Result};
 
 use super::census::{Census, fingerprint};
 use super::inventory::unless_damaged;
@@ -108,8 +108,13 @@ async fn compare(index: &Index, census: &Census) -> Result<()> {
     for (&topic, trail) in census.topics.iter().filter(|(_, trail)| trail.checkpointed.0 > 0) {
         let (holes, mut digest) = (Holes(&trail.holes), 0_u64);
         let (mut runs, mut heads) = (index.histories(topic, b""), index.heads(topic, b"", None));
-        let (mut key_now, mut head_now) = (Vec::new(), None);
+        let (mut key_now, mut head_now, mut last_kept) = (Vec::new(), None, Offset(0));
         let mut agrees = true;
+        // A key's last run must have met its head, unless that has gone before older records.
+        // It does if a group holds those because it could not read them.
+        let is_met = |head: Option<Head>, last_kept| {
+            head.is_none_or(|head| !trail.kept.contains(head.offset) && head.offset > last_kept)
+        };
         // Of a key with no record left, the index may have the head, some history, both or neither.
         let mut next_head = async |wanted: &[u8]| loop {
             match heads.next().await? {
@@ -122,15 +127,13 @@ async fn compare(index: &Index, census: &Census) -> Result<()> {
                 continue;
             }
             if key != key_now {
-                // Its last run must have met the head of the key before.
-                agrees &= head_now.is_none();
+                agrees &= is_met(head_now, last_kept);
                 head_now = next_head(key).await?.filter(|(of, _)| *of == key).map(|(_, head)| head);
                 agrees &= head_now.is_some();
-                // A group holds records that it could not read, while the later ones of their key go.
-                head_now.take_if(|head| !trail.kept.contains(head.offset));
                 key.clone_into(&mut key_now);
             }
             for &offset in offsets {
+                last_kept = if trail.kept.contains(offset) { offset } else { last_kept };
                 if holes.at(offset).is_none() && trail.kept.contains(offset) {
                     digest = digest.wrapping_add(fingerprint(key, version, offset));
                 }
@@ -138,11 +141,8 @@ async fn compare(index: &Index, census: &Census) -> Result<()> {
                 version = version.next();
             }
         }
-        if !agrees
-            || head_now.is_some()
-            || next_head(b"").await?.is_some()
-            || digest != trail.digest
-        {
+        agrees &= is_met(head_now, last_kept) && next_head(b"").await?.is_none();
+        if !agrees || digest != trail.digest {
             return Err(Error::damaged(format!(
                 "the keys of the topic {:?} differ",
                 trail.info.name

@@ -639,3 +639,46 @@ fn a_key_whose_head_is_lost_is_not_forgotten_while_a_group_is_owed_its_older_rec
     rig.stop();
     assert_eq!(check(&rig).findings, []);
 }
+
+#[test]
+fn a_gap_that_stays_for_another_key_hides_no_later_record_of_its_own() {
+    let limits = TopicChange::new().retain_for(Some(20 * SECOND)).forget_after(Some(SECOND));
+    let mut rig = Rig::new(0, limits);
+    rig.create_group("t/**", GroupChange::new());
+    for (keys, value) in [("b a a", "first"), ("a", "doomed"), ("c", "after")] {
+        rig.append(None, &drafts(keys, value)).unwrap();
+    }
+    rig.stop();
+    rot(&rig, b"doomed");
+    repair(&rig, 0);
+    rig.start().unwrap();
+    rig.append(None, &drafts("a", "expires")).unwrap();
+    assert_eq!(consume(&rig, usize::MAX, |record| record.key == "t/b").0.len(), 4);
+    (0..120).for_each(|_| rig.wait(SECOND / 4));
+    rig.append(None, &drafts("a", "later")).unwrap();
+    rig.restart();
+    assert_eq!(names(&read(&rig, &Selection::new(pattern("t/a"))).0), "a5");
+}
+
+#[test]
+fn a_lost_head_of_a_former_life_does_not_stand_in_the_way_of_one_of_the_next() {
+    let mut rig = Rig::new(0, TopicChange::new().forget_after(Some(5 * SECOND)));
+    for (keys, value) in [("a a", "first"), ("a", "doomed"), ("b", "after")] {
+        rig.append(None, &drafts(keys, value)).unwrap();
+    }
+    rig.stop();
+    rot(&rig, b"doomed");
+    repair(&rig, 0);
+    rig.start().unwrap();
+    rig.finish(rig.shard().delete(TENANT, &Key::new("t/a").unwrap())).unwrap();
+    (0..40).for_each(|_| rig.wait(SECOND / 4));
+    for (keys, value) in [("a", "ill-fated"), ("b", "last")] {
+        rig.append(None, &drafts(keys, value)).unwrap();
+    }
+    rig.stop();
+    rot(&rig, b"ill-fated");
+    repair(&rig, 0);
+    rig.start().unwrap();
+    rig.append(None, &drafts("a", "again")).unwrap();
+    assert_eq!(names(&read(&rig, &Selection::new(pattern("t/a"))).0), "a2");
+}
