@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use strandlog_model::{Durability, Error, Order, TopicChange, TopicInfo};
+use strandlog_client::Client;
+use strandlog_model::{Durability, Error, ErrorKind, Order, TopicChange, TopicInfo};
 
 use crate::args::{Global, name_of};
 use crate::exit::Done;
 use crate::notation::limit::{Liftable, number, unless_none};
 use crate::notation::{duration, size};
-use crate::output::{Facts, confirm, count};
+use crate::output::{Facts, confirm, count, tell};
 
 /// What to do with topics.
 #[derive(clap::Subcommand)]
@@ -92,13 +93,17 @@ pub async fn run(command: Command, global: &Global) -> Done {
     let (client, json) = (global.connect().await?, global.json);
     match command {
         Command::Create(settings) => {
-            facts(&client.create_topic(&settings.name, settings.change()).await?).print(json)
+            let topic = client.create_topic(&settings.name, settings.change()).await?;
+            check_commit_group(&client, &topic).await;
+            facts(&topic).print(json)
         }
         Command::Set(settings) if settings.change() == TopicChange::new() => {
             Err(Error::bad_input("name a setting; `strandlog topic set --help` lists them").into())
         }
         Command::Set(settings) => {
-            facts(&client.set_topic(&settings.name, settings.change()).await?).print(json)
+            let topic = client.set_topic(&settings.name, settings.change()).await?;
+            check_commit_group(&client, &topic).await;
+            facts(&topic).print(json)
         }
         Command::Show { name } => {
             let (topic, usage) = tokio::try_join!(client.topic(&name), client.topic_usage(&name))?;
@@ -124,6 +129,21 @@ pub async fn run(command: Command, global: &Global) -> Done {
             done.print_or(json, format_args!("deleted the topic {name}"))
         }
     }
+}
+
+/// Warns of a commit group that has every append refused. It is no error, since it may be made later.
+async fn check_commit_group(client: &Client, topic: &TopicInfo) {
+    let Some(name) = &topic.settings.commit_group else { return };
+    let fault = match client.group(name).await {
+        Ok(group) if group.pattern.topic() != topic.name => "reads another topic",
+        Err(error) if error.kind() == ErrorKind::NotFound => "does not exist",
+        _ => return,
+    };
+    let topic = &topic.name;
+    tell(
+        "warning",
+        format_args!("the commit group {name:?} {fault}, so appends to {topic} are refused"),
+    );
 }
 
 fn facts(topic: &TopicInfo) -> Facts {

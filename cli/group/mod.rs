@@ -13,7 +13,7 @@ pub use self::args::Command;
 use crate::args::Global;
 use crate::exit::Done;
 use crate::notation::{duration, time};
-use crate::output::{Facts, count};
+use crate::output::{Facts, count, tell};
 
 /// How far the server's clock and the request's delay may put a group's creation from our own reckoning.
 const CLOCK_SKEW: Duration = Duration::from_secs(60);
@@ -56,7 +56,20 @@ pub async fn run(command: Command, global: &Global) -> Done {
             report::status(&group, &status, json).print(json)
         }
         Command::Delete(group) => {
+            let info = client.group(&group.name).await;
             client.delete_group(&group.name).await?;
+            if let Ok(info) = info
+                && let Ok(topic) = client.topic(info.pattern.topic()).await
+                && topic.settings.commit_group.as_ref() == Some(&info.name)
+            {
+                let topic = topic.name;
+                tell(
+                    "warning",
+                    format_args!(
+                        "it was the commit group of {topic}, so appends are refused until `strandlog topic set {topic} --commit-group none`"
+                    ),
+                );
+            }
             let done = Facts::default().with("name", &*group.name).with("deleted", true);
             done.print_or(json, format_args!("deleted the group {}", group.name))
         }

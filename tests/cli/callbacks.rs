@@ -96,6 +96,22 @@ fn a_wait_without_an_ack_exits_with_1_and_names_the_version() {
 }
 
 #[test]
+fn a_commit_group_that_would_have_every_append_refused_gets_a_warning() {
+    let server = server_with_group();
+    for (command, warning) in [
+        ("topic create t --commit-group g", ""),
+        ("topic create u --commit-group g", "\"g\" reads another topic"),
+        ("topic set u --commit-group h", "\"h\" does not exist"),
+        ("topic set u --commit-group none", ""),
+        ("group delete g", "it was the commit group of t"),
+    ] {
+        let done = server.run(&command.split(' ').collect::<Vec<_>>());
+        done.fails(0, warning);
+        assert_eq!(done.stderr.is_empty(), warning.is_empty(), "{command}: {}", done.stderr);
+    }
+}
+
+#[test]
 fn an_import_waits_for_the_commit_group() {
     let server = server_with_group();
     server.run(&["topic", "create", "t", "--commit-group", "g"]).ok();
