@@ -85,6 +85,12 @@ plant verdict-ahead-of-its-ack group/waits.rs \
   'self.parts.durable(group.at_topics_level(ticket)).await?;' 'if !BUG { OLD }'
 plant skip-taken-for-an-ack group/endings.rs \
   'Some(span) if span.contains(&offset)' 'OLD && !BUG'
+plant expected-version-unchecked append/apply.rs \
+  '(current != expected)' '(OLD && !BUG)'
+plant id-forgotten-at-start recovery.rs \
+  'self.remember_id(&stamp, key, id);' 'if !BUG { OLD }'
+plant snapshot-forgotten-at-start recovery.rs \
+  'self.replay_snapshot(&record).await.map_err(at)?;' 'if !BUG { OLD }'
 
 CARGO_TARGET_DIR=target cargo build --quiet --profile sim -p strandlog-sim
 simulator=target/sim/strandlog-sim
