@@ -51,11 +51,14 @@ async fn find(store: &dyn Store, number: u64) -> Result<Option<(Head, Body)>> {
     link.transpose().map_err(|error| error.at(store.describe(&name(number))))
 }
 
+fn missing(store: &dyn Store, number: u64) -> Error {
+    Error::damaged(format!("{} is missing", store.describe(&name(number))))
+}
+
 impl Chain {
     /// The link with `number`, which must be there.
     pub async fn read(store: &dyn Store, number: u64) -> Result<(Head, Body)> {
-        let missing = || Error::damaged(format!("{} is missing", store.describe(&name(number))));
-        find(store, number).await?.ok_or_else(missing)
+        find(store, number).await?.ok_or_else(|| missing(store, number))
     }
 
     /// The manifest that `head` rests on, if it has one.
@@ -71,9 +74,15 @@ impl Chain {
 
     /// The state of the chain in `store`, which this leaves as it is. An empty one has number 0.
     pub async fn newest(store: &dyn Store) -> Result<Head> {
-        match numbers(store).await?.last() {
-            Some(&number) => Ok(Self::read(store, number).await?.0),
-            None => Ok(Head::default()),
+        let mut vanished = None;
+        loop {
+            let Some(&number) = numbers(store).await?.last() else { return Ok(Head::default()) };
+            match find(store, number).await? {
+                Some((head, _)) => return Ok(head),
+                // Its owner may have added links since the listing, and deleted this one.
+                None if vanished.replace(number) < Some(number) => {}
+                None => return Err(missing(store, number)),
+            }
         }
     }
 

@@ -216,6 +216,16 @@ impl Tier {
             let mut holdings = self.holdings.borrow_mut();
             holdings.create(name, len).is_whole.set(true);
             same.into_iter().for_each(|name| holdings.confirm(name));
+            // A crash has cut short the removal of a segment that was rewritten and then absorbed.
+            // The map that is left is the store's, and describes only the store's file.
+            if let Some(packed @ Name::Packed(segment)) = Name::parse(name)
+                && same.is_none()
+                && holdings.published().contains_key(&packed)
+                && names.binary_search(&Name::Map(segment).to_string()).is_err()
+            {
+                holdings.confirm(packed);
+                holdings.evict(name);
+            }
         }
         Ok(())
     }
