@@ -55,6 +55,8 @@ fn the_seeds_of_rare_races_keep_every_promise() {
         21_812, // The delete of a forgotten key, whose value is in the spare file.
         18_515, // A key is forgotten while damage hides one of its records.
         25_553, // A second repair, after the gap of the first has expired between owed records.
+        30_545, // A crash leaves an absorbed segment's file under the store's older map.
+        34_061, // A former owner deletes the link that a restore has just found to be the newest.
     ] {
         assert!(strandlog_sim::run(seed, false)["records_appended"] > 0);
     }

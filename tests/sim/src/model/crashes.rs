@@ -28,17 +28,26 @@ impl Topic {
         self.gaps.iter().find(|gap| gap.offsets.contains(&Offset(offset as u64)))
     }
 
-    /// How many of its records were on the disk, if the shard goes on at offset `end`.
+    /// How many of its records were surely on the disk, if the shard goes on at offset `end`.
     ///
     /// A gap at the end may be wider than the damage, and so cover what the crash took.
     fn on_disk(&self, end: usize, at_risk: &AtRisk) -> usize {
         let was_there = |&offset: &usize| {
             self.gap_at(offset).is_none()
                 || self.records[offset].fate != Fate::Kept
-                || self.records[offset].exit.is_removed() && at_risk.has_removals
                 || at_risk.records.contains(&(self.info.id, Offset(offset as u64)))
         };
         (0..end.min(self.records.len())).rfind(was_there).map_or(0, |last| last + 1)
+    }
+
+    /// The same with the removed ones that follow, which lie in a gap if the notes of that are lost.
+    fn perhaps_on_disk(&self, end: usize, at_risk: &AtRisk) -> usize {
+        let sure = self.on_disk(end, at_risk);
+        let rest = (sure..end.min(self.records.len())).filter(|_| at_risk.has_removals);
+        let rest = rest.take_while(|&offset| self.records[offset].exit.may_go());
+        rest.filter(|&offset| self.records[offset].exit.is_removed())
+            .last()
+            .map_or(sure, |it| it + 1)
     }
 
     /// Gives up the records in its gaps, and skips to offset `end`.
@@ -125,19 +134,16 @@ impl Model {
     /// Checks the offset at which a start has each topic go on, and forgets the deleted ones.
     pub fn recovered(&mut self, ends: &BTreeMap<TopicId, u64>, shard: &Shard) {
         say!(self.thread, "its topics end at {ends:?}; batch {} was vouched for", self.vouched);
-        let kept = |id, topic: &Topic| topic.on_disk(ends[id] as usize, &self.at_risk);
-        let kept: BTreeMap<_, _> =
-            ends.keys().map(|id| (*id, kept(id, &self.topics[id]))).collect();
-        let newest = kept.iter().filter_map(|(id, &count)| self.topics[id].records[..count].last());
-        let survived = newest.map(|record| record.serial).fold(self.vouched, Serial::max);
-        // A removed record in a gap proves nothing: the crash may have taken it, and not the damage.
-        let proofs = kept.iter().filter_map(|(id, &count)| {
-            let topic = &self.topics[id];
-            let is_in_gap =
-                |record: &Record| topic.gap_at(record.stamp.offset.0 as usize).is_some();
-            topic.records[..count].iter().rfind(|it| !(it.exit.is_removed() && is_in_gap(it)))
-        });
-        let proven = proofs.map(|record| record.serial).fold(self.vouched, Serial::max);
+        let counts = |count: fn(&Topic, usize, &AtRisk) -> usize| -> BTreeMap<_, _> {
+            let count = |id, end| count(&self.topics[&id], end as usize, &self.at_risk);
+            ends.iter().map(|(&id, &end)| (id, count(id, end))).collect()
+        };
+        let last_batch = |counts: &BTreeMap<TopicId, usize>| {
+            let newest = counts.iter().filter_map(|(id, &it)| self.topics[id].records[..it].last());
+            newest.map(|record| record.serial).fold(self.vouched, Serial::max)
+        };
+        let kept = counts(Topic::perhaps_on_disk);
+        let (survived, proven) = (last_batch(&kept), last_batch(&counts(Topic::on_disk)));
         let (is_repaired, trace) = (std::mem::take(&mut self.is_repaired), &self.thread.trace);
         self.last += 1;
         for (id, topic) in self.topics.iter_mut().filter(|(id, _)| kept.contains_key(id)) {

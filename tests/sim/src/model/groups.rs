@@ -93,10 +93,14 @@ impl Group {
         record.marks.get(&self.info.id).copied().unwrap_or_default()
     }
 
+    pub fn matches(&self, record: &Record) -> bool {
+        self.info.pattern.matches(&*record.key)
+    }
+
     fn wants(&self, record: &Record) -> bool {
         let is_early =
             self.info.settings.from == Start::Now && record.stamp.time < self.info.created;
-        record.fate != Fate::Void && !is_early && self.info.pattern.matches(&*record.key)
+        record.fate != Fate::Void && !is_early && self.matches(record)
     }
 
     fn is_exhausted(&self, mark: Mark) -> bool {

@@ -163,8 +163,12 @@ impl Model {
                 }
                 let is_sure =
                     |told: Option<Told>| told > Some(Told::Nothing) && record.fate == Fate::Kept;
+                // A group of other keys that could not read it holds it until a repair.
+                let is_held =
+                    self.is_scarred && groups.iter().any(|id| !self.groups[id].matches(record));
+                let least = if is_held { Standing::Hidden } else { Standing::Removed };
                 assert!(
-                    !is_sure(exit.deletion) || now >= Standing::Removed,
+                    !is_sure(exit.deletion) || now >= least,
                     "{} is back from its deletion",
                     name()
                 );
