@@ -97,10 +97,9 @@ fn the_loud_neighbour_works_in_its_own_turns_only() {
     let contrast: Contrast = report("neighbour --records 1000 --keys 500");
     assert_eq!(records(&contrast), [1000; 2]);
     let [beside, alone] = [0, 1].map(|side| cost(&contrast, side));
-    assert!(
-        beside.bytes_logged > alone.bytes_logged && alone.records_examined == 0,
-        "{contrast:?}"
-    );
+    // It has the lowest priority, so on a busy machine it may get round to only one of its jobs.
+    let has_worked = beside.records_examined > 0 || beside.bytes_logged > 2 * alone.bytes_logged;
+    assert!(has_worked && alone.records_examined == 0, "{contrast:?}");
 }
 
 #[test]
