@@ -337,7 +337,9 @@ impl Model {
         if let Some(record) = owed.iter().find(|record| record.fate == Fate::Kept) {
             panic!("group {id} withholds {}, which nobody has acknowledged", record.name());
         }
-        say!(self.thread, "it has not told of {:?}", owed.first().map(|record| record.name()));
-        owed.is_empty()
+        // It may have dropped a deleted one before damage took both that and the note of its deletion.
+        let untold = owed.iter().find(|record| record.exit.deletion.is_none());
+        say!(self.thread, "it has not told of {:?}", untold.map(|record| record.name()));
+        untold.is_none()
     }
 }
