@@ -5,7 +5,9 @@
 
 pub mod batch;
 pub mod bytes;
+pub mod codec;
 mod error;
+pub mod extension;
 pub mod file;
 mod gap;
 mod histogram;
@@ -17,8 +19,11 @@ mod placement;
 pub mod prefetch;
 pub mod record;
 pub mod report;
+mod schema;
 mod selection;
 mod settings;
+pub mod sink;
+mod table;
 mod tenant;
 mod token;
 pub mod wait;
@@ -32,10 +37,12 @@ pub use numbers::{
 };
 pub use pattern::{Level, Pattern};
 pub use placement::KeyHash;
+pub use schema::{SchemaFormat, SchemaInfo, SchemaSource, SchemaVersion};
 pub use selection::{Clock, Position, Selection};
 pub use settings::{
     Durability, GroupChange, GroupInfo, GroupSettings, OnExhausted, Order, Start, TopicChange,
     TopicInfo, TopicSettings,
 };
+pub use table::{TableInfo, TableSettings, TableStatus};
 pub use tenant::{DEFAULT_TENANT, Quotas, TenantChange, TenantInfo, TenantUsage, Traffic};
 pub use token::{Action, Allow, NewToken, Role, Token, TokenId, TokenInfo};

@@ -56,3 +56,7 @@ pub const TENANT_TOKENS: usize = 1000;
 pub const ALLOWS: usize = 64;
 /// Bytes in all of those.
 pub const ALLOW_BYTES: usize = 4096;
+/// Bytes in the text of a schema.
+pub const SCHEMA_BYTES: usize = 256 << 10;
+/// Bytes in a WASM module.
+pub const MODULE_BYTES: usize = 2 << 20;

@@ -1,0 +1,1 @@
+//! Encryption at rest for Strandlog, as a block codec.

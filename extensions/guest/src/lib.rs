@@ -1,0 +1,1 @@
+//! Write Strandlog hooks, filters and folds in Rust, for WASM.

@@ -1,0 +1,1 @@
+//! Apache Iceberg tables for Strandlog, as a sink.

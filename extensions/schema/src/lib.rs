@@ -1,0 +1,3 @@
+//! JSON Schema, Avro and Protobuf for Strandlog.
+
+pub mod shape;

@@ -1,0 +1,1 @@
+//! The filter, folds and rate limits that come with Strandlog.

@@ -1,0 +1,1 @@
+//! Runs WASM modules as Strandlog hooks, filters and folds.

@@ -1,0 +1,1 @@
+//! The point at which code of others changes how blocks are stored.

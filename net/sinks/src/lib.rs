@@ -1,0 +1,1 @@
+//! Feeds the sinks of a Strandlog server through its client.
