@@ -3,6 +3,7 @@
 use std::{any::Any, io, ops::Deref, rc::Rc, time::Duration};
 
 use futures_util::future::LocalBoxFuture;
+use strandlog_model::codec::Coding;
 use strandlog_model::{Result, TenantId, Timestamp};
 
 /// The unit of direct I/O: every read and write starts and ends on a multiple of it.
@@ -54,6 +55,10 @@ pub trait Disk {
     /// How many files the shard may keep open for reading.
     fn read_files(&self) -> usize {
         READ_FILES
+    }
+    /// What the blocks of its files pass through.
+    fn coding(&self) -> Coding {
+        Coding::PLAIN
     }
 }
 

@@ -3,7 +3,7 @@
 #![expect(clippy::disallowed_methods, reason = "this is where the real clock and randomness enter")]
 
 use std::any::Any;
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
 use std::task::Poll;
 use std::time::{Duration, Instant, SystemTime};
@@ -15,6 +15,7 @@ use glommio::io::{BufferedFile, Directory, DmaBuffer, DmaFile, OpenOptions, Poll
 use glommio::timer::sleep;
 use glommio::{GlommioError, Latency, Shares, TaskQueueHandle};
 use strandlog_model::Timestamp;
+use strandlog_model::codec::Coding;
 
 use crate::host::{Buffer, Bytes, Disk, File, Io, Mode, Priority, READ_FILES, Runtime};
 
@@ -25,6 +26,7 @@ pub struct UringDisk {
     directory: Directory,
     direct: Cell<bool>,
     read_files: Cell<usize>,
+    coding: RefCell<Coding>,
 }
 
 impl UringDisk {
@@ -33,12 +35,18 @@ impl UringDisk {
         // glommio cannot open a relative path.
         let path = std::path::absolute(path)?;
         let directory = Directory::open(&path).await.map_err(plain)?;
-        Ok(Self { path, directory, direct: Cell::new(true), read_files: Cell::new(READ_FILES) })
+        let (direct, read_files) = (Cell::new(true), Cell::new(READ_FILES));
+        Ok(Self { path, directory, direct, read_files, coding: RefCell::default() })
     }
 
     /// Has the shard that opens it keep at most `files` open for reading.
     pub fn limit_read_files(&self, files: usize) {
         self.read_files.set(files);
+    }
+
+    /// Has the shard that opens it pass every block through `coding`.
+    pub fn use_coding(&self, coding: Coding) {
+        self.coding.replace(coding);
     }
 }
 
@@ -99,6 +107,10 @@ impl Disk for UringDisk {
 
     fn read_files(&self) -> usize {
         self.read_files.get()
+    }
+
+    fn coding(&self) -> Coding {
+        self.coding.borrow().clone()
     }
 }
 

@@ -228,7 +228,7 @@ mod tests {
 
     fn log_of_three_commits() -> Vec<u8> {
         let temporary = tempfile::tempdir().unwrap();
-        let directory = Directory::lock(temporary.path()).unwrap();
+        let directory = Directory::lock(temporary.path(), Default::default()).unwrap();
         CatalogLog::create(&directory, &Catalog::default()).unwrap();
         let (mut log, catalog) = CatalogLog::open(&directory).unwrap();
         (1..=3).for_each(|id| log.commit(&catalog, &[Change::UsedIds(id)]).unwrap());
@@ -253,7 +253,7 @@ mod tests {
     #[test]
     fn a_log_that_cannot_be_rewritten_still_takes_commits() {
         let temporary = tempfile::tempdir().unwrap();
-        let directory = Directory::lock(temporary.path()).unwrap();
+        let directory = Directory::lock(temporary.path(), Default::default()).unwrap();
         CatalogLog::create(&directory, &Catalog::default()).unwrap();
         let (mut log, mut catalog) = CatalogLog::open(&directory).unwrap();
         let obstacle = directory.file("catalog.next");

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use strandlog_engine::{Budget, Tiering};
+use strandlog_model::codec::Coding;
 use strandlog_model::{Error, Result, limits};
 
 use crate::certificate::Certificate;
@@ -47,6 +48,10 @@ pub struct Config {
     pub upload_after: Duration,
     /// Lets an empty data directory be filled from the store, which fences its former owner.
     pub restore: bool,
+    /// The file with the keys that encrypt every file and object.
+    pub key_file: Option<PathBuf>,
+    /// A codec of the embedding program, in place of that encryption.
+    pub codec: Coding,
 }
 
 impl Default for Config {
@@ -68,6 +73,8 @@ impl Default for Config {
             local_disk: None,
             upload_after: Duration::from_secs(10),
             restore: false,
+            key_file: None,
+            codec: Coding::PLAIN,
         }
     }
 }

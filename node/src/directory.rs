@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use strandlog_engine::catalog::Catalog;
+use strandlog_model::codec::Coding;
 use strandlog_model::file::{Header, Kind};
 use strandlog_model::{Error, ErrorKind, Result, limits};
 
@@ -34,6 +35,7 @@ impl Identity {
 /// A data directory that no other server has.
 pub(crate) struct Directory {
     path: PathBuf,
+    pub coding: Coding,
     /// The directory itself carries the lock, so there is no lock file to delete by mistake.
     _lock: File,
 }
@@ -78,7 +80,7 @@ fn sync_parent(path: &Path) -> io::Result<()> {
 }
 
 impl Directory {
-    pub fn lock(path: &Path) -> Result<Self> {
+    pub fn lock(path: &Path, coding: Coding) -> Result<Self> {
         let unusable = |error: io::Error| {
             let message = format!(
                 "cannot use {} for data: {error}; pick another directory with --data",
@@ -97,7 +99,7 @@ impl Directory {
                 format!("another server is using {path}; stop it, or give this one another --data");
             Error::new(ErrorKind::Failed, message)
         })?;
-        crate::formats::refuse_newer(path).map(|()| locked)
+        crate::formats::refuse_newer(path).map(|()| Self { coding, ..locked })
     }
 
     /// Like [`Directory::lock`], for one that a server has made and no longer uses.
@@ -127,7 +129,7 @@ impl Directory {
             || lock.try_lock(),
             |error| matches!(error, TryLockError::WouldBlock),
         ) {
-            Ok(()) => Ok(Some(Self { path: path.to_owned(), _lock: lock })),
+            Ok(()) => Ok(Some(Self { path: path.to_owned(), coding: Coding::PLAIN, _lock: lock })),
             Err(TryLockError::Error(error)) => Err(error),
             Err(TryLockError::WouldBlock) => Ok(None),
         }

@@ -13,6 +13,7 @@ mod admin_token;
 mod blocking;
 mod catalog;
 mod certificate;
+pub mod coding;
 mod config;
 pub mod direct;
 mod directory;
@@ -74,7 +75,7 @@ impl Node {
         // With the lower limit it serves fewer connections, and says so when it gets there.
         setrlimit(Resource::Nofile, files).ok();
 
-        let directory = Directory::lock(&config.data)?;
+        let directory = Directory::lock(&config.data, config.coding()?)?;
         let (listener, address) = bind("--listen", address)?;
         let http = http.map(|address| serve_http(address, tls.clone())).transpose()?;
         // Before the directory is made, so that a store that refuses this start leaves it empty.
@@ -95,6 +96,7 @@ impl Node {
             cores,
             spin: config.spin.filter(|spin| !spin.is_zero()),
             segment_bytes,
+            coding: directory.coding.clone(),
             remote: store.clone().map(|store| store as _),
             auth: config.auth,
             tls,

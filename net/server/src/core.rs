@@ -84,6 +84,7 @@ async fn open(
     let settings = &post.settings;
     let disk = open_disk(&settings.shards[usize::from(id.0)]).await?;
     disk.limit_read_files(post.descriptors.read_files);
+    disk.use_coding(settings.coding.clone());
     let options = Options {
         id,
         shards: post.shards(),

@@ -27,6 +27,7 @@ use std::time::Duration;
 
 use strandlog_engine::Budget;
 use strandlog_engine::catalog::Catalog;
+use strandlog_model::codec::Coding;
 use strandlog_model::{Error, ErrorKind, Result};
 
 pub use self::alone::Alone;
@@ -51,6 +52,8 @@ pub struct Settings {
     pub budget: Budget,
     /// The size at which a segment ends.
     pub segment_bytes: u32,
+    /// What the blocks of every file pass through.
+    pub coding: Coding,
     /// The object store, if there is one.
     pub remote: Option<Arc<dyn Remote>>,
     /// Every client needs a token.
