@@ -10,29 +10,30 @@
 use std::collections::BTreeMap;
 
 use crate::record::Stored;
-use crate::{Result, SchemaVersion, TableInfo, TableSettings};
+use crate::{Result, SchemaVersion, TableSettings};
 
 /// A kind of place that tables are written to.
 pub trait Sink: Send + Sync {
     /// Refuses a new table that could not be written, before the catalog has it.
-    fn check(&self, name: &str, settings: &TableSettings) -> Result<()>;
+    ///
+    /// If an earlier table has left a mark in its place, it gives that. The server then goes
+    /// on from there if that table copied the same records, and otherwise refuses the new one.
+    fn check(&self, name: &str, settings: &TableSettings) -> Result<Option<String>>;
 
     /// Opens a table, and makes it if it is not there.
-    ///
-    /// `server` names the data directory. With the table's id, it tells this table from an
-    /// earlier one of the same name.
-    fn open(&self, server: &str, table: &TableInfo) -> Result<Box<dyn Writer>>;
+    fn open(&self, name: &str, settings: &TableSettings) -> Result<Box<dyn Writer>>;
 }
 
 /// An open table. It is dropped after any error, and what it has not committed must not show.
-pub trait Writer: Send {
-    /// The table's last commit, by this writer or an earlier one.
-    fn committed(&self) -> Committed;
+pub trait Writer {
+    /// The mark of the table's last commit, by this writer or an earlier one, if there is one.
+    fn mark(&self) -> Option<String>;
 
-    /// Takes a record for the next commit. `schema` is the version that it was found to fit.
-    fn write(&mut self, record: &Stored<'_>, schema: Option<&SchemaVersion>) -> Result<()>;
+    /// Takes a record for the next commit.
+    fn write(&mut self, row: Row<'_>) -> Result<()>;
 
-    /// Stores `mark` and the records since the last commit, which may be none: all or nothing.
+    /// Stores the records since the last commit and `mark`, a line of text: all or nothing.
+    /// There may be no records, and the mark may be the last one.
     ///
     /// It must fail if the stored mark is no longer the one that this writer knows.
     fn commit(&mut self, mark: &str) -> Result<()>;
@@ -41,13 +42,28 @@ pub trait Writer: Send {
     fn is_full(&self) -> bool {
         false
     }
+
+    /// What `table show` and `table sync` print of its last commit, such as `metadata_location`.
+    fn facts(&self) -> BTreeMap<String, String> {
+        BTreeMap::new()
+    }
 }
 
-/// What a table's last commit has left.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Committed {
-    /// Its mark, unchanged: a short line of text. A new table has none.
-    pub mark: Option<String>,
-    /// What `table show` and `table sync` print, such as `metadata_location`.
-    pub facts: BTreeMap<String, String>,
+/// A record on its way into a table.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Row<'a> {
+    /// The record.
+    pub record: &'a Stored<'a>,
+    /// Its place in its topic, if that topic's order is total.
+    pub seq: Option<u64>,
+    /// The schema version that it was found to fit.
+    pub schema: Option<&'a SchemaVersion>,
+}
+
+impl<'a> Row<'a> {
+    /// One with neither a place nor a schema.
+    pub fn new(record: &'a Stored<'a>) -> Self {
+        Self { record, seq: None, schema: None }
+    }
 }

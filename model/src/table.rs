@@ -1,6 +1,7 @@
 //! Tables: copies of a pattern that a [sink](crate::sink) keeps up to date.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +17,9 @@ pub struct TableSettings {
     pub sink: String,
     /// What the sink needs to know, such as `warehouse` and `catalog`. They are no secrets.
     pub options: BTreeMap<String, String>,
+    /// How long a record may wait for its commit, if not [`TableSettings::COMMIT_AFTER`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit_after: Option<Duration>,
 }
 
 /// A table as the catalog has it.
@@ -39,8 +43,33 @@ pub struct TableInfo {
 pub struct TableStatus {
     /// The records that are committed.
     pub records: u64,
+    /// The places at which records had gone, or may have, before the table had them.
+    pub gaps: u64,
+    /// The records of those gaps whose size is known.
+    pub missed: u64,
+    /// The last of those gaps, in words.
+    pub last_gap: Option<String>,
+    /// The server has yet to look at the table, so the other fields say nothing.
+    pub is_opening: bool,
     /// What the sink tells of its last commit, such as `metadata_location`.
     pub facts: BTreeMap<String, String>,
     /// Why it is not getting on, if it is not.
     pub error: Option<String>,
+}
+
+impl TableSettings {
+    /// How long a record may wait for its commit by default.
+    pub const COMMIT_AFTER: Duration = Duration::from_secs(10);
+
+    /// A table of `pattern` that `sink` writes, with no options yet.
+    pub fn new(pattern: Pattern, sink: impl Into<String>) -> Self {
+        Self { pattern, sink: sink.into(), options: BTreeMap::new(), commit_after: None }
+    }
+
+    /// The same with one more option.
+    #[must_use]
+    pub fn with(mut self, option: &str, value: impl Into<String>) -> Self {
+        self.options.insert(option.to_owned(), value.into());
+        self
+    }
 }
