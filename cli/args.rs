@@ -10,8 +10,8 @@ use strandlog_model::{Error, Result, Timestamp, check_name};
 
 use crate::notation::time;
 use crate::{
-    append, bench, consume, delete, doctor, group, import, keys, read, serve, snapshot, stats,
-    tenant, token, top, topic, verify,
+    append, bench, consume, delete, doctor, extension, group, import, keys, read, schema, serve,
+    snapshot, stats, table, tenant, token, top, topic, verify,
 };
 
 const EPILOGUE: &str = "\
@@ -82,6 +82,15 @@ pub enum Command {
     /// Create, change, inspect and delete topics
     #[command(subcommand)]
     Topic(topic::Command),
+    /// Add, list and show schemas, and describe topics in AsyncAPI
+    #[command(subcommand)]
+    Schema(schema::Command),
+    /// Add, list and remove WASM hooks, filters and folds
+    #[command(subcommand)]
+    Extension(extension::Command),
+    /// Keep Apache Iceberg tables of patterns up to date
+    #[command(subcommand)]
+    Table(table::Command),
     /// Create, limit, meter and delete tenants
     #[command(subcommand)]
     Tenant(tenant::Command),
@@ -138,6 +147,11 @@ impl Global {
 /// Checks the name of a topic, a group or a tenant before any server is asked.
 pub fn name_of(what: &'static str) -> impl Fn(&str) -> Result<String> + Clone {
     move |name| check_name(what, name).map(|()| name.to_owned())
+}
+
+/// The name that a flag gives, unless it lifts its setting.
+pub fn name_or_none(text: &str) -> Option<String> {
+    (!["", "none"].contains(&text)).then(|| text.to_owned())
 }
 
 #[cfg(test)]

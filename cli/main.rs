@@ -7,6 +7,7 @@ mod consume;
 mod delete;
 mod doctor;
 mod exit;
+mod extension;
 mod flush;
 mod group;
 mod import;
@@ -16,10 +17,12 @@ mod manual;
 mod notation;
 mod output;
 mod read;
+mod schema;
 mod serve;
 mod signal;
 mod snapshot;
 mod stats;
+mod table;
 mod tenant;
 mod token;
 mod top;
@@ -53,6 +56,9 @@ fn main() -> ExitCode {
         Command::Group(command) => run(group::run(command, &global)),
         Command::Consume(args) => run(consume::run(args, &global)),
         Command::Topic(command) => run(topic::run(command, &global)),
+        Command::Schema(command) => run(schema::run(command, &global)),
+        Command::Extension(command) => run(extension::run(command, &global)),
+        Command::Table(command) => run(table::run(command, &global)),
         Command::Tenant(command) => run(tenant::run(command, &global)),
         Command::Token(command) => run(token::run(command, &global)),
         Command::Top(args) => run(top::run(args, &global)),

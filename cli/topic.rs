@@ -5,7 +5,7 @@ use std::time::Duration;
 use strandlog_client::Client;
 use strandlog_model::{Durability, Error, ErrorKind, Order, TopicChange, TopicInfo};
 
-use crate::args::{Global, name_of};
+use crate::args::{Global, name_of, name_or_none};
 use crate::exit::Done;
 use crate::notation::limit::{Liftable, number, unless_none};
 use crate::notation::{duration, size};
@@ -67,6 +67,18 @@ pub struct Settings {
     /// Have appends wait until this group has acknowledged them [default: none]
     #[arg(long, value_name = "GROUP|none")]
     commit_group: Option<String>,
+    /// Refuse records that do not fit this schema [default: none]
+    #[arg(long, value_name = "SCHEMA|none")]
+    schema: Option<String>,
+    /// Have this extension refuse or change each record, before the schema sees it [default: none]
+    #[arg(long, value_name = "EXTENSION|none")]
+    on_append: Option<String>,
+    /// Replace a key's history with a snapshot as it grows: last-value, merge-patch or a module [default: none]
+    #[arg(long, value_name = "EXTENSION|none")]
+    fold: Option<String>,
+    /// Fold a key each time it has grown by N records [default: 100]
+    #[arg(long, value_name = "N", value_parser = number)]
+    fold_after: Option<u64>,
 }
 
 impl Settings {
@@ -80,10 +92,11 @@ impl Settings {
         change.keep_last = self.keep_last;
         change.drop_unacked = self.drop_unacked;
         change.forget_after = self.forget_after;
-        change.commit_group = self
-            .commit_group
-            .clone()
-            .map(|name| Some(name).filter(|name| !["", "none"].contains(&&**name)));
+        change.commit_group = self.commit_group.as_deref().map(name_or_none);
+        change.schema = self.schema.as_deref().map(name_or_none);
+        change.on_append = self.on_append.as_deref().map(name_or_none);
+        change.fold = self.fold.as_deref().map(name_or_none);
+        change.fold_after = self.fold_after;
         change
     }
 }
@@ -108,7 +121,10 @@ pub async fn run(command: Command, global: &Global) -> Done {
         Command::Show { name } => {
             let (topic, usage) = tokio::try_join!(client.topic(&name), client.topic_usage(&name))?;
             let facts = facts(&topic).with("records", usage.records).with("bytes", usage.bytes);
-            facts.with("kept_for_groups", usage.owed).print(json)
+            facts
+                .with("kept_for_groups", usage.owed)
+                .with("fold_error", usage.fold_error)
+                .print(json)
         }
         Command::List => {
             let topics: Vec<_> = client.topics().await?.iter().map(facts).collect();
@@ -158,4 +174,8 @@ fn facts(topic: &TopicInfo) -> Facts {
         .with("drop_unacked", topic.settings.drop_unacked)
         .with("forget_after", topic.settings.forget_after.map_or("never".into(), duration::exact))
         .with("commit_group", topic.settings.commit_group.clone())
+        .with("schema", topic.settings.schema.clone())
+        .with("on_append", topic.settings.on_append.clone())
+        .with("fold", topic.settings.fold.clone())
+        .with("fold_after", topic.settings.fold_after)
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use strandlog_model::{GroupChange, Key, OnExhausted, Pattern};
 
-use crate::args::name_of;
+use crate::args::{name_of, name_or_none};
 use crate::notation::duration;
 
 /// What to do with groups.
@@ -102,6 +102,12 @@ pub struct Settings {
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "true", hide_possible_values = true)]
     exclusive: Option<bool>,
+    /// Deliver only JSON values that pass, like 'price >= 78000'; repeatable, and all must hold
+    #[arg(long = "where", value_name = "TEST|none")]
+    tests: Option<Vec<String>>,
+    /// Deliver only the records that this extension keeps
+    #[arg(long, value_name = "EXTENSION|none")]
+    filter: Option<String>,
 }
 
 impl Settings {
@@ -113,6 +119,8 @@ impl Settings {
         change.max_attempts = self.max_attempts;
         change.on_exhausted = self.on_exhausted;
         change.exclusive = self.exclusive;
+        change.tests = self.tests.map(|tests| if tests == ["none"] { Vec::new() } else { tests });
+        change.filter = self.filter.as_deref().map(name_or_none);
         change
     }
 }

@@ -43,7 +43,7 @@ pub async fn run(command: Command, global: &Global) -> Done {
             let change = settings.change();
             if change == GroupChange::new() {
                 return Err(Error::bad_input(
-                    "name a setting: --ack-wait, --backoff, --max-attempts, --on-exhausted or --exclusive",
+                    "name a setting; `strandlog group set --help` lists them",
                 )
                 .into());
             }

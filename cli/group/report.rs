@@ -18,6 +18,8 @@ pub fn settings(group: &GroupInfo) -> Facts {
         .with("max_attempts", Some(settings.max_attempts).filter(|&limit| limit > 0))
         .with("on_exhausted", settings.on_exhausted.to_string())
         .with("exclusive", settings.exclusive)
+        .with("where", Some(settings.tests.clone()).filter(|tests| !tests.is_empty()))
+        .with("filter", settings.filter.clone())
         .with("created", time::text(group.created))
 }
 

@@ -26,6 +26,12 @@ pub struct Args {
     /// The time that --since, --until and --pace go by
     #[arg(long, value_name = "broker|event", default_value = "broker", value_parser = clock)]
     clock: Clock,
+    /// Print only JSON values that pass, like 'price >= 78000'; repeatable, and all must hold
+    #[arg(long = "where", value_name = "TEST")]
+    tests: Vec<String>,
+    /// Print only the records that this extension keeps
+    #[arg(long, value_name = "EXTENSION")]
+    filter: Option<String>,
     /// Replay N times as fast as it happened
     #[arg(long, value_name = "N")]
     pub pace: Option<f64>,
@@ -73,6 +79,10 @@ impl Args {
         }
         if let Some(time) = global.time("--until", self.until.as_deref())? {
             read = read.until(time);
+        }
+        read = self.tests.iter().fold(read, ReadBuilder::matching);
+        if let Some(extension) = &self.filter {
+            read = read.filter(extension);
         }
         if let Some(factor) = self.pace {
             read = read.pace(factor);

@@ -44,6 +44,8 @@ counters! {
     records_read,
     records_delivered,
     records_acked,
+    /// Records that a group's filter has acknowledged.
+    records_filtered,
     attempts_failed,
     commits,
     checkpoints,
@@ -57,6 +59,8 @@ counters! {
     segments_thinned,
     keys_deleted,
     snapshots_stored,
+    /// Keys that a fold could not make a snapshot of.
+    folds_failed,
     /// The log that was read at the start.
     bytes_replayed,
     /// Every block of the log or a map that was asked for, cached or not.

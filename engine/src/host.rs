@@ -1,10 +1,13 @@
 //! All that a shard needs from outside: a directory, a runtime and its neighbours.
 
-use std::{any::Any, io, ops::Deref, rc::Rc, time::Duration};
+use std::{any::Any, io, ops::Deref, rc::Rc, sync::Arc, time::Duration};
 
 use futures_util::future::LocalBoxFuture;
 use strandlog_model::codec::Coding;
-use strandlog_model::{Result, TenantId, Timestamp};
+use strandlog_model::extension::Extension;
+use strandlog_model::{Error, ErrorKind, Result, TenantId, Timestamp};
+
+use crate::catalog::Source;
 
 /// The unit of direct I/O: every read and write starts and ends on a multiple of it.
 pub const PAGE: usize = 4096;
@@ -116,6 +119,17 @@ pub trait Neighbours {
         batch: Vec<u8>,
     ) -> LocalBoxFuture<'static, Result<()>> {
         self.append(tenant, batch)
+    }
+
+    /// Makes an extension. If that takes long, it is done on another thread.
+    fn extension(&self, source: Source) -> LocalBoxFuture<'static, Result<Arc<dyn Extension>>> {
+        let error = Error::new(ErrorKind::Unsupported, "this server has no extensions").at(source);
+        Box::pin(async { Err(error) })
+    }
+
+    /// Hears that an extension has stored `bytes` beyond what a tenant sent.
+    fn note_growth(&self, tenant: TenantId, bytes: usize) {
+        _ = (tenant, bytes);
     }
 
     /// Returns once the object store has a catalog with all that this shard's has.

@@ -25,6 +25,7 @@ mod reserve;
 mod retention;
 mod shard;
 pub mod signal;
+mod stages;
 mod tables;
 mod tier;
 mod topic;

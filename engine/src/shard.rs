@@ -18,7 +18,7 @@ use crate::group::{Group, Shares};
 use crate::host::{Neighbours, Runtime};
 use crate::log::Log;
 use crate::producers::Producers;
-use crate::retention::{Register, shadow_of};
+use crate::retention::{Folds, Register, shadow_of};
 use crate::signal::Signal;
 use crate::topic::Topic;
 use crate::{Budget, Ticket, trees};
@@ -119,6 +119,7 @@ pub struct Shard {
     /// The groups whose topic does not exist yet.
     unbound: RefCell<Vec<Rc<Group>>>,
     pub(crate) producers: RefCell<Producers>,
+    pub(crate) folds: Folds,
 }
 
 impl Deref for Shard {
@@ -138,6 +139,7 @@ impl Shard {
             groups: RefCell::default(),
             unbound: RefCell::default(),
             producers: RefCell::default(),
+            folds: Folds::default(),
         }
     }
 
@@ -216,9 +218,16 @@ impl Shard {
             | Change::DeleteTenant { .. }
             | Change::PutToken { .. }
             | Change::DeleteToken { .. }
-            | Change::PutTraffic { .. } => {}
+            | Change::PutTraffic { .. }
+            | Change::PutSchema { .. }
+            | Change::DeleteSchema { .. }
+            | Change::PutModule { .. }
+            | Change::DeleteModule { .. }
+            | Change::PutTable { .. }
+            | Change::DeleteTable { .. } => {}
         }
         self.catalog.borrow_mut().apply(change);
+        self.equip(change);
         made
     }
 

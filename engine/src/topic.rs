@@ -10,8 +10,9 @@ use strandlog_model::{
 
 use crate::group::Group;
 use crate::read::Trie;
-use crate::retention::Sizes;
+use crate::retention::{Folding, Sizes};
 use crate::signal::Signal;
+use crate::stages::Hooks;
 
 pub(crate) struct Topic {
     pub id: TopicId,
@@ -35,6 +36,8 @@ pub(crate) struct Topic {
     /// Fires when records become visible, and when it is deleted.
     pub changed: Signal,
     pub followers: RefCell<Trie>,
+    pub hooks: RefCell<Option<Rc<Hooks>>>,
+    pub folding: RefCell<Option<Rc<Folding>>>,
 }
 
 impl Topic {
@@ -54,6 +57,8 @@ impl Topic {
             deleted: Cell::default(),
             changed: Signal::default(),
             followers: RefCell::default(),
+            hooks: RefCell::default(),
+            folding: RefCell::default(),
         }
     }
 

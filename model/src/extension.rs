@@ -4,12 +4,12 @@
 //! read, asks it for an object of its own, which stays on that core. Those run between the
 //! shard's other work, so a call must not block, and should take microseconds.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
 use crate::record::{Body, Stored};
-use crate::{Error, Result};
+use crate::{Error, Result, Timestamp};
 
 /// A place where an extension can work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,6 +22,28 @@ pub enum Point {
     Filter,
     /// A [`Fold`].
     Fold,
+}
+
+/// An extension that topics, reads and groups can name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ExtensionInfo {
+    /// Its name.
+    pub name: String,
+    /// Where it can work.
+    pub points: Vec<Point>,
+    /// `None` for one that is part of the server.
+    pub module: Option<ModuleInfo>,
+}
+
+/// The module that a tenant has added as an extension.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ModuleInfo {
+    /// No other module has it, nor has had.
+    pub id: u32,
+    /// Its size.
+    pub bytes: u64,
+    /// When it was added.
+    pub created: Timestamp,
 }
 
 /// Code that works at one or more [`Point`]s. It overrides the method of each that it names.
@@ -52,6 +74,16 @@ pub trait AppendHook {
     /// An error refuses the record, and the rest of its atomic append. Its kind is
     /// `BadInput` if the record is to blame.
     fn check(&mut self, record: &Body<'_>) -> Result<Accepted>;
+
+    /// How long the next batch has to wait. It is asked again after that, or sooner.
+    fn delay(&mut self) -> Duration {
+        Duration::ZERO
+    }
+
+    /// Hears that a batch of `bytes` has done its waiting.
+    fn pass(&mut self, bytes: usize) {
+        _ = bytes;
+    }
 }
 
 /// How a record is to be stored that an [`AppendHook`] has let through. The default is: as it is.
@@ -87,7 +119,7 @@ pub trait Fold {
     /// Takes `state` as the result of the history so far. Only the first call can be this one.
     fn resume(&mut self, state: Option<&[u8]>) -> Result<()>;
 
-    /// Takes in the key's next record. After an error the state must be what it was.
+    /// Takes in the key's next record. After an error the fold is dropped.
     fn add(&mut self, record: &Stored<'_>) -> Result<()>;
 
     /// The result of the history so far, which may be null.
@@ -95,7 +127,8 @@ pub trait Fold {
 }
 
 impl Point {
-    fn lacking(self) -> Error {
+    /// The error for an extension that cannot work here.
+    pub fn lacking(self) -> Error {
         Error::bad_input(format!("the extension is no {self}"))
     }
 }

@@ -38,10 +38,10 @@ pub use numbers::{
 pub use pattern::{Level, Pattern};
 pub use placement::KeyHash;
 pub use schema::{SchemaFormat, SchemaInfo, SchemaSource, SchemaVersion};
-pub use selection::{Clock, Position, Selection};
+pub use selection::{Clock, Position, Selection, check_filters};
 pub use settings::{
     Durability, GroupChange, GroupInfo, GroupSettings, OnExhausted, Order, Start, TopicChange,
-    TopicInfo, TopicSettings,
+    TopicInfo, TopicSettings, check_table,
 };
 pub use table::{TableInfo, TableSettings, TableStatus};
 pub use tenant::{DEFAULT_TENANT, Quotas, TenantChange, TenantInfo, TenantUsage, Traffic};

@@ -60,3 +60,19 @@ pub const ALLOW_BYTES: usize = 4096;
 pub const SCHEMA_BYTES: usize = 256 << 10;
 /// Bytes in a WASM module.
 pub const MODULE_BYTES: usize = 2 << 20;
+/// Versions of one schema.
+pub const SCHEMA_VERSIONS: usize = 100;
+/// Schemas of one tenant, and also its modules.
+pub const TENANT_SOURCES: usize = 256;
+/// Bytes in all schemas and modules of one tenant, each of which counts as a KiB or more.
+pub const TENANT_SOURCE_BYTES: usize = 16 << 20;
+/// The same for a server.
+pub const SOURCE_BYTES: usize = 64 << 20;
+/// Tests of fields in one read or group.
+pub const TESTS: usize = 16;
+/// Bytes in one of those.
+pub const TEST_BYTES: usize = 256;
+/// Tables on a server.
+pub const TABLES: usize = 64;
+/// Bytes in the options of a table.
+pub const TABLE_OPTION_BYTES: usize = 4096;

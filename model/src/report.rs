@@ -110,6 +110,8 @@ pub struct TopicUsage {
     pub bytes: u64,
     /// The records that cannot be read any more, and stay because a group is owed them.
     pub owed: u64,
+    /// Why a key was not folded, the last time that one was not.
+    pub fold_error: Option<String>,
 }
 
 impl TopicUsage {
@@ -118,6 +120,7 @@ impl TopicUsage {
         self.records += other.records;
         self.bytes += other.bytes;
         self.owed += other.owed;
+        self.fold_error = self.fold_error.take().or_else(|| other.fold_error.clone());
     }
 }
 

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::record::Stored;
 use crate::{Epoch, Error, Offset, Pattern, Result, Timestamp, TopicId, Version};
+use crate::{check_name, limits};
 
 /// Which of a record's two times counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,6 +45,12 @@ pub struct Selection {
     /// Leave out a live record once its key has a newer one.
     #[serde(default)]
     pub conflate: bool,
+    /// Tests of fields, such as `price >= 78000`, which must all hold.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tests: Vec<String>,
+    /// The extension that picks among the records that meet the other terms.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub filter: Option<String>,
 }
 
 impl Selection {
@@ -58,6 +65,8 @@ impl Selection {
             last: false,
             follow: false,
             conflate: false,
+            tests: Vec::new(),
+            filter: None,
         }
     }
 
@@ -70,7 +79,7 @@ impl Selection {
             _ if self.conflate && !self.follow => {
                 Err(Error::bad_input("conflate applies to live records; add follow"))
             }
-            _ => Ok(()),
+            _ => check_filters(&self.tests, self.filter.as_deref()),
         }
     }
 
@@ -86,6 +95,21 @@ impl Selection {
             && self.until.is_none_or(|until| time < until)
             && self.pattern.matches(record.body.key)
     }
+}
+
+/// Checks the sizes of a read's or a group's `tests`, and the name of its `filter`.
+pub fn check_filters(tests: &[String], filter: Option<&str>) -> Result<()> {
+    let (most, most_bytes) = (limits::TESTS, limits::TEST_BYTES);
+    if tests.len() > most {
+        return Err(Error::bad_input(format!(
+            "there are {} tests; the limit is {most}",
+            tests.len()
+        )));
+    }
+    if let Some(len) = tests.iter().map(String::len).find(|&len| len > most_bytes) {
+        return Err(Error::bad_input(format!("a test is {len} bytes; the limit is {most_bytes}")));
+    }
+    filter.map_or(Ok(()), |name| check_name("extension", name))
 }
 
 /// Where a read stands on one shard: one part of a cursor.

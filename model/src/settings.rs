@@ -4,8 +4,9 @@ use std::{fmt, str::FromStr, time::Duration};
 
 use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::selection::check_filters;
 use crate::{Error, GroupId, KeyHash, Pattern, Result, ShardId, Timestamp, TopicId};
-use crate::{check_name, limits};
+use crate::{TableSettings, check_name, limits};
 
 /// How far a topic's order reaches.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,6 +56,14 @@ pub struct TopicSettings {
     pub forget_after: Option<Duration>,
     /// The group whose ack its appends wait for.
     pub commit_group: Option<String>,
+    /// The schema that new records must fit.
+    pub schema: Option<String>,
+    /// The extension that sees each new record, before the schema does.
+    pub on_append: Option<String>,
+    /// The extension that turns a key's history into a snapshot.
+    pub fold: Option<String>,
+    /// By how many records a key grows until it is folded again.
+    pub fold_after: u64,
 }
 
 impl Default for TopicSettings {
@@ -70,6 +79,10 @@ impl Default for TopicSettings {
             drop_unacked: false,
             forget_after: Some(7 * DAY),
             commit_group: None,
+            schema: None,
+            on_append: None,
+            fold: None,
+            fold_after: 100,
         }
     }
 }
@@ -136,6 +149,14 @@ change! {
         forget_after: Option<Duration>,
         /// The group whose ack its appends wait for; `None` for none.
         commit_group: Option<String>,
+        /// The schema that new records must fit; `None` for none.
+        schema: Option<String>,
+        /// The extension that sees each new record; `None` for none.
+        on_append: Option<String>,
+        /// The extension that turns a key's history into a snapshot; `None` for none.
+        fold: Option<String>,
+        /// By how many records a key grows until it is folded again.
+        fold_after: u64,
     }
 }
 
@@ -152,6 +173,10 @@ impl TopicSettings {
             drop_unacked: change.drop_unacked.unwrap_or(self.drop_unacked),
             forget_after: change.forget_after.unwrap_or(self.forget_after),
             commit_group: change.commit_group.as_ref().unwrap_or(&self.commit_group).clone(),
+            schema: change.schema.as_ref().unwrap_or(&self.schema).clone(),
+            on_append: change.on_append.as_ref().unwrap_or(&self.on_append).clone(),
+            fold: change.fold.as_ref().unwrap_or(&self.fold).clone(),
+            fold_after: change.fold_after.unwrap_or(self.fold_after),
         };
         for (name, span) in [
             ("dedupe-window", Some(settings.dedupe_window)),
@@ -170,6 +195,9 @@ impl TopicSettings {
             }
         }
         settings.commit_group.iter().try_for_each(|name| check_name("group", name))?;
+        if settings.fold_after < 2 {
+            return Err(Error::bad_input("fold-after must be 2 or more"));
+        }
         Ok(settings)
     }
 
@@ -254,6 +282,10 @@ pub struct GroupSettings {
     pub on_exhausted: OnExhausted,
     /// Whether one consumer gets everything while the others stand by.
     pub exclusive: bool,
+    /// Tests of fields, such as `price >= 78000`. A record that fails one is acknowledged unseen.
+    pub tests: Vec<String>,
+    /// The extension that picks among the records that pass them.
+    pub filter: Option<String>,
 }
 
 impl Default for GroupSettings {
@@ -265,6 +297,8 @@ impl Default for GroupSettings {
             max_attempts: 0,
             on_exhausted: OnExhausted::Block,
             exclusive: false,
+            tests: Vec::new(),
+            filter: None,
         }
     }
 }
@@ -284,6 +318,10 @@ change! {
         on_exhausted: OnExhausted,
         /// Whether one consumer gets everything while the others stand by.
         exclusive: bool,
+        /// Tests of fields, such as `price >= 78000`, in place of the present ones.
+        tests: Vec<String>,
+        /// The extension that picks its records; `None` for none.
+        filter: Option<String>,
     }
 }
 
@@ -297,7 +335,10 @@ impl GroupSettings {
             max_attempts: change.max_attempts.unwrap_or(self.max_attempts),
             on_exhausted: change.on_exhausted.as_ref().unwrap_or(&self.on_exhausted).clone(),
             exclusive: change.exclusive.unwrap_or(self.exclusive),
+            tests: change.tests.as_ref().unwrap_or(&self.tests).clone(),
+            filter: change.filter.as_ref().unwrap_or(&self.filter).clone(),
         };
+        check_filters(&settings.tests, settings.filter.as_deref())?;
         check_span("ack-wait", settings.ack_wait, Duration::from_millis(10))?;
         check_span("backoff", settings.backoff, Duration::ZERO)?;
         if let OnExhausted::DeadLetter(topic) = &settings.on_exhausted {
@@ -343,6 +384,18 @@ impl GroupInfo {
     ) -> Self {
         Self { id, name, pattern, created, home, settings }
     }
+}
+
+/// Checks the sizes of a table's settings. What they mean is its sink's business.
+pub fn check_table(settings: &TableSettings) -> Result<()> {
+    let bytes: usize = settings.options.iter().map(|(name, it)| 8 + name.len() + it.len()).sum();
+    let limit = limits::TABLE_OPTION_BYTES;
+    if bytes > limit {
+        return Err(Error::bad_input(format!(
+            "the table's options are {bytes} bytes; the limit is {limit} bytes"
+        )));
+    }
+    check_name("sink", &settings.sink)
 }
 
 fn check_span(name: &str, span: Duration, least: Duration) -> Result<()> {

@@ -8,6 +8,7 @@ use strandlog_engine::{Budget, Tiering};
 use strandlog_model::codec::Coding;
 use strandlog_model::{Error, Result, limits};
 
+use crate::Extensions;
 use crate::certificate::Certificate;
 
 const MIB: u64 = 1 << 20;
@@ -52,6 +53,8 @@ pub struct Config {
     pub key_file: Option<PathBuf>,
     /// A codec of the embedding program, in place of that encryption.
     pub codec: Coding,
+    /// The hooks, filters, folds and sinks that topics, reads, groups and tables can name.
+    pub extensions: Extensions,
 }
 
 impl Default for Config {
@@ -75,6 +78,7 @@ impl Default for Config {
             restore: false,
             key_file: None,
             codec: Coding::PLAIN,
+            extensions: Extensions::default(),
         }
     }
 }

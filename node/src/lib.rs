@@ -17,11 +17,13 @@ pub mod coding;
 mod config;
 pub mod direct;
 mod directory;
+mod extensions;
 mod formats;
 #[doc(hidden)]
 pub mod fuzzing;
 mod inspection;
 mod store;
+mod tables;
 mod twin;
 
 use std::io;
@@ -40,13 +42,14 @@ use strandlog_server::{Server, Settings};
 use self::certificate::Certificate;
 use self::store::{Claim, Copied};
 use self::{catalog::CatalogLog, directory::Directory};
-pub use self::{config::Config, inspection::Inspection};
+pub use self::{config::Config, extensions::Extensions, inspection::Inspection};
 
 /// The kernel lets go of a killed server's port and lock a moment after the process is gone.
 const HANDOVER: Duration = Duration::from_secs(1);
 
 /// A running server. Dropping it stops it.
 pub struct Node {
+    tables: Arc<tables::Keeper>,
     server: Server,
     address: SocketAddr,
     http: Option<(Http, SocketAddr)>,
@@ -88,6 +91,8 @@ impl Node {
         if catalog.last_id() > 0 && !claim.as_ref().is_some_and(Claim::is_restoring) {
             directory::check_in_use(&shards)?;
         }
+        config.extensions.check(&catalog)?;
+        let tables = Arc::new(tables::Keeper::new(config.extensions.sinks.clone()));
         let store = claim.map(|claim| claim.start(&config, &identity, &catalog)).transpose()?;
         let settings = Settings {
             budget: config.budget(identity.shards)?,
@@ -98,6 +103,8 @@ impl Node {
             segment_bytes,
             coding: directory.coding.clone(),
             remote: store.clone().map(|store| store as _),
+            loader: Arc::new(config.extensions.clone()),
+            tables: tables.clone(),
             auth: config.auth,
             tls,
             other_files: http.as_ref().map_or(0, |_| strandlog_http::OPEN_FILES),
@@ -117,7 +124,7 @@ impl Node {
         http.iter().for_each(|(http, _)| http.enter(Phase::Serving(server.handle())));
         let (data, auth, tls) = (config.data.display(), config.auth, certificate.is_some());
         tracing::info!(%data, %address, shards, ?cores, auth, tls, "serving");
-        Ok(Self { server, address, http, _certificate: certificate, _directory: directory })
+        Ok(Self { tables, server, address, http, _certificate: certificate, _directory: directory })
     }
 
     /// Where it serves HTTP, if it does.
@@ -133,6 +140,7 @@ impl Node {
     /// Answers what it has accepted, makes all of it durable, flushes to its store, and stops.
     pub fn stop(self) -> Result<()> {
         self.http.iter().for_each(|(http, _)| http.enter(Phase::Stopping));
+        self.tables.stop();
         self.server.stop()
     }
 }

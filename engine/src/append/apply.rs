@@ -7,6 +7,7 @@ use strandlog_model::record::Stamp;
 use strandlog_model::{Timestamp, Version};
 
 use super::check::Checked;
+use super::hooks::Rulings;
 use super::{Fetched, Places, id_key};
 use crate::Shard;
 use crate::log::Pen;
@@ -19,6 +20,7 @@ impl Shard {
         &self,
         topic: &Topic,
         (records, Places { slots, ids }): (&Checked<'_>, &Places),
+        rulings: &impl Rulings,
         time: Timestamp,
         fetched: Option<&Fetched>,
         pen: &mut Pen<'_>,
@@ -52,6 +54,13 @@ impl Shard {
             } else if refusal.is_some() {
                 refusal = None;
             }
+            let (body, schema) = match rulings.of(number, record.body()) {
+                Ok(accepted) => accepted,
+                Err(outcome) => {
+                    outcomes.extend_from_slice(outcome);
+                    continue;
+                }
+            };
             if !remembered.is_whole()
                 && self.index.head_at(slot).is_some_and(|head| !remembered.contains(head.offset))
             {
@@ -60,14 +69,14 @@ impl Shard {
             let before = self.index.push(slot, offset, time);
             let version = before.map_or(Version(1), |head| head.version.next());
             let previous = before.map(|head| head.offset);
-            let stamp = Stamp { topic: topic.id, offset, version, time, previous, schema: 0 };
-            pen.record(&stamp, record.body());
+            let stamp = Stamp { topic: topic.id, offset, version, time, previous, schema };
+            pen.record(&stamp, body);
             if has_id {
                 self.index.put_id(ids, number, id_entry(&stamp, &mut entry));
             }
             followers.publish(record.key(), offset);
             Outcome::put_stored(version, &mut outcomes);
-            (offset, bytes) = (offset.next(), bytes + record.body().len() as u64);
+            (offset, bytes) = (offset.next(), bytes + body.len() as u64);
             if bytes >= next_note {
                 next_note = topic.note_size(offset, bytes);
             }

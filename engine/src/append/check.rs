@@ -157,6 +157,11 @@ impl<'a> Checked<'a> {
         Self { info: self.info.clone(), places, ..*self }
     }
 
+    /// The size of the batch as it came.
+    pub fn bytes(&self) -> usize {
+        self.records.len()
+    }
+
     /// The key of the record with `number`, for as long as the batch lasts.
     pub fn key(&self, number: usize) -> &'a [u8] {
         self.places[number].key(self.records)

@@ -6,9 +6,11 @@
 
 mod apply;
 mod check;
+mod hooks;
 mod waiting;
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use futures_util::future::{try_join, try_join_all};
@@ -17,10 +19,12 @@ use strandlog_model::bytes::{Put, VARINT_BYTES};
 use strandlog_model::{Error, ErrorKind, KeyHash, Offset, Result, TenantId, Timestamp, TopicId};
 
 use self::check::Checked;
+use self::hooks::{AsTheyAre, Hooked};
 use self::waiting::Vetted;
 pub use self::waiting::{Pending, WaitFor};
 use crate::log::{Claim, EntryKind};
 use crate::producers::{self, Answer, Sender};
+use crate::stages::Hooks;
 use crate::trees::{self, TreeKey};
 use crate::{Shard, Ticket};
 
@@ -61,6 +65,8 @@ enum Stall<'a> {
     /// The local budget is full of what the store does not have yet.
     Crowded,
     Lookups(Lookups<'a>),
+    /// These have yet to see it.
+    Hooks(Rc<Hooks>),
 }
 
 /// A tree's number, and a key in it.
@@ -78,6 +84,9 @@ struct Lookups<'a> {
 #[derive(Default)]
 struct Prepared<'a> {
     checked: Option<Checked<'a>>,
+    /// Nobody will wait for it, so it is not worth checking what would have to.
+    is_only_tried: bool,
+    hooked: Option<Hooked>,
     places: Places,
     /// `None` if its sender cannot wait.
     wait_for: Option<WaitFor<'a>>,
@@ -143,6 +152,7 @@ impl Shard {
         batch: &Batch<'a>,
         prepared: &mut Prepared<'a>,
     ) -> Option<Result<Receipt>> {
+        prepared.is_only_tried = true;
         let attempt = self.attempt(batch, prepared, None);
         attempt.inspect_err(|error| self.note_failure(batch, error)).map(Result::ok).transpose()
     }
@@ -171,6 +181,11 @@ impl Shard {
                 Err(Stall::Crowded) => {
                     (pin, fetched) = (None, Fetched::new());
                     self.local_room().await?;
+                }
+                Err(Stall::Hooks(hooks)) => {
+                    (pin, fetched, prepared.places) = (None, Fetched::new(), Places::default());
+                    let records = prepared.checked.as_ref().expect("it is checked first");
+                    prepared.hooked = Some(self.run_hooks(hooks, records).await?);
                 }
                 // While the memtables are pinned, what is read stays true and stays at hand.
                 Err(Stall::Lookups(lookups)) => {
@@ -278,11 +293,20 @@ impl Shard {
             }
             _ => {}
         }
-        let Prepared { checked, places, wait_for, pending, .. } = prepared;
+        let Prepared { checked, hooked, places, wait_for, pending, .. } = prepared;
+        let hooks = topic.hooks.borrow().clone();
+        hooked.take_if(|it| hooks.as_ref().is_none_or(|hooks| !Rc::ptr_eq(hooks, &it.hooks)));
+        let unseen_by = hooks.filter(|_| hooked.is_none());
+        if let Some(hooks) = unseen_by.clone().filter(|_| prepared.is_only_tried) {
+            return Ok(Err(Stall::Hooks(hooks)));
+        }
         let records = match checked {
             Some(checked) if Arc::ptr_eq(&checked.info, &topic.info()) => checked,
             _ => checked.insert(Checked::new(&self.options, &topic, batch.records)?),
         };
+        if let Some(hooks) = unseen_by {
+            return Ok(Err(Stall::Hooks(hooks)));
+        }
         let vetted = match *wait_for {
             Some(wait_for) => {
                 // The catalog may have changed since the last attempt, and with it what is refused.
@@ -301,17 +325,28 @@ impl Shard {
         if !(lookups.heads.is_empty() && lookups.entries.is_empty()) {
             return Ok(Err(Stall::Lookups(lookups)));
         }
-        let count = records.each().len();
+        let left = vetted.as_ref().filter(|_| sifted.is_some()).zip(hooked.as_ref());
+        let left = left.map(|(vetted, hooked)| hooked.without(vetted.refused()));
+        let (count, hooked) = (records.each().len(), left.as_ref().or(hooked.as_ref()));
+        let (growth, refusal_bytes) = hooked.map_or((0, 0), |it| (it.growth, it.refusal_bytes));
         let outcome_bytes = count * VARINT_BYTES
             + producers::ENTRY_BYTES
+            + refusal_bytes
             + vetted.as_ref().map_or(0, Vetted::refusal_bytes);
-        let claim = Claim::append(count + 1, batch.records.len() + outcome_bytes);
+        let claim = Claim::append(count + 1, batch.records.len() + growth + outcome_bytes);
         if !self.log.has_room(claim) {
             return Ok(Err(Stall::Room(claim)));
         }
 
         let (answer, ticket) = self.log.write(claim, |pen| {
-            let mut answer = self.apply_batch(&topic, (records, places), now, fetched, pen);
+            let mut answer = match hooked {
+                None => self.apply_batch(&topic, (records, places), &AsTheyAre, now, fetched, pen),
+                Some(it) => self.apply_batch(&topic, (records, places), it, now, fetched, pen),
+            };
+            if records.info.settings.fold.is_some() {
+                let keys = (0..count).map(|number| records.key(number));
+                self.note_for_folding(&topic, keys, answer.first_offset, &answer.outcomes);
+            }
             vetted.iter().for_each(|vetted| vetted.add_refusals(&mut answer.outcomes));
             if let Some(sender) = &batch.sender {
                 pen.entry(EntryKind::Batch, &answer.entry(tenant, sender));
@@ -325,6 +360,9 @@ impl Shard {
             self.producers.borrow_mut().stored(tenant, sender, answer.clone());
         }
         *pending = vetted.and_then(|it| self.begin_wait(it, answer.first_offset..topic.next.get()));
+        if growth > 0 {
+            self.neighbours.note_growth(tenant, growth);
+        }
         self.files.counters.batches_appended.add(1);
         self.consider_checkpoint();
         let ticket = self.at_level(&topic, ticket);

@@ -16,8 +16,8 @@ use super::{Batch, Prepared, Receipt};
 use crate::topic::Topic;
 use crate::{Group, Shard, Wait};
 
-/// The most that the refusals in a batch's answer take. With more, it fails as a whole.
-const REFUSAL_BYTES: usize = 1 << 20;
+/// The most that the reasons for refusals take in a batch's answer.
+pub(super) const REFUSAL_BYTES: usize = 1 << 20;
 
 /// The groups that a batch's records wait for.
 #[derive(Clone, Copy, Debug)]
@@ -189,8 +189,12 @@ fn names(topic: Option<&Topic>, wait_for: WaitFor<'_>) -> Result<Vec<String>> {
 impl Vetted {
     /// `records` without the refused ones, if there are any.
     pub fn sift<'a>(&self, records: &Checked<'a>) -> Option<Checked<'a>> {
-        let refused = self.refusals.iter().map(|(run, _)| run.clone());
-        (!self.refusals.is_empty()).then(|| records.without(refused))
+        (!self.refusals.is_empty()).then(|| records.without(self.refused()))
+    }
+
+    /// The numbers of the refused records, rising.
+    pub fn refused(&self) -> impl Iterator<Item = Range<usize>> {
+        self.refusals.iter().map(|(run, _)| run.clone())
     }
 
     pub fn refusal_bytes(&self) -> usize {

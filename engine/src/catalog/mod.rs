@@ -1,24 +1,33 @@
-//! The names, ids and settings of tenants, tokens, topics and groups.
+//! The names, ids and settings of tenants and all that they have.
 //!
 //! One writer decides each [`Change`] and makes it durable. Every shard then
 //! applies it to a copy of its own, so reading the catalog takes no lock.
 
+mod extensions;
 mod names;
+mod sources;
 mod tenants;
 mod tokens;
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use strandlog_model::extension::Point;
 use strandlog_model::{
     DEFAULT_TENANT, Error, ErrorKind, GroupChange, GroupId, GroupInfo, GroupSettings, OnExhausted,
-    Pattern, Quotas, Result, Role, ShardId, TenantChange, TenantId, TenantInfo, Timestamp, TokenId,
-    TokenInfo, TopicChange, TopicId, TopicInfo, TopicSettings, Traffic, limits,
+    Pattern, Quotas, Result, Role, SchemaSource, SchemaVersion, ShardId, TableInfo, TableSettings,
+    TenantChange, TenantId, TenantInfo, Timestamp, TokenId, TokenInfo, TopicChange, TopicId,
+    TopicInfo, TopicSettings, Traffic, limits,
 };
 
+use self::extensions::Entry;
 pub use self::names::Names;
+pub use self::sources::{Module, Source, Sources, Versions};
 pub use self::tenants::Tenants;
 pub use self::tokens::{StoredToken, Tokens};
+
+/// Under whose name tables are listed, since theirs are the whole server's.
+const SERVER: TenantId = TenantId::DEFAULT;
 
 /// One step from a state of the catalog to the next.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,6 +54,18 @@ pub enum Change {
     DeleteToken { id: TokenId },
     /// States the part of a tenant's traffic that its topics do not show.
     PutTraffic { tenant: TenantId, traffic: Traffic },
+    /// Adds a schema's next version.
+    PutSchema { tenant: TenantId, schema: Arc<SchemaVersion> },
+    /// Deletes all versions of a schema.
+    DeleteSchema { tenant: TenantId, name: String },
+    /// Adds a module, or replaces one.
+    PutModule { tenant: TenantId, module: Arc<Module> },
+    /// Deletes a module.
+    DeleteModule { tenant: TenantId, name: String },
+    /// Makes a table.
+    PutTable { table: Arc<TableInfo> },
+    /// Deletes a table.
+    DeleteTable { name: String },
 }
 
 impl Change {
@@ -56,6 +77,9 @@ impl Change {
                 | Self::DeleteGroup { .. }
                 | Self::DeleteTenant { .. }
                 | Self::DeleteToken { .. }
+                | Self::DeleteSchema { .. }
+                | Self::DeleteModule { .. }
+                | Self::DeleteTable { .. }
         )
     }
 }
@@ -88,6 +112,18 @@ pub enum Wish {
     CreateToken { id: TokenId, hash: String, role: Role },
     /// A token goes. This needs no name.
     RevokeToken { id: TokenId },
+    /// A schema's newest version says this. It may follow the one whose id is `checked_against`.
+    AddSchema { source: SchemaSource, checked_against: Option<u32> },
+    /// A schema goes.
+    DeleteSchema,
+    /// A module is this one, which has been found to work at `points`.
+    AddModule { code: Arc<[u8]>, points: Vec<Point> },
+    /// A module goes.
+    RemoveModule,
+    /// A table exists with these settings, for the records of `tenant` or else of the asker's.
+    CreateTable { tenant: Option<String>, settings: TableSettings },
+    /// A table goes.
+    DeleteTable,
 }
 
 /// A state of the catalog.
@@ -101,13 +137,18 @@ pub struct Catalog {
     pub tenants: Tenants,
     /// Every token.
     pub tokens: Tokens,
+    /// Every schema and module.
+    pub sources: Sources,
+    tables: Names<TableInfo>,
     last_id: u32,
 }
 
 impl Default for Catalog {
     fn default() -> Self {
-        let (topics, groups) = (Names::new("topic"), Names::new("group"));
-        Self { topics, groups, tenants: Tenants::default(), tokens: Tokens::default(), last_id: 0 }
+        let (topics, groups, tables) =
+            (Names::new("topic"), Names::new("group"), Names::new("table"));
+        let (tenants, tokens, sources) = Default::default();
+        Self { topics, groups, tenants, tokens, sources, tables, last_id: 0 }
     }
 }
 
@@ -135,6 +176,21 @@ impl Catalog {
             Change::PutToken { token } => self.tokens.put(token),
             Change::DeleteToken { id } => self.tokens.delete(*id),
             Change::PutTraffic { tenant, traffic } => self.tenants.put_traffic(*tenant, *traffic),
+            Change::PutSchema { tenant, schema } => {
+                id = schema.info.id;
+                self.sources.put_schema(*tenant, schema);
+            }
+            Change::DeleteSchema { tenant, name } => self.sources.delete_schema(*tenant, name),
+            Change::PutModule { tenant, module } => {
+                id = module.info.id;
+                self.sources.modules.put(*tenant, &module.name, module);
+            }
+            Change::DeleteModule { tenant, name } => self.sources.modules.delete(*tenant, name),
+            Change::PutTable { table } => {
+                id = table.id;
+                self.tables.put(SERVER, &table.name, table);
+            }
+            Change::DeleteTable { name } => self.tables.delete(SERVER, name),
         }
         self.last_id = self.last_id.max(id);
     }
@@ -145,7 +201,8 @@ impl Catalog {
         let groups = self.groups.all().map(|(tenant, group)| Change::PutGroup { tenant, group });
         let tokens = self.tokens.after(None, None).map(|it| Change::PutToken { token: it.clone() });
         let first = std::iter::once(Change::UsedIds(self.last_id)).chain(self.tenants.changes());
-        first.chain(tokens).chain(topics).chain(groups)
+        let tables = self.tables.all().map(|(_, table)| Change::PutTable { table });
+        first.chain(tokens).chain(self.sources.changes()).chain(topics).chain(groups).chain(tables)
     }
 
     /// The highest id that was ever given out.
@@ -183,6 +240,11 @@ impl Catalog {
                  see them with `strandlog {what} show`, and change them with `strandlog {what} set`"
             ))
         };
+        if let Wish::CreateTopic { settings } | Wish::SetTopic { settings } = wish
+            && let Some(Some(schema)) = &settings.schema
+        {
+            self.sources.schemas.get(tenant, schema)?;
+        }
         Ok(match wish {
             Wish::CreateTopic { settings } => match self.topics.find(tenant, name) {
                 Some(topic) if topic.settings.with(settings)? == topic.settings => Vec::new(),
@@ -272,6 +334,21 @@ impl Catalog {
             Wish::RevokeToken { id } => {
                 vec![Change::DeleteToken { id: self.tokens.get(*id, |_| true)?.info.id }]
             }
+            Wish::AddSchema { source, checked_against } => {
+                let entry = Entry { tenant, name, id: new_id()?.0, now };
+                self.add_schema(entry, source, *checked_against)?
+            }
+            Wish::DeleteSchema => self.delete_schema(tenant, name)?,
+            Wish::AddModule { code, points } => {
+                self.add_module(Entry { tenant, name, id: new_id()?.0, now }, code, points)?
+            }
+            Wish::RemoveModule => self.remove_module(tenant, name)?,
+            Wish::CreateTable { tenant: owner, settings } => {
+                let owner = owner.as_ref().map(|name| self.tenants.get(name)).transpose()?;
+                let tenant = owner.map_or(tenant, |owner| owner.id);
+                self.create_table(Entry { tenant, name, id: new_id()?.0, now }, settings)?
+            }
+            Wish::DeleteTable => vec![Change::DeleteTable { name: self.table(name)?.name.clone() }],
         })
     }
 
@@ -287,6 +364,7 @@ impl Catalog {
         Ok((tokens.map(|token| Change::DeleteToken { id: token.info.id }))
             .chain(groups.map(|name| Change::DeleteGroup { tenant, name }))
             .chain(topics.map(|name| Change::DeleteTopic { tenant, name }))
+            .chain(self.removal_of_extensions(tenant))
             .chain([Change::DeleteTenant { tenant }])
             .collect())
     }

@@ -1,10 +1,10 @@
-//! Topics or groups, by tenant and name.
+//! Topics, groups or the like, by tenant and name.
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use strandlog_model::{Error, ErrorKind, Result, TenantId, check_name};
+use strandlog_model::{Error, ErrorKind, Result, TenantId, check_name, limits};
 
 /// Entries by tenant and name.
 #[derive(Clone, Debug)]
@@ -64,6 +64,22 @@ impl<T> Names<T> {
     /// How many entries a tenant has.
     pub fn count(&self, tenant: TenantId) -> u64 {
         self.tenants.get(&tenant).map_or(0, |names| names.len() as u64)
+    }
+
+    /// Checks that `tenant` has room for a schema or a module called `name`.
+    pub(super) fn check_new_source(&self, tenant: TenantId, name: &str) -> Result<()> {
+        let (what, limit) = (self.what, limits::TENANT_SOURCES);
+        check_name(what, name)?;
+        if name == "none" {
+            let message =
+                format!("no {what} can be called \"none\", since flags take that for none");
+            return Err(Error::bad_input(message));
+        }
+        if self.count(tenant) < limit as u64 {
+            return Ok(());
+        }
+        let message = format!("the tenant has {limit} {what}s, its limit; delete some");
+        Err(Error::new(ErrorKind::Limit, message))
     }
 
     /// Checks that `tenant`, with its `quota`, and the server, with its `limit`, have room for `name`.

@@ -225,6 +225,11 @@ impl Group {
                 offsets = offsets.into_iter().filter(is_recalled).take(room).collect();
             }
         }
+        let filters = self.filters.borrow().clone();
+        let mut kept = None;
+        if let Some(filters) = filters {
+            kept = Some(Box::pin(self.sift(&filters, &mut offsets, in_order)).await?);
+        }
         let mut attempts = Map::default();
         if failed > 0 {
             let failed = offsets
@@ -242,7 +247,10 @@ impl Group {
 
         let window = self.window.borrow();
         let deal = Deal {
-            line: |offset| window.line(offset).or_else(|| window.recalled.line(offset)),
+            line: |offset| {
+                let is_kept = kept.as_ref().is_none_or(|kept| kept.contains_key(&offset));
+                window.any_line(offset).filter(|_| is_kept)
+            },
             attempts: &|offset| attempts.get(&offset).copied().unwrap_or(1),
             allowance: self.allowance(),
             now: self.parts.runtime().uptime(),

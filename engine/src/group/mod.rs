@@ -10,6 +10,7 @@ mod doubt;
 mod driver;
 mod endings;
 mod exclusive;
+mod filtering;
 mod gaps;
 mod holders;
 mod ledger;
@@ -43,6 +44,7 @@ pub(crate) use self::{mend::Mending, store::holds_back};
 use crate::Ticket;
 use crate::shard::Parts;
 use crate::signal::{Gate, Signal};
+use crate::stages::Filters;
 use crate::topic::Topic;
 
 /// How many on a shard share the memory for groups.
@@ -61,6 +63,7 @@ pub struct Group {
     info: RefCell<Arc<GroupInfo>>,
     /// Its topic, once that exists.
     topic: RefCell<Option<Rc<Topic>>>,
+    pub(crate) filters: RefCell<Option<Rc<Filters>>>,
     ledger: RefCell<Ledger>,
     window: RefCell<Window>,
     ahead: RefCell<Ahead>,
@@ -97,6 +100,7 @@ impl Group {
             ledger: RefCell::new(Ledger::new(info.settings.clone(), Progress::at_start_of(&info))),
             info: RefCell::new(info),
             topic: RefCell::default(),
+            filters: RefCell::default(),
             window: RefCell::default(),
             ahead: RefCell::default(),
             unlogged: RefCell::default(),

@@ -124,6 +124,12 @@ impl Window {
         self.sheets[self.sheet_of(offset)?].1.line(offset)
     }
 
+    /// The same, or else one that was read back.
+    #[inline]
+    pub fn any_line(&self, offset: Offset) -> Option<Line<'_>> {
+        self.line(offset).or_else(|| self.recalled.line(offset))
+    }
+
     pub fn link(&mut self, offset: Offset, next: Offset) {
         if let Some(at) = self.sheet_of(offset) {
             self.sheets[at].1.link(offset, next);

@@ -22,6 +22,7 @@ use crate::Shard;
 use crate::gaps::Edge;
 use crate::log::Found;
 use crate::retention::{Offsets, StandIn};
+use crate::stages::{Filters, Stride};
 use crate::topic::Topic;
 use crate::trees::{self, TreeKey};
 
@@ -52,6 +53,7 @@ pub struct Read {
     shard: Rc<Shard>,
     tenant: TenantId,
     selection: Selection,
+    filters: Option<Filters>,
     topic: Option<Rc<Topic>>,
     next: Offset,
     /// Below this, only each key's newest record is wanted.
@@ -87,6 +89,11 @@ impl Shard {
         resume: Option<Position>,
     ) -> Result<Read> {
         selection.check()?;
+        let (tests, filter) = (&selection.tests, selection.filter.as_deref());
+        let filters = Filters::new(self.catalog().sources.filters(tenant, tests, filter));
+        if let Some(filters) = &filters {
+            filters.load(self, |extension| extension.filter()).await?;
+        }
         let topic = self.topic(tenant, selection.pattern.topic());
         let mut end = topic.as_ref().map_or(Offset(0), |topic| topic.visible());
         let newest_end = resume.map_or(end, |position| position.history_end.min(end));
@@ -128,6 +135,7 @@ impl Shard {
             newest_end: if selection.last { newest_end.min(end) } else { Offset(0) },
             history_end: end,
             selection,
+            filters,
             plan: None,
             subscription: None,
             taken: 0,
@@ -340,7 +348,7 @@ impl Read {
             self.gaps.push_back(self.shard.removed(
                 topic,
                 self.next..end,
-                is_exact.then_some(count),
+                (is_exact && self.filters.is_none()).then_some(count),
             ));
         }
     }
@@ -445,6 +453,7 @@ impl Read {
         // A snapshot may be longer than its anchor, so those cannot be put in place.
         let mut apart = self.shard.has_snapshots(topic.id).then(Vec::new);
         let (deadline, conflate) = (self.deadline(), is_live && self.selection.conflate);
+        let mut stride = Stride::default();
         while taken < found.len() {
             let record = Stored::decode(&mut Reader::new(&found[taken..]))?;
             if deadline.is_some_and(|until| record.stamp.time >= until) {
@@ -464,22 +473,42 @@ impl Read {
                 };
                 let newest =
                     self.shard.newest_below(topic.id, record.body.key, head, topic.visible());
-                wanted = !in_time || newest.await?.is_none_or(|(_, at)| at <= record.stamp.offset);
+                wanted = match if in_time { newest.await? } else { None } {
+                    Some((_, at)) if at > record.stamp.offset => !self.will_keep(topic, at).await?,
+                    _ => true,
+                };
             }
             let (len, next) = (record.bytes.len(), record.stamp.offset.next());
+            if wanted && self.filters.is_some() && stride.is_over_after(len, false) {
+                self.shard.runtime().pause().await;
+            }
+            let start = apart.as_ref().map_or(0, Vec::len);
             if wanted && let Some(apart) = &mut apart {
-                if apart.len() >= bytes.max(SEARCH_BYTES)
-                    || !self.put(topic, &record, apart).await?
-                {
+                if start >= bytes.max(SEARCH_BYTES) || !self.put(topic, &record, apart).await? {
                     break;
                 }
-                count += 1;
-            } else if wanted {
+                wanted = apart.len() > start;
+            }
+            if wanted && let Some(filters) = &self.filters {
+                // Filters see what the reader would, which may be a snapshot.
+                let put = apart.as_ref().map(|it| Stored::decode(&mut Reader::new(&it[start..])));
+                let verdict = filters.keep(&put.transpose()?.unwrap_or(record));
+                if verdict != Ok(true) {
+                    apart.iter_mut().for_each(|apart| apart.truncate(start));
+                }
+                wanted = match verdict {
+                    // The records before it go out first, and the next step meets it again.
+                    Err(_) if count > 0 => break,
+                    verdict => verdict?,
+                };
+            }
+            if wanted && apart.is_none() {
                 if kept < taken {
                     found.copy_within(taken..taken + len, kept);
                 }
-                (kept, count) = (kept + len, count + 1);
+                kept += len;
             }
+            count += usize::from(wanted);
             (self.next, taken) = (next, taken + len);
             if !self.gaps.is_empty() {
                 break;
@@ -489,6 +518,20 @@ impl Read {
         self.shard.files.counters.records_read.add(count);
         self.taken += count;
         Ok(apart.unwrap_or(found))
+    }
+
+    /// Whether its filters are sure to keep the record at `offset`.
+    async fn will_keep(&self, topic: &Topic, offset: Offset) -> Result<bool> {
+        let Some(filters) = &self.filters else { return Ok(true) };
+        if !self.shard.remains.has(topic.id, |it| &it.readable, offset) {
+            return Ok(false);
+        }
+        Ok(match self.shard.log.fetch_sound(topic.id, &[offset], 0).await? {
+            Found::Records(bytes) => {
+                filters.keep(&Stored::decode(&mut Reader::new(&bytes))?) == Ok(true)
+            }
+            Found::Unreadable(_) => false,
+        })
     }
 
     /// Adds `record` to `out`, or the snapshot that stands in for it. Says whether the read may move past it.

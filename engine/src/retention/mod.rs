@@ -12,6 +12,8 @@
 
 mod deletion;
 mod expiry;
+mod fold;
+mod folding;
 mod forgetting;
 mod measure;
 mod note;
@@ -33,6 +35,7 @@ use std::time::Duration;
 
 use strandlog_model::{Offset, Timestamp, TopicId};
 
+pub(crate) use self::folding::{Folding, Folds};
 pub(crate) use self::note::Removal;
 pub(crate) use self::offsets::Offsets;
 pub use self::presence::{Presence, Standing};

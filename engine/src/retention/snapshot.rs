@@ -52,6 +52,22 @@ pub(crate) enum StandIn {
     Doubtful(Gap),
 }
 
+/// What the value of a snapshot was worked out from. It is stored only if that still stands.
+#[derive(Clone, Copy)]
+pub(super) struct Basis {
+    pub topic: TopicId,
+    /// The record that it runs through.
+    pub anchor: Offset,
+    /// Where the key's last snapshot was in the shadow.
+    pub before: Option<Offset>,
+}
+
+impl Basis {
+    pub fn moved() -> Error {
+        Error::new(ErrorKind::Conflict, "the key's history has changed")
+    }
+}
+
 impl Shard {
     /// The topic with `id`. A shadow appears on first use.
     pub(crate) fn topic_or_shadow(&self, id: TopicId) -> Option<Rc<Topic>> {
@@ -74,6 +90,17 @@ impl Shard {
         through: Version,
         value: Option<&[u8]>,
     ) -> Result<()> {
+        self.snapshot_on(None, tenant, key, through, value).await
+    }
+
+    pub(super) async fn snapshot_on(
+        &self,
+        basis: Option<Basis>,
+        tenant: TenantId,
+        key: &Key,
+        through: Version,
+        value: Option<&[u8]>,
+    ) -> Result<()> {
         let body = Body { key: key.as_str().as_bytes(), value, ..Body::default() };
         body.check()?;
         if through == Version(0) {
@@ -81,6 +108,12 @@ impl Shard {
         }
         let taken = self.take_key(tenant, key).await?;
         let (topic, turn) = taken.ok_or_else(|| beyond(key, through, Version(0)))?;
+        if let Some(Basis { topic: id, anchor, before }) = basis {
+            let last = self.index.head(shadow_of(id), body.key).await?.map(|head| head.offset);
+            if (topic.id, last) != (id, before) || !self.remains.readable(id).contains(anchor) {
+                return Err(Basis::moved());
+            }
+        }
         topic.unless_deleted(self.log_snapshot(&topic, key, through, body).await)?;
         drop(turn);
         self.durable(self.at_least_on_disk(Some(&topic), self.log.ticket())).await
@@ -265,7 +298,9 @@ impl Shard {
                 let own = Stored::decode(&mut Reader::new(&stored))?.body;
                 let (mut encoded, mut bytes) = (Vec::with_capacity(stored.len() + 8), Vec::new());
                 Body { event_time: body.event_time, is_snapshot: true, ..own }.encode(&mut encoded);
-                stamp.put_record(&encoded, &mut bytes);
+                // No schema has seen a snapshot, unless it says what its anchor does.
+                let schema = if own.value == body.value { stamp.schema } else { 0 };
+                Stamp { schema, ..*stamp }.put_record(&encoded, &mut bytes);
                 Ok(StandIn::Snapshot(bytes))
             }
         }

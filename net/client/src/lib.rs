@@ -41,6 +41,7 @@ pub use consume::{Consumer, ConsumerBuilder, Delivery, Flushed, Job};
 pub use entity::{Entity, Fault, Sourced};
 pub use read::{Cursor, Event, KeyInfo, Keys, ReadBuilder, Reader};
 pub use record::Record;
+pub use strandlog_model::extension::{ExtensionInfo, ModuleInfo, Point};
 pub use strandlog_model::report::{
     Deletion, GroupStatus, KeyStart, KeyState, KeyStatus, Stats, TopicUsage,
 };
@@ -48,6 +49,7 @@ pub use strandlog_model::wait::{Miss, Unacknowledged};
 pub use strandlog_model::{
     Action, Allow, Clock, Durability, Error, ErrorKind, Gap, GapReason, GroupChange, GroupInfo,
     GroupSettings, Histogram, Key, NewToken, OnExhausted, Order, Pattern, Quotas, Result, Role,
-    Start, TenantChange, TenantInfo, TenantUsage, Timestamp, Token, TokenId, TokenInfo,
+    SchemaFormat, SchemaInfo, SchemaSource, SchemaVersion, Start, TableInfo, TableSettings,
+    TableStatus, TenantChange, TenantInfo, TenantUsage, Timestamp, Token, TokenId, TokenInfo,
     TopicChange, TopicInfo, TopicSettings, Traffic, Version, limits,
 };

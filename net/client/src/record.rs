@@ -25,6 +25,7 @@ pub struct Record {
     start: u32,
     has_value: bool,
     is_bare: bool,
+    has_schema: bool,
     is_snapshot: bool,
     total: bool,
 }
@@ -65,6 +66,7 @@ impl Record {
             start,
             has_value: body.value.is_some(),
             is_bare: body.event_time.is_none() && body.id.is_none() && body.headers.is_empty(),
+            has_schema: stamp.schema != 0,
             is_snapshot: body.is_snapshot,
             total,
         })
@@ -150,6 +152,19 @@ impl Record {
         self.total.then_some(self.offset.0)
     }
 
+    /// The id of the schema version that it was found to fit, which
+    /// [`Client::schema_by_id`](crate::Client::schema_by_id) takes.
+    #[inline]
+    pub fn schema(&self) -> Option<u32> {
+        self.has_schema.then(|| self.as_stored().stamp.schema)
+    }
+
+    /// All of it, as extensions take it.
+    pub fn as_stored(&self) -> Stored<'_> {
+        Stored::decode(&mut bytes::Reader::new(&self.frame[self.start as usize..]))
+            .expect("it was decoded before")
+    }
+
     pub(crate) fn offset(&self) -> Offset {
         self.offset
     }
@@ -169,11 +184,7 @@ impl Record {
     /// A body with its event time, id and headers.
     #[inline]
     fn extras(&self) -> Body<'_> {
-        if self.is_bare {
-            return Body::default();
-        }
-        let stored = Stored::decode(&mut bytes::Reader::new(&self.frame[self.start as usize..]));
-        stored.map(|stored| stored.body).unwrap_or_default()
+        if self.is_bare { Body::default() } else { self.as_stored().body }
     }
 
     #[inline]

@@ -1,4 +1,4 @@
-//! Takes a shard's dead letters to the shards that own their keys.
+//! Takes a shard's dead letters to the shards that own their keys, and brings it extensions.
 
 use std::cell::RefCell;
 use std::rc::Weak;
@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 
 use futures_channel::oneshot;
 use futures_util::future::LocalBoxFuture;
-use strandlog_engine::catalog::Wish;
+use strandlog_engine::catalog::{Source, Wish};
 use strandlog_engine::host::Neighbours;
 use strandlog_model::batch::Item;
 use strandlog_model::bytes::Reader;
+use strandlog_model::extension::Extension;
 use strandlog_model::{ErrorKind, KeyHash, Result, TenantId, TopicChange, topic_of};
 
 use crate::mail::{Mail, Post, Wished};
@@ -84,6 +85,16 @@ impl Neighbours for Courier {
         batch: Vec<u8>,
     ) -> LocalBoxFuture<'static, Result<()>> {
         self.carry(tenant, batch, true)
+    }
+
+    fn extension(&self, source: Source) -> LocalBoxFuture<'static, Result<Arc<dyn Extension>>> {
+        let post = self.post.clone();
+        Box::pin(async move { post.library.extension(source).await })
+    }
+
+    fn note_growth(&self, tenant: TenantId, bytes: usize) {
+        let account = self.seat.borrow().upgrade().and_then(|seat| seat.account(tenant).ok());
+        account.into_iter().for_each(|account| account.note_growth(bytes));
     }
 
     fn store_catalog(&self) -> LocalBoxFuture<'static, Result<()>> {

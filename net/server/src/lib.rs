@@ -13,16 +13,18 @@ mod core;
 mod courier;
 mod figures;
 mod handle;
+mod library;
 mod machine;
 mod mail;
 mod remote;
 mod seat;
+mod tables;
 mod tenant;
 
 use std::net::TcpListener;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
-use std::thread::JoinHandle;
+use std::thread::{Builder, JoinHandle};
 use std::time::Duration;
 
 use strandlog_engine::Budget;
@@ -33,9 +35,12 @@ use strandlog_model::{Error, ErrorKind, Result};
 pub use self::alone::Alone;
 pub use self::catalog::CatalogStore;
 pub use self::handle::{GroupSurvey, Handle, Survey};
+use self::library::Library;
+pub use self::library::Loader;
 pub use self::machine::{allowed_cores, check_io_uring};
 use self::mail::{Mail, Post};
 pub use self::remote::Remote;
+pub use self::tables::Tables;
 
 /// How to run a server. The caller has checked all of it.
 #[derive(Clone, Debug)]
@@ -56,6 +61,10 @@ pub struct Settings {
     pub coding: Coding,
     /// The object store, if there is one.
     pub remote: Option<Arc<dyn Remote>>,
+    /// Its extensions.
+    pub loader: Arc<dyn Loader>,
+    /// What writes its tables.
+    pub tables: Arc<dyn Tables>,
     /// Every client needs a token.
     pub auth: bool,
     /// If it is there, every connection has to use it.
@@ -79,20 +88,24 @@ impl Server {
         catalog: Catalog,
         store: Box<dyn CatalogStore>,
     ) -> Result<Self> {
-        let (post, mailboxes, wishes) = Post::new(settings);
+        let (library, chores) = Library::new(settings.loader.clone());
+        let (post, mailboxes, wishes) = Post::new(settings, library);
         let mut server = Self { post: post.clone(), cores: Vec::new(), writer: None };
+        let (compiler, own) = (thread("compiler").stack_size(library::STACK_BYTES), post.clone());
+        // Nobody joins it, since a stop need not wait for what it compiles.
+        spawn(compiler, move || own.library.run(chores))?;
         let (opened, outcomes) = mpsc::channel();
         for (index, mailbox) in mailboxes.into_iter().enumerate() {
             let (post, catalog, opened) = (post.clone(), catalog.clone(), opened.clone());
             let run = move || core::run(index, post, catalog, mailbox, opened);
-            server.cores.push(spawn(format!("core-{index}"), run)?);
+            server.cores.push(spawn(thread(&format!("core-{index}")), run)?);
         }
         drop(opened);
         for _ in &server.cores {
             outcomes.recv().map_err(|_| lost_thread())??;
         }
         let run = move || catalog::Writer::new(catalog, store, post).run(&wishes);
-        server.writer = Some(spawn("catalog".to_owned(), run)?);
+        server.writer = Some(spawn(thread("catalog"), run)?);
         server.post.send(0, Mail::Listen(listener));
         Ok(server)
     }
@@ -109,6 +122,7 @@ impl Server {
 
     fn join(&mut self) -> Result<()> {
         self.post.close_catalog();
+        self.post.library.close();
         let written =
             self.writer.take().map_or(Ok(()), JoinHandle::join).map_err(|_| lost_thread());
         self.post.broadcast(|| Mail::Stop);
@@ -124,14 +138,15 @@ impl Drop for Server {
     }
 }
 
+fn thread(name: &str) -> Builder {
+    Builder::new().name(name.to_owned())
+}
+
 fn spawn<T: Send + 'static>(
-    name: String,
+    thread: Builder,
     run: impl FnOnce() -> T + Send + 'static,
 ) -> Result<JoinHandle<T>> {
-    std::thread::Builder::new()
-        .name(name)
-        .spawn(run)
-        .map_err(|error| Error::io("start a thread", &error))
+    thread.spawn(run).map_err(|error| Error::io("start a thread", &error))
 }
 
 fn lost_thread() -> Error {

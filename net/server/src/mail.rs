@@ -8,7 +8,6 @@ use std::net::TcpListener;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
-use std::time::{Duration, Instant};
 
 use futures_channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use futures_channel::oneshot;
@@ -20,6 +19,7 @@ use strandlog_wire::call::Request;
 use crate::accept::{Admitted, Descriptors};
 use crate::access::Pass;
 use crate::catalog::Unsaved;
+use crate::library::Library;
 use crate::seat::Seat;
 use crate::tenant::Allowances;
 use crate::{Settings, stopping};
@@ -72,7 +72,7 @@ pub(crate) struct Post {
     pub descriptors: Descriptors,
     pub allowances: Allowances,
     pub unsaved: Unsaved,
-    started: Instant,
+    pub library: Library,
     cores: Vec<UnboundedSender<Mail>>,
     catalog: mpsc::Sender<Job>,
     sent: AtomicU64,
@@ -81,20 +81,15 @@ pub(crate) struct Post {
 impl Post {
     pub fn new(
         settings: Settings,
+        library: Library,
     ) -> (Arc<Self>, Vec<UnboundedReceiver<Mail>>, mpsc::Receiver<Job>) {
         let (cores, mailboxes) = settings.cores.iter().map(|_| unbounded()).unzip();
         let (catalog, requests) = mpsc::channel();
         let descriptors = Descriptors::divide(&settings);
         let (allowances, unsaved, sent) = Default::default();
-        let started = Instant::now();
         let post =
-            Self { settings, descriptors, allowances, unsaved, started, cores, catalog, sent };
+            Self { settings, descriptors, allowances, unsaved, library, cores, catalog, sent };
         (Arc::new(post), mailboxes, requests)
-    }
-
-    /// A clock that all cores share.
-    pub fn uptime(&self) -> Duration {
-        self.started.elapsed()
     }
 
     pub fn shards(&self) -> u16 {

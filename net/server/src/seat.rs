@@ -8,6 +8,7 @@ use std::sync::Arc;
 use futures_lite::future::or;
 use strandlog_engine::Shard;
 use strandlog_engine::catalog::Change;
+use strandlog_engine::host::Priority;
 use strandlog_engine::signal::{Gate, Signal};
 use strandlog_engine::uring::UringRuntime;
 use strandlog_model::{Result, TenantId, TenantUsage};
@@ -44,6 +45,8 @@ pub(crate) struct Seat {
     /// The bytes that wait for a socket.
     pub outgoing: Cell<usize>,
     pub unfinished: Unfinished,
+    /// The schemas and modules that are on their way into the catalog.
+    pub uploads: Cell<usize>,
     pub figures: RefCell<Figures>,
     /// Fires when credit comes back, a connection goes or a quota changes.
     pub changed: Signal,
@@ -53,6 +56,7 @@ impl Seat {
     pub fn new(shard: Rc<Shard>, post: Arc<Post>, runtime: Rc<UringRuntime>) -> Self {
         // The largest frame must fit, however small the budget.
         let credit = (shard.options().budget.connections / 2).max(MAX_BODY + 4096);
+        shard.runtime().spawn(Priority::Background, Box::pin(shard.clone().keep_folding()));
         Self {
             nobody: Rc::new(Account::new(&post, NOBODY, Default::default())),
             shard,
@@ -69,6 +73,7 @@ impl Seat {
             credit_queue: Gate::new(1),
             outgoing: Cell::default(),
             unfinished: Unfinished::default(),
+            uploads: Cell::default(),
             figures: RefCell::default(),
             changed: Signal::default(),
         }
@@ -95,7 +100,7 @@ impl Seat {
         self.shard.apply(changes);
         for change in changes {
             if let Change::PutTenant { tenant } = change {
-                self.accounts.borrow().get(&tenant.id).inspect(|it| it.quotas.set(tenant.quotas));
+                self.accounts.borrow().get(&tenant.id).inspect(|it| it.set_quotas(tenant.quotas));
                 self.changed.notify();
             }
         }

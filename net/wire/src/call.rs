@@ -3,18 +3,18 @@
 //! They are JSON so that they can gain fields. A server refuses a field that it
 //! does not know, since ignoring it would change the meaning; a client ignores one.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use strandlog_model::report::KeyStatus;
 use strandlog_model::wait::Resumption;
 use strandlog_model::{
-    Error, GroupChange, GroupId, Key, Offset, Pattern, Position, Result, Role, Selection, ShardId,
-    Start, TenantChange, Token, TokenId, TopicChange, Version,
+    Error, GroupChange, GroupId, Key, Offset, Pattern, Position, Result, Role, SchemaFormat,
+    Selection, ShardId, Start, TableSettings, TenantChange, Token, TokenId, TopicChange, Version,
 };
 
-use crate::frame::broken;
-use crate::message::{Call, Failed, Gap, Reply};
+use crate::frame::{MAX_CONTROL_BODY, broken};
+use crate::message::{Call, Failed, Gap, Reply, Upload};
 
 /// The most entries in one reply of a request that pages.
 pub const PAGE: usize = 500;
@@ -102,6 +102,44 @@ pub enum Request {
     /// There is no `Reply`.
     Wait { wait: Resumption },
 
+    /// Gives the `SchemaInfo` of the new version, or of the newest if that says the same.
+    AddSchema {
+        name: String,
+        format: SchemaFormat,
+        message: Option<String>,
+        #[serde(skip)]
+        file: Arc<[u8]>,
+    },
+    /// Gives the `SchemaVersion`; by default the newest.
+    GetSchema { name: String, version: Option<u32> },
+    /// Gives the `SchemaVersion` that a record remembers.
+    GetSchemaById { id: u32 },
+    /// Gives the newest `SchemaInfo` of up to [`PAGE`] schemas whose names sort after `after`.
+    ListSchemas { after: String },
+    /// Gives `null`. No topic may have it.
+    DeleteSchema { name: String },
+    /// Gives the `ExtensionInfo`. It replaces a module of that name.
+    AddExtension {
+        name: String,
+        #[serde(skip)]
+        file: Arc<[u8]>,
+    },
+    /// Gives up to [`PAGE`] `ExtensionInfo`s whose names sort after `after`.
+    ListExtensions { after: String },
+    /// Gives `null`. No topic or group may have it.
+    RemoveExtension { name: String },
+
+    /// Gives the `TableInfo`. An existing table must have the same tenant and settings.
+    CreateTable { name: String, tenant: Option<String>, settings: TableSettings },
+    /// Gives the `TableInfo` and the `TableStatus`, as a pair.
+    GetTable { name: String },
+    /// Gives up to [`PAGE`] such pairs whose names sort after `after`.
+    ListTables { after: String },
+    /// Gives the `TableStatus` once all that was acknowledged before is committed.
+    SyncTable { name: String },
+    /// Gives `null`. What it has written stays.
+    DeleteTable { name: String },
+
     /// Gives the `TenantInfo`. An existing tenant must have the quotas named.
     CreateTenant { name: String, quotas: TenantChange },
     /// Gives the changed `TenantInfo`.
@@ -125,6 +163,14 @@ pub enum Request {
 }
 
 impl Request {
+    /// The file that comes with it, which makes its frame an `Upload`.
+    pub fn file(&self) -> Option<&Arc<[u8]>> {
+        match self {
+            Self::AddSchema { file, .. } | Self::AddExtension { file, .. } => Some(file),
+            _ => None,
+        }
+    }
+
     /// Whether it manages tenants or tokens, or asks about them.
     pub fn is_about_tenants(&self) -> bool {
         matches!(
@@ -179,9 +225,12 @@ pub struct Stuck {
     pub next: Option<Offset>,
 }
 
-/// Appends a `Call` frame.
+/// Appends a `Call` frame, or an `Upload`.
 pub fn put_call(out: &mut Vec<u8>, id: u64, request: &Request) {
-    crate::encode(out, id, &Call { json: &json(request) });
+    match request.file() {
+        Some(file) => crate::encode(out, id, &Upload { json: &json(request), file }),
+        None => crate::encode(out, id, &Call { json: &json(request) }),
+    };
 }
 
 /// Appends a `Reply` frame.
@@ -203,6 +252,21 @@ pub fn put_gap(out: &mut Vec<u8>, id: u64, gap: &strandlog_model::Gap) {
 pub fn parse_request(json: &[u8]) -> Result<Request> {
     serde_json::from_slice(json)
         .map_err(|error| Error::bad_input(format!("the server cannot read this request: {error}")))
+}
+
+/// Reads the parts of an `Upload`.
+pub fn parse_upload(json: &[u8], bytes: &[u8]) -> Result<Request> {
+    if json.len() > MAX_CONTROL_BODY {
+        return Err(Error::bad_input(format!("a request has over {MAX_CONTROL_BODY} bytes")));
+    }
+    let mut request = parse_request(json)?;
+    match &mut request {
+        Request::AddSchema { file, .. } | Request::AddExtension { file, .. } => {
+            *file = bytes.into()
+        }
+        _ => return Err(Error::bad_input("this request takes no file")),
+    }
+    Ok(request)
 }
 
 /// Reads the JSON of a `Reply` or a `Gap`.

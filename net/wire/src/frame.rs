@@ -46,6 +46,7 @@ kinds! {
     AppendAndWait = 7,
     Acks = 8,
     Snapshot = 9,
+    Upload = 10,
     Reply = 64,
     Failed = 65,
     Appended = 66,
@@ -123,6 +124,7 @@ pub(crate) fn header(bytes: &[u8; FRAME_HEADER]) -> Result<(Kind, u64, usize)> {
         Kind::Call | Kind::Want | Kind::Credit | Kind::Settle | Kind::Acks | Kind::Cancel => {
             MAX_CONTROL_BODY
         }
+        Kind::Upload => MAX_CONTROL_BODY + limits::MODULE_BYTES,
         _ => MAX_BODY,
     };
     if len > limit {

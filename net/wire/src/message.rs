@@ -15,6 +15,15 @@ pub struct Call<'a> {
     pub json: &'a [u8],
 }
 
+/// A [`Call`] whose request comes with a file.
+#[derive(Archive, Serialize, Debug)]
+pub struct Upload<'a> {
+    #[rkyv(with = InlineAsBox)]
+    pub json: &'a [u8],
+    #[rkyv(with = InlineAsBox)]
+    pub file: &'a [u8],
+}
+
 /// The answer to a [`Call`], of the type that its request names.
 #[derive(Archive, Serialize, Debug)]
 pub struct Reply<'a> {
@@ -312,5 +321,6 @@ messages!(
     Pending<'_>,
     Verdicts<'_>,
     Acks,
-    Snapshot<'_>
+    Snapshot<'_>,
+    Upload<'_>
 );

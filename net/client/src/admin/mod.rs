@@ -1,14 +1,19 @@
 //! Administration. The catalog is asked through shard 0, and reports are added up over all.
 
+mod extensions;
 mod groups;
 mod keys;
+mod schemas;
 mod stuck;
+mod tables;
 mod tenants;
 mod topics;
 
+use std::sync::Arc;
+
 use serde::de::DeserializeOwned;
 use strandlog_model::report::Stats;
-use strandlog_model::{Result, ShardId, check_name};
+use strandlog_model::{Error, Result, ShardId, check_name};
 use strandlog_wire::call::{PAGE, Request};
 
 pub use stuck::StuckKeys;
@@ -68,4 +73,14 @@ impl Client {
 /// Checks a name here, since a long one would not fit a call's frame.
 pub(crate) fn checked(what: &str, name: &str) -> Result<String> {
     check_name(what, name).map(|()| name.to_owned())
+}
+
+/// Checks the size of a file here, for the same reason.
+fn checked_file(what: &str, file: &[u8], limit: usize) -> Result<Arc<[u8]>> {
+    match file.len() {
+        len if len > limit => {
+            Err(Error::bad_input(format!("the {what} is {len} bytes; the limit is {limit} bytes")))
+        }
+        _ => Ok(file.into()),
+    }
 }

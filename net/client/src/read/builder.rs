@@ -81,6 +81,17 @@ impl ReadBuilder {
         self.select(|selection| selection.conflate = true)
     }
 
+    /// Has the server leave out the records whose JSON value fails `test`, such as `price >= 78000`.
+    /// If it is called again, all tests must hold.
+    pub fn matching(self, test: impl Into<String>) -> Self {
+        self.select(|selection| selection.tests.push(test.into()))
+    }
+
+    /// Has the server leave out the records that this extension does not keep.
+    pub fn filter(self, extension: impl Into<String>) -> Self {
+        self.select(|selection| selection.filter = Some(extension.into()))
+    }
+
     /// Goes on where an earlier read with the same terms stood. `None` is the start.
     pub fn after(mut self, cursor: impl Into<Option<Cursor>>) -> Self {
         self.after = cursor.into();

@@ -40,7 +40,21 @@ impl Pass {
             | Flush {}
             | CreateTopic { .. }
             | SetTopic { .. }
-            | DeleteTopic { .. } => self.owns_tenant(),
+            | DeleteTopic { .. }
+            | AddSchema { .. }
+            | DeleteSchema { .. }
+            | AddExtension { .. }
+            | RemoveExtension { .. } => self.owns_tenant(),
+            // The server writes a table with its own rights, wherever it is told to.
+            CreateTable { .. }
+            | GetTable { .. }
+            | ListTables { .. }
+            | SyncTable { .. }
+            | DeleteTable { .. } => self.is_admin(),
+            GetSchema { .. }
+            | GetSchemaById { .. }
+            | ListSchemas { .. }
+            | ListExtensions { .. } => self.scope().map(drop),
 
             ListTopics { .. } | ListGroups { .. } => self.scope().map(drop),
             GetTopic { name } => self.touches(None, name),

@@ -12,6 +12,7 @@ use strandlog_model::{Durability, Error, Result, TenantUsage, TokenId, TopicId};
 
 use self::usage::SAVE_EVERY;
 pub(crate) use self::usage::Unsaved;
+use crate::Handle;
 use crate::mail::{Job, Mail, Post, Wished};
 
 /// Where the catalog is kept.
@@ -35,7 +36,14 @@ pub(crate) struct Writer {
 
 impl Writer {
     pub fn new(catalog: Catalog, store: Box<dyn CatalogStore>, post: Arc<Post>) -> Self {
-        Self { catalog, store, post, has_noted: false }
+        let writer = Self { catalog, store, post, has_noted: false };
+        writer.tell_tables();
+        writer
+    }
+
+    fn tell_tables(&self) {
+        let tables = self.catalog.tables_after("").cloned().collect();
+        self.post.settings.tables.follow(&Handle(self.post.clone()), tables);
     }
 
     pub fn run(mut self, jobs: &mpsc::Receiver<Job>) {
@@ -60,6 +68,9 @@ impl Writer {
         }
         let (shards, now) = (self.post.shards(), SystemTime::now().into());
         let mut changes = self.catalog.decide(*tenant, name, wish, shards, now)?;
+        if !changes.is_empty() {
+            self.post.library.check(&self.catalog, *tenant, wish)?;
+        }
         let old = self.catalog.topics.find(*tenant, name).cloned();
         let outcome = match (&changes[..], old) {
             ([], _) => return Ok(()),
@@ -121,9 +132,22 @@ impl Writer {
             if let Change::PutTenant { tenant: new } = change
                 && let Ok(old) = self.catalog.tenants.by_id(new.id)
             {
-                self.post.allowances.change(new.id, &old.quotas, &new.quotas);
+                self.post.allowances.change(new.id, &old.quotas);
             }
             self.catalog.apply(change);
+        }
+        use Change::{DeleteModule, DeleteSchema, DeleteTable, PutModule, PutSchema, PutTable};
+        if changes.iter().any(|it| {
+            matches!(
+                it,
+                PutSchema { .. } | DeleteSchema { .. } | PutModule { .. } | DeleteModule { .. }
+            )
+        }) {
+            self.post.library.tidy(&self.catalog);
+        }
+        // Before any shard, so that none asks about a table that is not being kept yet.
+        if changes.iter().any(|it| matches!(it, PutTable { .. } | DeleteTable { .. })) {
+            self.tell_tables();
         }
         let (changes, (applied, all)) = (Arc::<[Change]>::from(changes), mpsc::channel());
         self.post.broadcast(|| Mail::Changes(changes.clone(), applied.clone()));
@@ -146,6 +170,8 @@ fn audit(tenant: &str, wish: &Wish, by: Option<TokenId>) {
         Wish::CreateToken { id, role, .. } => {
             tracing::info!(tenant, %id, role = role.name(), by, "made a token");
         }
+        Wish::CreateTable { .. } => tracing::info!(table = tenant, by, "made a table"),
+        Wish::DeleteTable => tracing::info!(table = tenant, by, "deleted a table"),
         Wish::RevokeToken { id } => tracing::info!(%id, by, "revoked a token"),
         _ => {}
     }

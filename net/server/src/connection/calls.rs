@@ -22,8 +22,12 @@ pub(super) fn json(reply: impl Serialize) -> Result<Value> {
 }
 
 impl Connection {
-    pub(super) fn call(self: &Rc<Self>, id: u64, request: &[u8]) -> Result<()> {
-        let request = match call::parse_request(request) {
+    pub(super) fn call(self: &Rc<Self>, id: u64, json: &[u8], file: Option<&[u8]>) -> Result<()> {
+        let request = match file {
+            None => call::parse_request(json),
+            Some(file) => call::parse_upload(json, file),
+        };
+        let request = match request {
             Ok(Request::Hello { token, .. }) => return self.hello(id, token.as_ref()),
             _ if !self.is_greeted() => return Err(not_hello()),
             request => request.and_then(|request| self.admit(&request).map(|()| request)),
@@ -37,10 +41,12 @@ impl Connection {
             }
             Ok(Request::Join { group, epoch }) => self.join(id, group, epoch),
             Ok(Request::Wait { wait }) => self.resume_wait(id, wait),
-            Ok(request) => {
+            Ok(request) => request.file().map(|_| self.begin_upload()).transpose().map(|upload| {
                 let (since, is_ping) = (Instant::now(), request == Request::Ping {});
                 self.spawn_call(async move |connection| {
-                    match connection.answer(&request).await {
+                    let answer = connection.answer(&request).await;
+                    drop(upload);
+                    match answer {
                         Ok(reply) => connection.send(|out| call::put_reply(out, id, &reply)),
                         Err(error) => connection.fail(id, &error),
                     }
@@ -52,8 +58,7 @@ impl Connection {
                         connection.close_if_revoked();
                     }
                 });
-                Ok(())
-            }
+            }),
             Err(error) => Err(error),
         };
         opened.err().iter().for_each(|error| self.fail(id, error));
@@ -182,6 +187,35 @@ impl Connection {
             Request::ResetGroup { name, pattern, from } => {
                 self.on_group(&name, async |it| it.reset(pattern, from).await).await
             }
+
+            Request::AddSchema { .. } => self.add_schema(request).await,
+            Request::GetSchema { name, version } => self.show_schema(&name, version),
+            Request::GetSchemaById { id } => {
+                json(shard.catalog().sources.schema_by_id(tenant, id)?)
+            }
+            Request::ListSchemas { after } => json(self.schemas_after(&after)),
+            Request::DeleteSchema { name } => json(wish(&name, Wish::DeleteSchema).await?),
+            Request::AddExtension { name, file } => {
+                json(self.add_extension(request, &name, file).await?)
+            }
+            Request::ListExtensions { after } => json(self.extensions_after(&after)),
+            Request::RemoveExtension { name } => json(self.remove_extension(request, &name).await?),
+
+            Request::CreateTable { name, tenant, settings } => {
+                self.create_table(request, (&name, tenant), settings).await
+            }
+            Request::GetTable { name } => json(self.table_status(shard.catalog().table(&name)?)),
+            Request::ListTables { after } => {
+                let catalog = shard.catalog();
+                json(
+                    catalog
+                        .tables_after(&after)
+                        .map(|it| self.table_status(it))
+                        .collect::<Vec<_>>(),
+                )
+            }
+            Request::SyncTable { name } => json(self.sync_table(&name).await?),
+            Request::DeleteTable { name } => json(wish(&name, Wish::DeleteTable).await?),
 
             Request::CreateTenant { name, quotas } => wish(&name, Wish::CreateTenant { quotas })
                 .await

@@ -7,6 +7,7 @@ mod appends;
 mod calls;
 mod consumers;
 mod credit;
+mod extensions;
 mod hello;
 mod outbox;
 mod reads;
@@ -26,7 +27,7 @@ use strandlog_engine::signal::{Gate, Signal};
 use strandlog_engine::{Consumer, Leaving, Shard};
 use strandlog_model::{Error, ErrorKind, Result};
 use strandlog_wire::message::{
-    Acks, Append, AppendAndWait, Call, Cancel, Credit, Settle, Snapshot, Want,
+    Acks, Append, AppendAndWait, Call, Cancel, Credit, Settle, Snapshot, Upload, Want,
 };
 use strandlog_wire::{Frame, Inbox, Kind};
 
@@ -247,8 +248,12 @@ impl Connection {
 
     async fn dispatch(self: &Rc<Self>, frame: Frame<'_>) -> Result<()> {
         match frame.kind {
-            Kind::Call => self.call(frame.id, &frame.open::<Call>()?.json)?,
+            Kind::Call => self.call(frame.id, &frame.open::<Call>()?.json, None)?,
             _ if !self.is_greeted() => return Err(hello::not_hello()),
+            Kind::Upload => {
+                let upload = frame.open::<Upload>()?;
+                self.call(frame.id, &upload.json, Some(&upload.file))?;
+            }
             Kind::Append => self.append(frame.id, frame.size, frame.open::<Append>()?, None)?,
             Kind::AppendAndWait => {
                 let body = frame.open::<AppendAndWait>()?;

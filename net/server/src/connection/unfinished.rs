@@ -11,8 +11,8 @@ use strandlog_model::{Error, ErrorKind};
 
 use super::Connection;
 
-/// What a shard's unfinished frames may hold however small its budget.
-const LEAST: usize = 2 << 20;
+/// What a shard's unfinished frames may hold however small its budget: more than the largest module.
+const LEAST: usize = 3 << 20;
 
 #[derive(Default)]
 pub(crate) struct Unfinished {

@@ -4,15 +4,14 @@
 //! tenant with a quota costs an atomic operation, and that of any other costs none.
 
 use std::collections::HashMap;
+use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI64, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
-use strandlog_model::{Quotas, TenantId};
+use strandlog_model::extension::{AppendHook, Extension};
+use strandlog_model::{Quotas, Result, TenantId};
 
-/// How far ahead of its rate a tenant may be, which makes up for late timers.
-const BURST: Duration = Duration::from_millis(20);
+use crate::Loader;
 
 /// Each tenant's that has connected. It outlasts the connections, or a new one would owe nothing.
 #[derive(Default)]
@@ -23,15 +22,9 @@ impl Allowances {
         self.lock().entry(tenant).or_default().clone()
     }
 
-    /// Forgets what was worked out under quotas that no longer hold.
-    pub fn change(&self, tenant: TenantId, old: &Quotas, new: &Quotas) {
+    /// Forgets what was worked out under the `old` quotas.
+    pub fn change(&self, tenant: TenantId, old: &Quotas) {
         let Some(allowance) = self.lock().get(&tenant).cloned() else { return };
-        if old.append_rate != new.append_rate {
-            allowance.appends.0.store(0, Relaxed);
-        }
-        if old.read_rate != new.read_rate {
-            allowance.reads.0.store(0, Relaxed);
-        }
         // Without that quota, nothing was taken for what came in.
         if old.max_bytes.is_none() {
             allowance.room.base.store(UNKNOWN, Relaxed);
@@ -54,20 +47,17 @@ pub(crate) struct Allowance {
     pub(super) room: Room,
 }
 
-/// The uptime, in nanoseconds, at which all that has passed is paid for.
+/// The extension that holds a tenant to one of its rates, and that rate.
 #[derive(Default)]
-pub(super) struct Rate(AtomicU64);
+pub(super) struct Rate(Mutex<Option<(u64, Arc<dyn Extension>)>>);
 
 impl Rate {
-    /// How long the next bytes have to wait.
-    pub fn debt(&self, now: Duration) -> Duration {
-        Duration::from_nanos(self.0.load(Relaxed)).saturating_sub(now + BURST)
-    }
-
-    pub fn pay(&self, bytes: u64, each_second: u64, now: Duration) {
-        let cost = bytes.saturating_mul(1_000_000_000) / each_second.max(1);
-        let later = |paid: u64| Some(paid.max(now.as_nanos() as u64).saturating_add(cost));
-        self.0.fetch_update(Relaxed, Relaxed, later).ok();
+    /// A hook for one shard. All of them draw on the same `quota`, and a new quota owes nothing.
+    pub fn hook(&self, loader: &dyn Loader, quota: u64) -> Result<Box<dyn AppendHook>> {
+        match &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner) {
+            Some((known, rate)) if *known == quota => rate.hook(),
+            slot => slot.insert((quota, loader.rate(quota)?)).1.hook(),
+        }
     }
 }
 
@@ -97,6 +87,11 @@ impl Room {
         self.taken.fetch_update(Relaxed, Relaxed, more).is_ok()
     }
 
+    /// Takes `bytes` that were stored without asking.
+    pub fn add(&self, bytes: u64) {
+        self.taken.fetch_add(bytes as i64, Relaxed);
+    }
+
     pub fn is_known(&self) -> bool {
         self.base.load(Relaxed) != UNKNOWN
     }
@@ -118,17 +113,6 @@ impl Room {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_rate_lets_through_its_bytes_each_second_and_saves_none_up() {
-        let (rate, mut now, mut passed) = (Rate::default(), Duration::from_secs(100), 0);
-        while now < Duration::from_secs(110) {
-            rate.pay(700, 10_000, now);
-            passed += 700;
-            now += rate.debt(now);
-        }
-        assert!((100_000..=101_000).contains(&passed), "{passed}");
-    }
 
     #[test]
     fn room_is_known_only_after_a_count_and_keeps_what_came_during_it() {

@@ -3,16 +3,16 @@
 mod allowance;
 mod share;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use glommio::timer::sleep;
 use strandlog_engine::signal::{Gate, Turn};
+use strandlog_model::extension::AppendHook;
 use strandlog_model::{Error, ErrorKind, Quotas, Result, TenantId, Traffic};
 
-use self::allowance::Rate;
 pub(crate) use self::allowance::{Allowance, Allowances};
 pub(crate) use self::share::Share;
 use crate::mail::Post;
@@ -37,6 +37,7 @@ pub(crate) struct Account {
     pub credit_queue: Gate,
     pub wishes: Gate,
     pub tallies: Gate,
+    pub is_uploading: Cell<bool>,
     pub appends: Throttle,
     pub reads: Throttle,
     post: Arc<Post>,
@@ -51,14 +52,14 @@ pub(crate) struct Account {
 /// Those on one shard who wait for one of a tenant's rates.
 pub(crate) struct Throttle {
     queue: Gate,
-    quota: fn(&Quotas) -> Option<u64>,
-    rate: fn(&Allowance) -> &Rate,
+    /// The rate, if it has one, and the hook that says how long they wait.
+    rate: RefCell<Option<(u64, Box<dyn AppendHook>)>>,
 }
 
 impl Account {
     pub fn new(post: &Arc<Post>, tenant: TenantId, quotas: Quotas) -> Self {
         let one = || Gate::new(1);
-        Self {
+        let account = Self {
             tenant,
             quotas: Cell::new(quotas),
             share: Share::default(),
@@ -68,14 +69,34 @@ impl Account {
             credit_queue: one(),
             wishes: one(),
             tallies: one(),
-            appends: Throttle { queue: one(), quota: |it| it.append_rate, rate: |it| &it.appends },
-            reads: Throttle { queue: one(), quota: |it| it.read_rate, rate: |it| &it.reads },
+            is_uploading: Cell::default(),
+            appends: Throttle { queue: one(), rate: RefCell::default() },
+            reads: Throttle { queue: one(), rate: RefCell::default() },
             post: post.clone(),
             allowance: post.allowances.of(tenant),
             traffic: Cell::default(),
             counting: one(),
             counted: Cell::default(),
+        };
+        account.set_quotas(quotas);
+        account
+    }
+
+    pub fn set_quotas(&self, quotas: Quotas) {
+        self.quotas.set(quotas);
+        for (throttle, rate, quota) in [
+            (&self.appends, &self.allowance.appends, quotas.append_rate),
+            (&self.reads, &self.allowance.reads, quotas.read_rate),
+        ] {
+            // A server that cannot make the hook refuses the quota, and does not start with one.
+            let hook = |quota| rate.hook(&*self.post.settings.loader, quota).ok();
+            throttle.rate.replace(quota.and_then(|quota| Some((quota, hook(quota)?))));
         }
+    }
+
+    /// Notes `bytes` that an extension has added to what it stores.
+    pub fn note_growth(&self, bytes: usize) {
+        self.quotas.get().max_bytes.inspect(|_| self.allowance.room.add(bytes as u64));
     }
 
     /// Notes one request.
@@ -137,8 +158,8 @@ impl Account {
     /// Takes `bytes` from that rate. Whoever comes next waits for them.
     #[inline]
     pub fn pay(&self, throttle: &Throttle, bytes: usize) {
-        if let Some(quota) = self.quota(throttle) {
-            (throttle.rate)(&self.allowance).pay(bytes as u64, quota, self.post.uptime());
+        if let Some((_, hook)) = &mut *throttle.rate.borrow_mut() {
+            hook.pass(bytes);
         }
     }
 
@@ -149,12 +170,11 @@ impl Account {
 
     #[inline]
     fn quota(&self, throttle: &Throttle) -> Option<u64> {
-        (throttle.quota)(&self.quotas.get())
+        throttle.rate.borrow().as_ref().map(|(quota, _)| *quota)
     }
 
     fn debt(&self, throttle: &Throttle) -> Duration {
-        let debt = |_| (throttle.rate)(&self.allowance).debt(self.post.uptime());
-        self.quota(throttle).map_or(Duration::ZERO, debt)
+        throttle.rate.borrow_mut().as_mut().map_or(Duration::ZERO, |(_, hook)| hook.delay())
     }
 
     /// Takes room for `bytes` if the tenant is known to have it.
