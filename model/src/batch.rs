@@ -2,10 +2,13 @@
 
 use crate::bytes::{Put, Reader};
 use crate::record::Body;
-use crate::{Error, Result, Version};
+use crate::{Error, ErrorKind, Result, Version};
 
 const JOINED: u8 = 1;
 const EXPECTS: u8 = 2;
+/// The outcomes of refusals without a reason.
+const BRIEFLY_REFUSED: u64 = 7;
+const BRIEFLY_FAILED: u64 = 11;
 
 /// How one record of a batch is to be appended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -75,6 +78,12 @@ impl Outcome {
         answer.put_varint(version.0 << 2);
     }
 
+    /// Appends a refusal in one byte, which tells only whether the record is to blame.
+    pub fn put_brief_refusal(error: &Error, answer: &mut Vec<u8>) {
+        let is_to_blame = error.kind() == ErrorKind::BadInput;
+        answer.put_varint(if is_to_blame { BRIEFLY_REFUSED } else { BRIEFLY_FAILED });
+    }
+
     /// Appends it to a batch's answer.
     pub fn encode(&self, answer: &mut Vec<u8>) {
         match self {
@@ -97,6 +106,13 @@ impl Outcome {
             0 => Self::Stored(version),
             1 => Self::Duplicate(version),
             2 => Self::Conflict(version),
+            _ if number == BRIEFLY_REFUSED || number == BRIEFLY_FAILED => {
+                Self::Refused(Error::new(
+                    if number == BRIEFLY_REFUSED { ErrorKind::BadInput } else { ErrorKind::Failed },
+                    "the topic's hook or schema refused the record, and too many others of its batch \
+                 to give each reason; append it alone to see that",
+                ))
+            }
             _ => Self::Refused(
                 serde_json::from_slice(answer.sized()?)
                     .map_err(|error| Error::damaged(format!("a refusal is malformed: {error}")))?,

@@ -36,6 +36,7 @@ use rustls::ServerConfig;
 pub use strandlog_engine::verify::{Finding, Remedy, Report};
 use strandlog_http::{Http, Phase};
 use strandlog_model::{Error, ErrorKind, Result};
+pub use strandlog_model::{codec, extension, record, sink};
 pub use strandlog_server::check_io_uring;
 use strandlog_server::{Server, Settings};
 

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use strandlog_model::{ErrorKind, ShardId};
 use strandlog_wire::call::{self, Request};
 use strandlog_wire::message::{
-    Ack, AckWithReply, Acks, Append, AppendAndWait, Cancel, Credit, Settle, Snapshot, Want,
+    Ack, AckWithReply, Acks, Append, AppendAndWait, Cancel, Credit, Settle, Snapshot, Upload, Want,
 };
 use strandlog_wire::{Inbox, Kind, Message, Preamble, encode};
 
@@ -77,6 +77,7 @@ impl Scene {
 
     fn calls(&self) -> Vec<Case> {
         let wait = json!({"topic": self.topic, "epoch": 1, "end": 1, "groups": [self.group], "records": [strandlog_model::wait::Awaited::At(0.into())]});
+        let table = json!({"pattern": "vault/**", "sink": "iceberg", "options": {}});
         let own = [Elsewhere, Denied];
         let cases = [
             (json!({"op": "ping"}), [Elsewhere; 2]),
@@ -120,6 +121,22 @@ impl Scene {
             (json!({"op": "list_tokens", "tenant": "owner", "after": null}), [Denied; 2]),
             (json!({"op": "list_tokens", "tenant": null, "after": null}), own),
             (json!({"op": "revoke_token", "id": self.owner.id}), own),
+            (json!({"op": "add_schema", "name": "deeds", "format": "json", "message": null}), own),
+            (json!({"op": "get_schema", "name": "deeds", "version": null}), [Elsewhere; 2]),
+            (json!({"op": "get_schema_by_id", "id": self.group + 1}), [Elsewhere; 2]),
+            (json!({"op": "list_schemas", "after": ""}), [Elsewhere; 2]),
+            (json!({"op": "delete_schema", "name": "deeds"}), own),
+            (json!({"op": "add_extension", "name": "guard"}), own),
+            (json!({"op": "list_extensions", "after": ""}), [Elsewhere; 2]),
+            (json!({"op": "remove_extension", "name": "guard"}), own),
+            (
+                json!({"op": "create_table", "name": "copy", "tenant": "owner", "settings": table}),
+                [Denied; 2],
+            ),
+            (json!({"op": "get_table", "name": "copy"}), [Denied; 2]),
+            (json!({"op": "list_tables", "after": ""}), [Denied; 2]),
+            (json!({"op": "sync_table", "name": "copy"}), [Denied; 2]),
+            (json!({"op": "delete_table", "name": "copy"}), [Denied; 2]),
             // Last, since another tenant then has these names too.
             (json!({"op": "use_topic", "name": "vault"}), own),
             (json!({"op": "create_topic", "name": "vault", "settings": {}}), own),
@@ -163,6 +180,10 @@ impl Scene {
                 [Elsewhere, Denied],
             ),
             case(Snapshot { through: 1, record: records }, [Elsewhere, Denied]),
+            case(
+                Upload { json: br#"{"op":"add_extension","name":"guard"}"#, file: b"?" },
+                [Elsewhere, Denied],
+            ),
             // These name streams, which only their own connection can have opened.
             case(Settle { consumer: 1, acks: vec![ack], ..Settle::default() }, [Elsewhere; 2]),
             case(

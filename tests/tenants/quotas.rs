@@ -96,6 +96,7 @@ fn topics_groups_and_connections_are_limited_by_name() {
 
 /// A busy machine only makes these take longer.
 #[test]
+#[cfg_attr(not(feature = "standard"), ignore = "this build has no rates")]
 fn rates_slow_appends_reads_and_consumers_and_lose_nothing() {
     let (server, acme) = start(&["--append-rate", "1MB/s", "--read-rate", "1MB"]);
     acme.run(&server, &["group", "create", "g", "t/**", "--ack-wait", "20s"]).ok();
@@ -114,6 +115,7 @@ fn rates_slow_appends_reads_and_consumers_and_lose_nothing() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "standard"), ignore = "this build has no rates")]
 fn a_tenant_that_waits_for_its_rate_holds_up_no_other_and_goes_on_once_it_is_raised() {
     let server = Server::start_with(&["--auth", "--shards", "1", "--memory", "16MiB"]);
     let (acme, zeta) = (
@@ -138,6 +140,7 @@ fn a_tenant_that_waits_for_its_rate_holds_up_no_other_and_goes_on_once_it_is_rai
 }
 
 #[test]
+#[cfg_attr(not(feature = "standard"), ignore = "this build has no rates")]
 fn a_rate_that_is_set_during_a_flood_leaves_the_credit_to_others() {
     let server = Server::start_with(&["--auth", "--shards", "1", "--memory", "16MiB"]);
     let (acme, zeta) = (Holder::of_new(&server, "acme", &[]), Holder::of_new(&server, "zeta", &[]));
@@ -161,6 +164,7 @@ fn a_rate_that_is_set_during_a_flood_leaves_the_credit_to_others() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "standard"), ignore = "this build has no rates")]
 fn a_consumer_gets_small_parcels_at_a_low_rate() {
     let server = Server::start_with(&["--auth", "--shards", "1"]);
     let acme = Holder::of_new(&server, "acme", &["--read-rate", "1"]);

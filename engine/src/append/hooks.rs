@@ -22,6 +22,9 @@ use crate::stages::{Hooks, Stride};
 /// How soon a batch that a hook holds back notices a change of its mind.
 const LOOK_AGAIN: Duration = Duration::from_millis(250);
 
+/// The room for reasons in the answer to the smallest batch.
+const LEAST_REFUSAL_BYTES: usize = 32 << 10;
+
 /// What is to become of each record of a batch.
 pub(super) trait Rulings {
     /// For the record with `number` and `body`: the body and the schema to store, or its outcome.
@@ -87,6 +90,8 @@ impl Shard {
         let rulings = Vec::with_capacity(records.each().len());
         let mut hooked = Hooked { hooks, rulings, bytes: Vec::new(), growth: 0, refusal_bytes: 0 };
         let (mut stride, mut each) = (Stride::default(), records.each());
+        // A shard keeps answers for resends, so they must not outgrow their batches.
+        let room = (records.bytes() / 2).clamp(LEAST_REFUSAL_BYTES, REFUSAL_BYTES);
         for run in records.runs() {
             let (before, mut refusal) = ((hooked.bytes.len(), hooked.growth), None);
             for record in each.by_ref().take(run.len()) {
@@ -101,7 +106,7 @@ impl Shard {
             if let Some(error) = refusal {
                 hooked.bytes.truncate(before.0);
                 hooked.growth = before.1;
-                hooked.refuse(run, &error);
+                hooked.refuse(run, &error, room);
             }
         }
         Ok(hooked)
@@ -148,20 +153,16 @@ impl Hooked {
         Ok(())
     }
 
-    fn refuse(&mut self, run: Range<usize>, error: &Error) {
+    /// Refuses the records of `run`. They are told why while all reasons fit in `room`.
+    fn refuse(&mut self, run: Range<usize>, error: &Error, room: usize) {
         let start = self.bytes.len();
         Outcome::Refused(error.clone()).encode(&mut self.bytes);
-        let mut reasons = run.len();
-        if self.refusal_bytes + reasons * (self.bytes.len() - start) > REFUSAL_BYTES {
-            // The first of a long atomic append still tells its sender why.
-            reasons = usize::from(self.refusal_bytes < REFUSAL_BYTES);
-            self.bytes.truncate(if reasons == 0 { start } else { self.bytes.len() });
+        let reasons = room.saturating_sub(self.refusal_bytes) / (self.bytes.len() - start);
+        if reasons == 0 {
+            self.bytes.truncate(start);
         }
         let middle = self.bytes.len();
-        if reasons < run.len() {
-            let brief = error.clone().with_message("refused; append it alone to learn why");
-            Outcome::Refused(brief).encode(&mut self.bytes);
-        }
+        Outcome::put_brief_refusal(error, &mut self.bytes);
         self.rulings.truncate(run.start);
         for at in 0..run.len() {
             let outcome = if at < reasons { start..middle } else { middle..self.bytes.len() };

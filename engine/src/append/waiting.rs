@@ -209,9 +209,9 @@ impl Vetted {
         let others = std::mem::take(outcomes);
         let (mut others, mut done) = (Reader::new(&others), 0);
         for (run, refusal) in &self.refusals {
-            for _ in done..run.start {
-                Outcome::decode(&mut others).expect("it was just encoded").encode(outcomes);
-            }
+            let before = others.rest();
+            (done..run.start).for_each(|_| _ = Outcome::decode(&mut others));
+            outcomes.extend_from_slice(&before[..before.len() - others.rest().len()]);
             run.clone().for_each(|_| outcomes.extend_from_slice(refusal));
             done = run.end;
         }

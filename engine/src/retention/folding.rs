@@ -21,8 +21,8 @@ use crate::topic::Topic;
 
 /// How long a record stays as it is, so that a follower still gets it.
 const DELAY: Duration = Duration::from_secs(1);
-/// The keys that a shard has noted, and those whose failure a topic remembers.
-const KEYS: usize = 8192;
+/// The keys whose failure a topic remembers.
+const FAILED_KEYS: usize = 1024;
 /// The keys that a sweep looks at in one round.
 const SWEEP_KEYS: usize = 1 << 18;
 /// Keys that are folded at once.
@@ -100,13 +100,17 @@ impl Shard {
         match due.contains_key(key) {
             true => return,
             // Each topic has room for one, so that none starves.
-            false if noted.get() >= KEYS && !due.is_empty() => folding.has_missed.set(true),
+            false if self.has_noted_enough() && !due.is_empty() => folding.has_missed.set(true),
             false => {
                 due.insert(key.to_vec(), at);
                 noted.set(noted.get() + 1);
             }
         }
         self.stir_folds(topic);
+    }
+
+    fn has_noted_enough(&self) -> bool {
+        self.folds.noted.get() >= (self.options.budget.windows / 2048).clamp(64, 16_384)
     }
 
     fn stir_folds(&self, topic: &Rc<Topic>) {
@@ -187,7 +191,7 @@ impl Shard {
         let Some(mut after) = after else { return Ok(()) };
         let mut heads = self.index.heads(topic.id, b"", Some(&*after).filter(|it| !it.is_empty()));
         for _ in 0..SWEEP_KEYS {
-            if self.folds.noted.get() >= KEYS && !folding.due.borrow().is_empty() {
+            if self.has_noted_enough() && !folding.due.borrow().is_empty() {
                 break;
             }
             self.check_running()?;
@@ -214,7 +218,7 @@ impl Folding {
     /// Has `key` left alone until it is at `version`.
     pub(super) fn put_off(&self, key: &[u8], version: Version) {
         let failed = &mut *self.failed.borrow_mut();
-        if failed.len() == KEYS {
+        if failed.len() == FAILED_KEYS {
             failed.pop_first();
         }
         failed.insert(key.to_vec(), version);

@@ -1,14 +1,17 @@
-//! Neighbours that keep the dead letters they are sent.
+//! Neighbours that keep the dead letters they are sent, and have the extensions of the tests.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use futures_util::future::LocalBoxFuture;
+use strandlog_engine::catalog::Source;
 use strandlog_engine::host::Neighbours;
 use strandlog_engine::signal::Signal;
 use strandlog_model::batch::Item;
 use strandlog_model::bytes::Reader;
+use strandlog_model::extension::Extension;
 use strandlog_model::{Error, Result, TenantId};
 
 /// A dead letter that has been answered.
@@ -49,6 +52,10 @@ impl Mailbox {
 }
 
 impl Neighbours for Mailbox {
+    fn extension(&self, source: Source) -> LocalBoxFuture<'static, Result<Arc<dyn Extension>>> {
+        Box::pin(async move { Ok(crate::extensions::toy(&source)) })
+    }
+
     fn append(&self, _: TenantId, batch: Vec<u8>) -> LocalBoxFuture<'static, Result<()>> {
         let state = self.0.clone();
         Box::pin(async move {

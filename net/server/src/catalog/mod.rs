@@ -132,7 +132,8 @@ impl Writer {
             if let Change::PutTenant { tenant: new } = change
                 && let Ok(old) = self.catalog.tenants.by_id(new.id)
             {
-                self.post.allowances.change(new.id, &old.quotas);
+                let loader = &*self.post.settings.loader;
+                self.post.allowances.change(loader, new.id, &old.quotas, &new.quotas);
             }
             self.catalog.apply(change);
         }

@@ -22,9 +22,15 @@ impl Allowances {
         self.lock().entry(tenant).or_default().clone()
     }
 
-    /// Forgets what was worked out under the `old` quotas.
-    pub fn change(&self, tenant: TenantId, old: &Quotas) {
-        let Some(allowance) = self.lock().get(&tenant).cloned() else { return };
+    /// Forgets what was worked out under quotas that no longer hold.
+    pub fn change(&self, loader: &dyn Loader, tenant: TenantId, old: &Quotas, new: &Quotas) {
+        let allowance = self.of(tenant);
+        if old.append_rate != new.append_rate {
+            allowance.appends.set(loader, new.append_rate);
+        }
+        if old.read_rate != new.read_rate {
+            allowance.reads.set(loader, new.read_rate);
+        }
         // Without that quota, nothing was taken for what came in.
         if old.max_bytes.is_none() {
             allowance.room.base.store(UNKNOWN, Relaxed);
@@ -47,17 +53,23 @@ pub(crate) struct Allowance {
     pub(super) room: Room,
 }
 
-/// The extension that holds a tenant to one of its rates, and that rate.
+/// The extension that holds a tenant to one of its rates.
 #[derive(Default)]
-pub(super) struct Rate(Mutex<Option<(u64, Arc<dyn Extension>)>>);
+pub(super) struct Rate(Mutex<Option<Arc<dyn Extension>>>);
 
 impl Rate {
-    /// A hook for one shard. All of them draw on the same `quota`, and a new quota owes nothing.
+    /// A hook for one shard, on the rate that was set last. If none was, that is `quota`.
     pub fn hook(&self, loader: &dyn Loader, quota: u64) -> Result<Box<dyn AppendHook>> {
         match &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner) {
-            Some((known, rate)) if *known == quota => rate.hook(),
-            slot => slot.insert((quota, loader.rate(quota)?)).1.hook(),
+            Some(rate) => rate.hook(),
+            slot => slot.insert(loader.rate(quota)?).hook(),
         }
+    }
+
+    /// Starts afresh, owing nothing. That is not left to shards, which hear of it at different times.
+    fn set(&self, loader: &dyn Loader, quota: Option<u64>) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) =
+            quota.and_then(|quota| loader.rate(quota).ok());
     }
 }
 
