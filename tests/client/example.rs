@@ -47,6 +47,15 @@ fn the_quickstart_appends_reads_and_consumes() {
 }
 
 #[test]
+fn the_embedded_server_runs_its_programs_own_hook_filter_and_fold() {
+    assert_eq!(
+        run(Command::new(built("embedded")), b"").ok().trim_end(),
+        "the extension \"ledger\" refused the record for accounts/7: an amount is a whole number \
+         of cents\nversion 2 is a withdrawal\nthe balance is 410"
+    );
+}
+
+#[test]
 fn the_order_books_standby_goes_on_with_the_same_book() {
     let server = Server::start();
     let place = |order: &str| run(example(&server, &format!("order_book {order}")), b"").ok();

@@ -14,6 +14,8 @@ use strandlog_engine::catalog::Catalog;
 use strandlog_engine::host::Runtime;
 use strandlog_engine::uring::{UringDisk, UringRuntime};
 use strandlog_engine::{Batch, Options, Shard};
+use strandlog_model::batch::Outcome;
+use strandlog_model::bytes::Reader;
 use strandlog_model::{Error, ErrorKind, Result, ShardId};
 
 use crate::courier::Courier;
@@ -128,7 +130,13 @@ async fn serve(
                 let Some(seat) = seat(shard) else { continue };
                 let append = async move {
                     let batch = Batch { tenant, topic, sender: None, records: &batch };
-                    seat.shard.durable(seat.shard.append(&batch).await?.ticket).await?;
+                    let receipt = seat.shard.append(&batch).await?;
+                    if let Outcome::Refused(why) =
+                        Outcome::decode(&mut Reader::new(&receipt.outcomes))?
+                    {
+                        return Err(why);
+                    }
+                    seat.shard.durable(receipt.ticket).await?;
                     match needs_store {
                         true => seat.shard.flush().await,
                         false => seat.shard.durable(seat.shard.ticket()).await,

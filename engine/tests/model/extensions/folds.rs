@@ -93,7 +93,14 @@ fn a_fold_that_is_set_later_finds_every_long_key_and_groups_lose_nothing() {
     rig.append(None, &drafts("short", "y")).unwrap();
     rest(&rig);
     assert_eq!(names(&history(&rig, "t/short")), "short3");
-    assert_eq!(rig.pull(&rig.group().join(None).unwrap(), 1).1, "short1 short2 short3");
+    let (consumer, mut got) = (rig.group().join(None).unwrap(), Vec::new());
+    while let (handouts, names) = rig.pull(&consumer, 1)
+        && let [out] = handouts[..]
+    {
+        consumer.ack([(out.id, out.records)].into_iter(), &mut Vec::new());
+        got.push(names);
+    }
+    assert_eq!(got.join(" "), "short1 short2 short3");
 }
 
 #[test]

@@ -1,0 +1,23 @@
+//! A build without extensions refuses whatever would need one.
+
+use crate::harness::Server;
+
+#[test]
+fn each_missing_part_is_named_and_nothing_changes() {
+    let server = Server::start();
+    let file = server.scratch().join("module.wat");
+    std::fs::write(&file, "(module)").unwrap();
+    server.run(&["append", "t/a", r#"{"n":1}"#]).ok();
+    for (command, cause) in [
+        (&["extension", "add", "m", file.to_str().unwrap()][..], "the feature wasm"),
+        (&["read", "t/**", "--where", "n = 1"], "the feature standard"),
+        (&["group", "create", "g", "t/**", "--where", "n = 1"], "the feature standard"),
+        (&["tenant", "set", "default", "--append-rate", "1MB"], "the feature standard"),
+        (&["topic", "set", "t", "--fold", "last-value"], "no extension \"last-value\""),
+    ] {
+        server.run(command).fails(1, cause);
+    }
+    assert!(server.json(&["extension", "list"]).is_empty());
+    assert!(server.json(&["group", "list"]).is_empty());
+    assert!(server.json(&["topic", "show", "t"])[0]["fold"].is_null());
+}
