@@ -10,6 +10,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use strandlog_model::extension::{Extension, Filter, Point};
+use strandlog_model::limits::{TEST_BYTES, TESTS};
 use strandlog_model::record::Stored;
 use strandlog_model::{Error, Result};
 
@@ -19,10 +20,7 @@ use crate::json::{self, Cursor};
 /// Some of the tests, a bit for each.
 type Set = u32;
 
-/// Tests in one filter.
-const TESTS: usize = Set::BITS as usize;
-/// Bytes in one test.
-const TEST_BYTES: usize = 1024;
+const _: () = assert!(TESTS < Set::BITS as usize);
 
 /// A filter that keeps a record if its value is JSON and all of some tests hold for it.
 ///
@@ -71,7 +69,7 @@ impl Filter for Search {
             return Ok(true);
         }
         let text = json::unmarked(record.body.value.unwrap_or_default());
-        self.visit(&mut Cursor::new(text), Set::MAX >> (TESTS - self.tests.len()), 0);
+        self.visit(&mut Cursor::new(text), (1 << self.tests.len()) - 1, 0);
         let mut tests = self.tests.iter().zip(&self.fields);
         // Only a value that would be kept needs to be checked.
         Ok(tests.all(|(test, field)| test.holds(&text[field.clone()])) && json::check(text).is_ok())

@@ -82,7 +82,7 @@ fn depth_takes_no_stack() {
 
 #[test]
 fn a_bad_test_is_refused_with_its_cause() {
-    let (deep, long) = (format!("{}a = 1", "a.".repeat(32)), "a".repeat(1025));
+    let (deep, long) = (format!("{}a = 1", "a.".repeat(32)), "a".repeat(257));
     for (test, cause) in [
         ("price", "needs one of"),
         ("price => 1", "needs one of"),
@@ -99,14 +99,14 @@ fn a_bad_test_is_refused_with_its_cause() {
         ("price < null", "only by = or !="),
         ("price < 1e9999999999", "exponent"),
         (&deep, "the limit is 32"),
-        (&long, "the limit is 1024"),
+        (&long, "the limit is 256"),
     ] {
         let error = Tests::parse(&[test.to_owned()]).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::BadInput);
         assert!(error.message().contains(cause), "{test}: {error}");
     }
-    assert!(keeps(&["x = 1"; 32], r#"{"x":1}"#));
-    assert!(Tests::parse(&vec!["x = 1".to_owned(); 33]).unwrap_err().message().contains("is 32"));
+    assert!(keeps(&["x = 1"; 16], r#"{"x":1}"#));
+    assert!(Tests::parse(&vec!["x = 1".to_owned(); 17]).unwrap_err().message().contains("is 16"));
 }
 
 /// A number's spelling, and how many billionths it is.
