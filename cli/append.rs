@@ -15,6 +15,7 @@ use crate::args::Global;
 use crate::exit::Done;
 use crate::notation::duration;
 use crate::output::{self, Facts, Out, escape};
+use crate::schema::{self, Written};
 use crate::value;
 use crate::wait::Wait;
 
@@ -29,6 +30,9 @@ pub struct Args {
     /// The value; without it, all of stdin
     #[arg(allow_negative_numbers = true)]
     value: Option<OsString>,
+    /// Store the value as it is, even if it is JSON and the topic's schema is Avro or Protobuf
+    #[arg(long)]
+    raw: bool,
     /// A header; may be given many times
     #[arg(long, value_name = "NAME=VALUE", value_parser = header)]
     header: Vec<(String, String)>,
@@ -64,13 +68,17 @@ pub async fn run(args: Args, global: &Global) -> Done {
         record = record.id(id);
     }
     record = args.wait.apply(record);
-    record = record.value(value::take(args.value, "for a file of rows, use import")?);
-    record.check()?;
+    let value = value::take(args.value, "for a file of rows, use import")?;
+    record.clone().value(&value[..]).check()?;
 
     let limit = args.timeout.unwrap_or(limits::DURATION).min(limits::DURATION);
     let (deadline, mut sent) = (Instant::now() + limit, false);
     let store = async {
-        let mut producer = global.connect().await?.producer();
+        let client = global.connect().await?;
+        let written = if args.raw { Written::Bytes } else { Written::Text(None) };
+        record =
+            schema::encode_for(&client, &args.key, record, &args.header, value, written).await?;
+        let mut producer = client.producer();
         if args.timeout.is_some() {
             record = record.wait_timeout(deadline - Instant::now());
         }

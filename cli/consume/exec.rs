@@ -17,10 +17,13 @@ use super::Ends;
 use super::shell::{Ran, Shell};
 use crate::exit::{Done, Stop};
 use crate::output;
+use crate::output::record::Shown;
+use crate::schema::Decoder;
 
 /// What the jobs share.
 struct Crew<'a> {
     shell: &'a Shell,
+    decoder: &'a Decoder,
     /// The commands that may still be started. To stop, it is set to 0.
     left: Cell<u64>,
     /// After a lost connection a key comes again, and must wait for the command that has it.
@@ -29,9 +32,20 @@ struct Crew<'a> {
 }
 
 /// Runs commands until one of `ends` comes, and then waits for those that have started.
-pub async fn run(consumer: &mut Consumer, ends: &mut Ends, shell: &Shell, jobs: usize) -> Done {
-    let crew =
-        Crew { shell, left: Cell::new(ends.left), busy: RefCell::default(), freed: Notify::new() };
+pub async fn run(
+    consumer: &mut Consumer,
+    ends: &mut Ends,
+    shell: &Shell,
+    decoder: &Decoder,
+    jobs: usize,
+) -> Done {
+    let crew = Crew {
+        shell,
+        decoder,
+        left: Cell::new(ends.left),
+        busy: RefCell::default(),
+        freed: Notify::new(),
+    };
     let (mut running, mut done, mut interrupted) = (FuturesUnordered::new(), Ok(()), false);
     while crew.left.get() > 0 || !running.is_empty() {
         let step = tokio::select! {
@@ -92,13 +106,17 @@ impl Crew<'_> {
     }
 
     async fn until_failure(&self, delivery: &Delivery) -> Done<Option<String>> {
+        self.decoder.learn(delivery.records()).await?;
         for (index, record) in delivery.records().iter().enumerate() {
             if self.left.get() == 0 || delivery.is_lost() {
                 break;
             }
             self.left.update(|left| left - 1);
             let attempt = delivery.attempt_at(index);
-            let reason = match self.shell.run(record, attempt, delivery.epoch()).await? {
+            let value = self.decoder.show(record, Shown::of(record, &mut Vec::new()), |shown| {
+                shown.body.value.unwrap_or_default().to_vec()
+            });
+            let reason = match self.shell.run(record, &value, attempt, delivery.epoch()).await? {
                 Ran::Done(None) => {
                     delivery.ack_first(index + 1);
                     continue;

@@ -14,7 +14,6 @@ use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
 use super::answers::{self, Answer, Verdict};
 use super::{Ends, Lines};
 use crate::exit::{Done, Stop};
-use crate::output::record::Form;
 use crate::output::{self, Out};
 use crate::signal::GRACE;
 
@@ -36,9 +35,8 @@ struct Desk {
 }
 
 /// Serves the program until stdin closes or one of `ends` comes. At most `keys` await an answer.
-pub async fn run(consumer: &mut Consumer, ends: &mut Ends, keys: usize) -> Done {
-    let (out, lines) = (Out::open()?, Lines::new(Form::Json));
-    let mut desk = Desk { held: HashMap::new(), out, lines, left: ends.left };
+pub async fn run(consumer: &mut Consumer, ends: &mut Ends, lines: Lines, keys: usize) -> Done {
+    let mut desk = Desk { held: HashMap::new(), out: Out::open()?, lines, left: ends.left };
     let (mut answers, mut write) = (answers::from_stdin()?, Box::pin(Fuse::terminated()));
     let mut sweep = interval(ends.idle.clamp(Duration::from_millis(1), SWEEP));
     sweep.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -71,9 +69,11 @@ pub async fn run(consumer: &mut Consumer, ends: &mut Ends, keys: usize) -> Done 
                 }
             }
             delivery = consumer.next(), if has_room(&desk) => {
-                desk.offer(delivery?);
-                while has_room(&desk) && let Some(delivery) = consumer.try_next()? {
+                let mut next = Some(delivery?);
+                while let Some(delivery) = next {
+                    desk.lines.prepare(&delivery).await?;
                     desk.offer(delivery);
+                    next = if has_room(&desk) { consumer.try_next()? } else { None };
                 }
             }
         }

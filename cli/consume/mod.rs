@@ -20,6 +20,7 @@ use crate::notation::duration;
 use crate::output::gap::Told;
 use crate::output::record::{Form, RecordWriter, Shown};
 use crate::output::{self, count};
+use crate::schema::Decoder;
 use crate::signal::Interrupts;
 
 /// Enough to hide a round trip at full speed, and little beside what a group usually owes.
@@ -50,8 +51,8 @@ pub struct Args {
     /// {"op":"ack","key":"orders/42","version":1}
     #[arg(long, conflicts_with = "exec")]
     manual: bool,
-    /// Print values only, one a line
-    #[arg(long, conflicts_with_all = ["exec", "manual"])]
+    /// Print values only, one a line; with --exec, pass binary values on as bytes, not as JSON
+    #[arg(long, conflicts_with = "manual")]
     raw: bool,
     /// How many keys to fetch ahead; with --manual, how many may await an answer
     /// [default: 2048, with --manual 256, with --exec the jobs]
@@ -87,8 +88,9 @@ pub async fn run(args: Args, global: &Global) -> Done {
     });
     let ahead = if args.manual { keys.min(PRINT_PREFETCH) } else { keys };
     let ahead = ahead.min(usize::try_from(left).unwrap_or(usize::MAX));
-    let (gaps, consumer) =
-        (Arc::new(Told::default()), global.connect().await?.consumer(&args.group));
+    let client = global.connect().await?;
+    let (gaps, consumer) = (Arc::new(Told::default()), client.consumer(&args.group));
+    let decoder = Decoder::new(&client, args.raw);
     let teller = gaps.clone();
     let mut consumer = consumer.prefetch(ahead).on_gap(move |gap| teller.tell(&gap)).await?;
 
@@ -96,11 +98,12 @@ pub async fn run(args: Args, global: &Global) -> Done {
     let mut ends = Ends { left, idle, interrupts: Interrupts::catch()? };
     let done = if let Some(script) = args.exec {
         let shell = shell::Shell { script, timeout: args.timeout, replies: args.reply };
-        exec::run(&mut consumer, &mut ends, &shell, jobs).await
+        exec::run(&mut consumer, &mut ends, &shell, &decoder, jobs).await
     } else if args.manual {
-        manual::run(&mut consumer, &mut ends, keys).await
+        manual::run(&mut consumer, &mut ends, Lines::new(Form::Json, decoder), keys).await
     } else {
-        print::run(&mut consumer, &mut ends, Form::chosen(args.raw, global.json)).await
+        let lines = Lines::new(Form::chosen(args.raw, global.json), decoder);
+        print::run(&mut consumer, &mut ends, lines).await
     };
 
     let closed = tokio::select! {
@@ -135,21 +138,32 @@ fn unconfirmed(answers: &str) -> Error {
 /// Writes the lines of delivered records.
 struct Lines {
     writer: RecordWriter,
+    decoder: Decoder,
     headers: Vec<u8>,
 }
 
 impl Lines {
-    fn new(form: Form) -> Self {
-        Self { writer: RecordWriter::new(form), headers: Vec::new() }
+    fn new(form: Form, decoder: Decoder) -> Self {
+        Self { writer: RecordWriter::new(form), decoder, headers: Vec::new() }
+    }
+
+    /// Must come before the first line of `delivery`.
+    #[inline]
+    async fn prepare(&self, delivery: &Delivery) -> Done {
+        if !self.decoder.knows(delivery.records()) {
+            self.decoder.learn(delivery.records()).await?;
+        }
+        Ok(())
     }
 
     #[inline]
     fn put(&mut self, out: &mut Vec<u8>, delivery: &Delivery, index: usize) {
+        let record = &delivery.records()[index];
         let shown = Shown {
             attempt: Some(delivery.attempt_at(index)),
             epoch: delivery.epoch(),
-            ..Shown::of(&delivery.records()[index], &mut self.headers)
+            ..Shown::of(record, &mut self.headers)
         };
-        self.writer.put(out, &shown);
+        self.decoder.show(record, shown, |shown| self.writer.put(out, shown));
     }
 }

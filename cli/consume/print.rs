@@ -8,7 +8,6 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{Ends, Lines};
 use crate::exit::{Done, Stop};
-use crate::output::record::Form;
 use crate::output::{self, Out};
 use crate::signal::GRACE;
 
@@ -16,8 +15,8 @@ use crate::signal::GRACE;
 const PIPE_CHECK: Duration = Duration::from_millis(250);
 
 /// Prints until one of `ends` comes.
-pub async fn run(consumer: &mut Consumer, ends: &mut Ends, form: Form) -> Done {
-    let (mut out, mut lines) = (Out::open()?, Lines::new(form));
+pub async fn run(consumer: &mut Consumer, ends: &mut Ends, mut lines: Lines) -> Done {
+    let mut out = Out::open()?;
     let (mut printed, mut idle_since) = (Vec::<(Delivery, usize)>::new(), Instant::now());
     while ends.left > 0 {
         let mut next = tokio::select! {
@@ -34,6 +33,7 @@ pub async fn run(consumer: &mut Consumer, ends: &mut Ends, form: Form) -> Done {
             }
         };
         while let Some(delivery) = next {
+            lines.prepare(&delivery).await?;
             let records = (delivery.records().len() as u64).min(ends.left) as usize;
             (0..records).for_each(|index| lines.put(&mut out.buffer, &delivery, index));
             ends.left -= records as u64;

@@ -51,8 +51,14 @@ impl Drop for Running {
 }
 
 impl Shell {
-    /// Runs it to its end. An error is no fault of the record.
-    pub async fn run(&self, record: &Record, attempt: u32, epoch: Option<u64>) -> Result<Ran> {
+    /// Runs it to its end, with `value` on stdin. An error is no fault of the record.
+    pub async fn run(
+        &self,
+        record: &Record,
+        value: &[u8],
+        attempt: u32,
+        epoch: Option<u64>,
+    ) -> Result<Ran> {
         let child = Command::new("/bin/sh")
             .arg("-c")
             .arg(&self.script)
@@ -74,7 +80,7 @@ impl Shell {
         let feed = async {
             if let Some(mut stdin) = stdin {
                 // A command need not read its input.
-                _ = stdin.write_all(record.value().unwrap_or_default()).await;
+                _ = stdin.write_all(value).await;
             }
         };
         let status = {

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use encoding_rs::Encoding;
 
-use crate::notation::duration;
 use crate::notation::time::TimeFormat;
+use crate::notation::{DateOrder, DecimalMark, duration};
 use crate::wait::Wait;
 
 /// What to import, and how rows become records.
@@ -38,10 +38,16 @@ pub struct Args {
     pub timeout: Option<Duration>,
     #[command(flatten)]
     pub shape: Shape,
-    /// How event times are written: a pattern like '%d/%m/%Y %H:%M', epoch-s, epoch-ms,
+    /// How times are written: a pattern like '%d/%m/%Y %H:%M', epoch-s, epoch-ms,
     /// epoch-us, epoch-ns or excel
     #[arg(long, value_name = "FORMAT")]
     pub time_format: Option<TimeFormat>,
+    /// Whether the day or the month comes first in a date like 02/05/2026
+    #[arg(long, value_name = "ORDER", ignore_case = true)]
+    pub date_order: Option<DateOrder>,
+    /// The decimal mark of the numbers that a schema types; the other one separates thousands
+    #[arg(long, value_name = "MARK", ignore_case = true)]
+    pub decimal: Option<DecimalMark>,
 }
 
 /// Answers to what a file leaves in doubt.

@@ -7,10 +7,10 @@ use jiff::tz::TimeZone;
 use strandlog_model::record::Body;
 use strandlog_model::{Error, Result, Version};
 
-use super::Args;
 use super::plan::Plan;
 use super::rows::{self, Sink, fault_on};
 use super::source::Source;
+use super::{Args, Typing};
 use crate::output::Progress;
 
 /// Gives `each` the records that `import FILE --key KEY` would append. A bad row is an error.
@@ -23,7 +23,8 @@ pub fn parse(file: &Path, key: &str, each: &mut dyn FnMut(&Body<'_>)) -> Result<
         .map_err(|error| Error::bad_input(error.to_string()))?;
     let (plan, source) = (Plan::new(&args, &TimeZone::UTC)?, Source::find(file)?);
     let stream = source.stream(&Progress::hidden());
-    let read = stream.and_then(|stream| rows::read(stream, &plan, &mut Each(each)));
+    let read = stream
+        .and_then(|stream| rows::read(stream, &plan, &mut Typing::default(), &mut Each(each)));
     read.map_err(|error| error.at(&source.name))
 }
 

@@ -3,6 +3,7 @@
 use strandlog_model::record::Body;
 use strandlog_model::{Error, Result, Version};
 
+use super::Typing;
 use super::plan::Plan;
 use super::rejects::Rejects;
 use super::rows::{self, Sink, fault_on};
@@ -11,14 +12,24 @@ use crate::output::Progress;
 use crate::output::count;
 
 /// Reads every file to its end. Stdin cannot be read twice, and is left alone.
-pub fn all(sources: &[Source], plan: &Plan, skip_bad: bool, rejects: &mut Rejects) -> Result<()> {
+pub fn all(
+    sources: &[Source],
+    plan: &Plan,
+    typing: &mut Typing,
+    skip_bad: bool,
+    rejects: &mut Rejects,
+) -> Result<()> {
     let progress = Progress::new("checking", Some(sources.iter().map(|source| source.len).sum()));
     let mut first_bad = None;
-    for source in sources.iter().filter(|source| !source.is_live()) {
+    for (index, source) in sources.iter().enumerate().filter(|(_, source)| !source.is_live()) {
+        typing.survey(index, plan, || source.stream(&Progress::hidden()));
+        typing.begin(index);
         let rejects = (!skip_bad).then_some(&mut *rejects);
         let mut check =
             Check { source, progress: &progress, rejects, first_bad: &mut first_bad, empty: true };
-        let read = source.stream(&progress).and_then(|stream| rows::read(stream, plan, &mut check));
+        let read = source
+            .stream(&progress)
+            .and_then(|stream| rows::read(stream, plan, typing, &mut check));
         if let Err(error) = read {
             // A bad row before it may well be its cause.
             return Err(first_bad.unwrap_or_else(|| error.at(&source.name)));

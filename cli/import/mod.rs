@@ -1,8 +1,8 @@
 //! `import`: files as people save them, into records.
 //!
 //! `text` makes text of bytes, `table` and `json` make rows of text, and `plan`
-//! makes records of rows. `rows` joins those and knows no server. It runs twice
-//! over a file: for `check`, and then for `upload`.
+//! makes records of rows, which `typed` fits to their topic's schema. `rows` joins those. It runs
+//! twice over a file: for `check`, and then for `upload`.
 
 mod args;
 mod bare;
@@ -17,6 +17,10 @@ mod template;
 #[cfg(test)]
 mod tests;
 mod text;
+#[cfg(feature = "schemas")]
+mod typed;
+#[cfg(not(feature = "schemas"))]
+mod untyped;
 mod upload;
 
 use std::collections::HashMap;
@@ -28,6 +32,12 @@ pub use self::bare::parse;
 use self::plan::Plan;
 use self::rejects::Rejects;
 use self::source::Source;
+#[cfg(feature = "schemas")]
+pub use self::text::unmarked_utf16;
+#[cfg(feature = "schemas")]
+use self::typed::Typing;
+#[cfg(not(feature = "schemas"))]
+use self::untyped::Typing;
 use crate::args::Global;
 use crate::exit::Done;
 use crate::output::{Facts, count};
@@ -38,10 +48,11 @@ pub async fn run(args: Args, global: &Global) -> Done {
     let sources = args.files.iter().map(|path| Source::find(path)).collect::<Result<Vec<_>>>()?;
     refuse_shared_ids(&sources, &plan)?;
     let client = global.connect().await?;
+    let mut typing = Typing::new(&client, &args, &global.tz)?;
     let mut rejects = Rejects::create(args.rejects.as_deref(), &args.files)?;
     let totals = tokio::task::block_in_place(|| {
-        check::all(&sources, &plan, args.skip_bad, &mut rejects)?;
-        upload::all(&client, &sources, &plan, &args, &mut rejects)
+        check::all(&sources, &plan, &mut typing, args.skip_bad, &mut rejects)?;
+        upload::all(&client, &sources, &plan, &mut typing, &args, &mut rejects)
     })?;
 
     let mut facts =

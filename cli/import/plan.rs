@@ -6,6 +6,7 @@ use strandlog_model::{Error, Result, check_key};
 
 use super::args::{Args, Shape};
 use super::template::{Template, field_index};
+use crate::notation::DateOrder;
 use crate::notation::time::{TimeFormat, TimeReader};
 
 /// The checked flags of one import.
@@ -20,6 +21,7 @@ pub struct Plan {
     pub shape: Shape,
     event_time: Option<usize>,
     time_format: Option<TimeFormat>,
+    date_order: Option<DateOrder>,
     zone: TimeZone,
 }
 
@@ -48,12 +50,15 @@ impl Plan {
             field_index(&mut fields, bare.unwrap_or(name))
         });
         let (shape, time_format) = (args.shape.clone(), args.time_format.clone());
-        Ok(Self { key, id, fields, shape, event_time, time_format, zone: zone.clone() })
+        let (date_order, zone) = (args.date_order, zone.clone());
+        Ok(Self { key, id, fields, shape, event_time, time_format, date_order, zone })
     }
 
     /// A reader for the event times.
     pub fn times(&self) -> TimeReader {
-        TimeReader::new(self.zone.clone(), self.time_format.clone())
+        let mut times = TimeReader::new(self.zone.clone(), self.time_format.clone());
+        times.order = self.date_order;
+        times
     }
 }
 

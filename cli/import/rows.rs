@@ -1,4 +1,4 @@
-//! Turns one stream of bytes into records and bad rows. It knows no server.
+//! Turns one stream of bytes into records and bad rows.
 
 use std::io::Read;
 
@@ -6,10 +6,9 @@ use strandlog_model::record::Body;
 use strandlog_model::{Error, Result, Version};
 
 use super::args::Format;
-use super::json;
 use super::plan::Plan;
-use super::table;
 use super::text::{self, Input};
+use super::{Typing, json, table};
 
 /// Takes the rows of a stream, in order. An error ends the reading.
 pub trait Sink {
@@ -37,16 +36,21 @@ pub struct Stream<'a> {
 }
 
 /// Reads all of `stream`. An error is one that no later row can make up for.
-pub fn read(stream: Stream<'_>, plan: &Plan, sink: &mut impl Sink) -> Result<()> {
+pub fn read(
+    stream: Stream<'_>,
+    plan: &Plan,
+    typing: &mut Typing,
+    sink: &mut impl Sink,
+) -> Result<()> {
     let (mut input, mut charset) = text::open(stream.bytes, stream.live, &plan.shape)?;
     let is_json = match plan.shape.format {
         Some(format) => matches!(format, Format::Json | Format::Jsonl),
         None => plan.shape.delimiter.is_none() && looks_like_json(&mut input)?,
     };
     if is_json {
-        json::read(&mut input, &mut charset, plan, stream.stem, sink)?;
+        json::read(&mut input, &mut charset, plan, typing, stream.stem, sink)?;
     } else {
-        table::read(&mut input, &mut charset, plan, stream.stem, sink)?;
+        table::read(&mut input, &mut charset, plan, typing, stream.stem, sink)?;
     }
     if charset.fell_back() {
         sink.note("is not UTF-8, and was read as Windows-1252; --encoding names another".into());

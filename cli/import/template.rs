@@ -90,11 +90,13 @@ pub fn field_index(fields: &mut Vec<String>, name: &str) -> usize {
 
 /// Whether two names differ only in case, spaces, `_` and `-`.
 pub fn same_name(one: &str, other: &str) -> bool {
-    fn letters(name: &str) -> impl Iterator<Item = char> {
-        let counts = |c: &char| !c.is_whitespace() && !matches!(c, '_' | '-');
-        name.chars().filter(counts).flat_map(char::to_lowercase)
-    }
     one == other || (letters(one).eq(letters(other)) && letters(one).next().is_some())
+}
+
+/// What counts of a name.
+pub fn letters(name: &str) -> impl Iterator<Item = char> {
+    let counts = |c: &char| !c.is_whitespace() && !matches!(c, '_' | '-');
+    name.chars().filter(counts).flat_map(char::to_lowercase)
 }
 
 /// Appends `text` so that it stays within one level, and different texts stay different.

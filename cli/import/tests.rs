@@ -17,14 +17,14 @@ const TABLE: &str = "id,city\n1,Zürich\n2,\"a,\"\"b\"\"\"\n";
 const ROWS: [&str; 2] = [r#"t/1 {"id":"1","city":"Zürich"}"#, r#"t/2 {"id":"2","city":"a,\"b\""}"#];
 
 #[derive(Parser)]
-struct Flags {
+pub struct Flags {
     #[command(flatten)]
-    args: Args,
+    pub args: Args,
 }
 
 /// Each record as "key value", and each bad row as "line N: cause".
 #[derive(Default)]
-struct Lines(Vec<String>);
+pub struct Lines(pub Vec<String>);
 
 impl Sink for Lines {
     fn wants_values(&self) -> bool {
@@ -59,7 +59,7 @@ fn read_from(flags: &str, bytes: impl Read, live: bool) -> Vec<String> {
     let args = Flags::parse_from(["import", "-"].into_iter().chain(flags.split_whitespace())).args;
     let (plan, mut lines) = (Plan::new(&args, &TimeZone::UTC).unwrap(), Lines::default());
     let stream = Stream { bytes: Box::new(bytes), stem: "f", live };
-    if let Err(error) = rows::read(stream, &plan, &mut lines) {
+    if let Err(error) = rows::read(stream, &plan, &mut super::Typing::default(), &mut lines) {
         lines.0.push(format!("refused: {error}"));
     }
     lines.0

@@ -10,6 +10,7 @@ use strandlog_model::{Error, ErrorKind, Result, Version};
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
+use super::Typing;
 use super::args::Args;
 use super::plan::Plan;
 use super::rejects::Rejects;
@@ -40,6 +41,7 @@ pub fn all(
     client: &Client,
     sources: &[Source],
     plan: &Plan,
+    typing: &mut Typing,
     args: &Args,
     rejects: &mut Rejects,
 ) -> Result<Totals> {
@@ -62,8 +64,10 @@ pub fn all(
     };
     let read = sources.iter().enumerate().try_for_each(|(index, source)| {
         upload.source = index;
-        let read =
-            source.stream(&progress).and_then(|stream| rows::read(stream, plan, &mut upload));
+        typing.begin(index);
+        let read = source
+            .stream(&progress)
+            .and_then(|stream| rows::read(stream, plan, typing, &mut upload));
         read.map_err(|error| error.at(&source.name))
     });
     // Also after an error, so that it can say exactly what was stored.

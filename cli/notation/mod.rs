@@ -1,9 +1,28 @@
-//! How people write durations, sizes and times.
+//! How people write durations, sizes, numbers and times.
 
 pub mod duration;
 pub mod limit;
+#[cfg(feature = "schemas")]
+pub mod number;
 pub mod size;
+mod spelling;
 pub mod time;
+
+/// What stands before the fraction of a number.
+#[derive(clap::ValueEnum, Clone, Copy, PartialEq, Eq)]
+pub enum DecimalMark {
+    #[value(alias = ".", alias = "dot")]
+    Point,
+    #[value(alias = ",")]
+    Comma,
+}
+
+/// Whether the day or the month comes first in a date like 02/05/2026.
+#[derive(clap::ValueEnum, Clone, Copy, PartialEq, Eq)]
+pub enum DateOrder {
+    Dmy,
+    Mdy,
+}
 
 /// `number` times `unit`, where `number` is digits with an optional fraction.
 ///

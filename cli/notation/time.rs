@@ -8,14 +8,18 @@ use jiff::fmt::{rfc2822, strtime, temporal};
 use jiff::tz::{AmbiguousOffset, TimeZone};
 use strandlog_model::{Error, Result, Timestamp};
 
-use super::{duration, scale};
+use super::spelling::{in_order, tidy};
+#[cfg(feature = "schemas")]
+pub use super::spelling::{is_rfc_3339, orders_of};
+use super::{DateOrder, duration, scale};
 
 const SECOND: u64 = 1_000_000_000;
 const DAY: u64 = 86_400 * SECOND;
 
 /// Ways to write a date that leave no doubt about day and month.
-const DATES: [&str; 8] = [
+const DATES: [&str; 12] = [
     "%Y/%m/%d",
+    "%Y.%m.%d",
     "%d.%m.%Y",
     "%Y-%m-%d",
     "%d %b %Y",
@@ -23,6 +27,9 @@ const DATES: [&str; 8] = [
     "%d-%b-%Y",
     "%b %d, %Y",
     "%B %d, %Y",
+    "%b %d %Y",
+    "%B %d %Y",
+    "%d/%b/%Y",
 ];
 const CLOCKS: [&str; 5] = [" %H:%M:%S%.f", "", " %H:%M", " %I:%M:%S %p", " %I:%M %p"];
 
@@ -92,6 +99,8 @@ impl FromStr for TimeFormat {
 
 /// Reads the times of one column.
 pub struct TimeReader {
+    /// How to read a date that may put the day or the month first.
+    pub order: Option<DateOrder>,
     zone: TimeZone,
     format: Option<TimeFormat>,
     /// The pattern that fitted last, which spares the next row the search.
@@ -103,29 +112,37 @@ pub struct TimeReader {
 impl TimeReader {
     /// A reader that puts times without an offset in `zone`.
     pub fn new(zone: TimeZone, format: Option<TimeFormat>) -> Self {
-        Self { zone, format, recent: String::new(), in_file: true }
+        Self { order: None, zone, format, recent: String::new(), in_file: true }
     }
 
     /// Reads one time.
     pub fn read(&mut self, text: &str) -> Result<Timestamp> {
-        let text = text.trim();
-        let nanos = match &self.format {
+        let nanos = self.nanos(text.trim()).and_then(|nanos| {
+            i64::try_from(nanos).map_err(|_| "is outside the years 1678 to 2261".into())
+        });
+        nanos.map(Timestamp).map_err(|why| refusal(text, &why))
+    }
+
+    /// Reads a time that need not fit a record's.
+    #[cfg(feature = "schemas")]
+    pub fn read_any_year(&mut self, text: &str) -> Result<jiff::Timestamp> {
+        let range = jiff::Timestamp::MIN.as_nanosecond()..=jiff::Timestamp::MAX.as_nanosecond();
+        let time = self.nanos(text.trim()).and_then(|nanos| {
+            let time = range.contains(&nanos).then(|| jiff::Timestamp::from_nanosecond(nanos).ok());
+            time.flatten().ok_or_else(|| "is out of range".into())
+        });
+        time.map_err(|why| refusal(text, &why))
+    }
+
+    fn nanos(&mut self, text: &str) -> Result<i128, String> {
+        match &self.format {
             None => self.by_shape(text),
             Some(TimeFormat::Epoch(unit)) => signed(text, *unit).ok_or("is not a number".into()),
             Some(TimeFormat::Serial) => self.serial(text),
             Some(TimeFormat::Pattern(pattern)) => self
                 .by_pattern(pattern, text)
                 .unwrap_or_else(|| Err(format!("does not fit --time-format {pattern:?}"))),
-        };
-        nanos
-            .and_then(|nanos| {
-                i64::try_from(nanos).map_err(|_| "is outside the years 1678 to 2261".into())
-            })
-            .map(Timestamp)
-            .map_err(|why| {
-                let start: String = text.chars().take(60).collect();
-                Error::bad_input(format!("the time {start:?} {why}"))
-            })
+        }
     }
 
     fn by_shape(&mut self, text: &str) -> Result<i128, String> {
@@ -140,24 +157,31 @@ impl TimeReader {
         if let Some(nanos) = signed(text, unit) {
             return if digits <= 8 { self.check_small(text, nanos) } else { Ok(nanos) };
         }
+        let ordered = in_order(text, self.order);
+        let spelled = ordered.as_deref().unwrap_or(text);
+        let nanos = self.by_spelling(spelled).or_else(|| self.by_spelling(&tidy(spelled)));
+        nanos.unwrap_or_else(|| Err(self.explain(text)))
+    }
+
+    fn by_spelling(&mut self, text: &str) -> Option<Result<i128, String>> {
         if !self.recent.is_empty()
             && let Some(nanos) = self.by_pattern(&self.recent, text)
         {
-            return nanos;
+            return Some(nanos);
         }
         if let Some(nanos) = self.iso(text) {
-            return nanos;
+            return Some(nanos);
         }
         if let Ok(time) = rfc2822::DateTimeParser::new().parse_timestamp(text) {
-            return Ok(time.as_nanosecond());
+            return Some(Ok(time.as_nanosecond()));
         }
         for pattern in patterns(&DATES) {
             if let Some(nanos) = self.by_pattern(&pattern, text) {
                 self.recent = pattern;
-                return nanos;
+                return Some(nanos);
             }
         }
-        Err(self.explain(text))
+        None
     }
 
     /// Few events happened in 1970, and many files hold dates as small numbers.
@@ -211,10 +235,16 @@ impl TimeReader {
     }
 
     fn explain(&self, text: &str) -> String {
+        if self.order.is_some() && in_order(text, self.order).is_some() {
+            return "is not a valid date and time in the order of --date-order, or of its column"
+                .into();
+        }
         let either_way = ["%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d/%m/%y", "%m/%d/%y"];
         if let Some(found) = patterns(&either_way).find(|it| self.by_pattern(it, text).is_some()) {
             let other = found.replace("%d", "%_").replace("%m", "%d").replace("%_", "%m");
-            let fix = self.fix(&format!("--time-format '{found}' or --time-format '{other}'"));
+            let orders = if found.contains("%Y") { "--date-order dmy or mdy, or " } else { "" };
+            let fix =
+                self.fix(&format!("{orders}--time-format '{found}' or --time-format '{other}'"));
             return format!("is in a form that may put the day or the month first; {fix}");
         }
         if text.contains(['e', 'E']) && text.parse::<f64>().is_ok() {
@@ -230,6 +260,11 @@ impl TimeReader {
     fn fix(&self, flags: &str) -> String {
         if self.in_file { format!("give {flags}") } else { "write it as YYYY-MM-DD".to_owned() }
     }
+}
+
+fn refusal(text: &str, why: &str) -> Error {
+    let start: String = text.trim().chars().take(60).collect();
+    Error::bad_input(format!("the time {start:?} {why}"))
 }
 
 fn patterns(dates: &[&str]) -> impl Iterator<Item = String> {

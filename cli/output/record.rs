@@ -27,6 +27,8 @@ pub struct Shown<'a> {
     pub attempt: Option<u32>,
     /// For an exclusive consumer, the number of its takeover.
     pub epoch: Option<u64>,
+    /// The name and the version of the schema that it fits.
+    pub schema: Option<(&'a str, u32)>,
 }
 
 impl<'a> Shown<'a> {
@@ -50,6 +52,7 @@ impl<'a> Shown<'a> {
             seq: record.seq(),
             attempt: None,
             epoch: None,
+            schema: None,
         }
     }
 }
@@ -127,6 +130,11 @@ impl RecordWriter {
         if !headers::put_object(out, body) {
             out.extend_from_slice(b",\"header_order\":");
             headers::put_order(out, body);
+        }
+        if let Some((name, version)) = record.schema {
+            out.extend_from_slice(b",\"schema\":");
+            put_string(out, name);
+            put_number(out, ",\"schema_version\":", Some(version.into()));
         }
         match body.value.map(|bytes| str::from_utf8(bytes).map_err(|_| bytes)) {
             None => out.extend_from_slice(b",\"value\":null"),

@@ -5,6 +5,7 @@
 mod args;
 mod cursor_file;
 
+use std::slice;
 use std::time::{Duration, Instant};
 
 use strandlog_client::{Event, Reader};
@@ -18,6 +19,7 @@ use crate::exit::{Done, Stop};
 use crate::output::gap::Told;
 use crate::output::record::{Form, RecordWriter, Shown};
 use crate::output::{self, Facts, Out, Sheet};
+use crate::schema::Decoder;
 use crate::signal::Quit;
 
 /// How often a waiting read looks after its cursor and its pipe.
@@ -29,11 +31,13 @@ const BUSY_SAVE: Duration = Duration::from_secs(1);
 pub async fn run(args: Args, global: &Global) -> Done {
     let file = args.cursor.as_deref().map(CursorFile::open).transpose()?;
     let after = file.as_ref().map_or(&args.after, |file| &file.saved).clone();
-    let reader = args.describe(&global.connect().await?, global)?.after(after).await?;
+    let client = global.connect().await?;
+    let reader = args.describe(&client, global)?.after(after).await?;
     // Only a follower has no end of its own. Any other read that a signal cuts short is not done.
     let quit = if args.follow { Quit::on_signal()? } else { Quit::never() };
     let mut read = Read {
         reader,
+        decoder: Decoder::new(&client, args.raw),
         out: Out::open()?,
         lines: RecordWriter::new(Form::chosen(args.raw, global.json)),
         sheet: args.csv.then(Sheet::new),
@@ -53,6 +57,7 @@ pub async fn run(args: Args, global: &Global) -> Done {
 struct Read {
     args: Args,
     reader: Reader,
+    decoder: Decoder,
     out: Out,
     lines: RecordWriter,
     sheet: Option<Sheet>,
@@ -90,6 +95,14 @@ impl Read {
                 }
                 event => event,
             };
+            if let Ok(Some(Event::Record(record))) = &event
+                && !self.decoder.knows(slice::from_ref(record))
+                && let Err(error) = self.decoder.learn(slice::from_ref(record)).await
+            {
+                // The cursor is past this record already, so it must not be saved.
+                self.out.flush()?;
+                return Err(error.into());
+            }
             match event {
                 Ok(Some(event)) => self.print(&event)?,
                 Ok(None) => break,
@@ -103,10 +116,13 @@ impl Read {
     fn print(&mut self, event: &Event) -> Done {
         match (event, &mut self.sheet) {
             (Event::Record(record), None) => {
-                self.lines.put(&mut self.out.buffer, &Shown::of(record, &mut self.headers));
+                let shown = Shown::of(record, &mut self.headers);
+                self.decoder
+                    .show(record, shown, |shown| self.lines.put(&mut self.out.buffer, shown));
             }
             (Event::Record(record), Some(sheet)) => {
-                sheet.put(&mut self.out, &Shown::of(record, &mut self.headers))?;
+                let shown = Shown::of(record, &mut self.headers);
+                self.decoder.show(record, shown, |shown| sheet.put(&mut self.out, shown))?;
             }
             (Event::Gap(gap), _) => {
                 // On a terminal, the line then stands where the records would have.

@@ -10,21 +10,25 @@ use strandlog_model::{Error, Result};
 
 use self::fields::Fields;
 use self::record::RecordLine;
+use super::Typing;
 use super::args::Format;
 use super::plan::{Labeller, Plan};
 use super::rows::Sink;
 use super::text::{Charset, Input, line_end};
+use crate::schema::Written;
 
 /// Reads JSON to its end.
 pub fn read(
     input: &mut Input<'_>,
     charset: &mut Charset,
     plan: &Plan,
+    typing: &mut Typing,
     stem: &str,
     sink: &mut impl Sink,
 ) -> Result<()> {
     let mut rows = Rows {
         plan,
+        typing,
         labeller: Labeller::new(plan, stem),
         fields: Fields::new(&plan.fields),
         whole: RecordLine::new(plan.times()),
@@ -56,6 +60,7 @@ pub fn read(
 /// Makes records of JSON texts.
 struct Rows<'a> {
     plan: &'a Plan,
+    typing: &'a mut Typing,
     labeller: Labeller<'a>,
     fields: Fields<'a>,
     whole: RecordLine,
@@ -66,18 +71,32 @@ impl Rows<'_> {
     #[inline]
     fn take(&mut self, text: &str, line: u64, number: u64, sink: &mut impl Sink) -> Result<()> {
         let parts = match self.plan.key {
-            Some(_) => Ok(Some((None, Body { value: Some(text.as_bytes()), ..Body::default() }))),
+            Some(_) => Ok(Some((
+                None,
+                Body { value: Some(text.as_bytes()), ..Body::default() },
+                Written::Json,
+            ))),
             None => self.whole.read(text),
         };
         let Some(parts) = parts.transpose() else { return Ok(()) };
-        let record = parts.and_then(|(expect, body)| {
+        let record = parts.and_then(|(expect, body, written)| {
             if !self.plan.fields.is_empty() {
                 self.fields.read(text)?;
             } else if self.plan.key.is_some() {
                 serde_json::from_str::<IgnoredAny>(text).map_err(|error| malformed(&error))?;
             }
-            Ok((expect, self.labeller.label(body, number, |index| self.fields.get(index))?))
+            Ok((
+                expect,
+                self.labeller.label(body, number, |index| self.fields.get(index))?,
+                written,
+            ))
         });
+        let record = match record {
+            Ok((expect, body, written)) => {
+                self.typing.json(body, written)?.map(|body| (expect, body))
+            }
+            Err(cause) => Err(cause),
+        };
         match record {
             Ok((expect, body)) => sink.record(line, expect, &body),
             Err(cause) => sink.bad(line, cause, text.as_bytes()),

@@ -12,6 +12,7 @@ use super::malformed;
 use crate::import::rows::some_of;
 use crate::json;
 use crate::notation::time::TimeReader;
+use crate::schema::Written;
 
 /// The buffers that one line's record borrows.
 pub struct RecordLine {
@@ -36,6 +37,7 @@ struct Members<'a> {
     id: Option<&'a str>,
     expect_version: Option<&'a str>,
     snapshot: Option<&'a str>,
+    schema_version: Option<&'a str>,
     is_mark: bool,
     unknown: Vec<String>,
 }
@@ -47,8 +49,11 @@ impl RecordLine {
         Self { times, key, id, value, scratch, bytes: Vec::new(), headers: Vec::new() }
     }
 
-    /// The record and its expected version, or `None` for one of the marks that `read` prints.
-    pub fn read<'a>(&'a mut self, line: &'a str) -> Result<Option<(Option<Version>, Body<'a>)>> {
+    /// The expected version, the record and what its value is; `None` for a mark that `read` prints.
+    pub fn read<'a>(
+        &'a mut self,
+        line: &'a str,
+    ) -> Result<Option<(Option<Version>, Body<'a>, Written)>> {
         let members = Members::of(line)?;
         let key = match members.key {
             None if members.is_mark && members.unknown.is_empty() => return Ok(None),
@@ -106,7 +111,11 @@ impl RecordLine {
             value,
             is_snapshot,
         };
-        Ok(Some((expect, body)))
+        let written = match members.value_base64 {
+            Some(_) => Written::Bytes,
+            None => Written::Text(members.schema_version.and_then(|it| it.parse().ok())),
+        };
+        Ok(Some((expect, body, written)))
     }
 }
 
@@ -125,8 +134,9 @@ impl<'a> Members<'a> {
                 "snapshot" => members.snapshot = given,
                 "id" => members.id = given,
                 "expect_version" => members.expect_version = given,
+                "schema_version" => members.schema_version = given,
                 // The server that stores the copy decides these.
-                "version" | "time" | "seq" | "attempt" | "epoch" => {}
+                "version" | "time" | "seq" | "attempt" | "epoch" | "schema" => {}
                 "caught_up" | "cursor" => members.is_mark = true,
                 _ => members.unknown.push(name.to_owned()),
             }

@@ -60,6 +60,18 @@ impl Columns {
         Self { columns, needed, prefix_bytes }
     }
 
+    /// The name of each column in a value.
+    #[cfg(feature = "schemas")]
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.columns.iter().map(|column| column.name.as_str())
+    }
+
+    /// Whether the header has a name for `column`.
+    #[cfg(feature = "schemas")]
+    pub fn is_named(&self, column: usize) -> bool {
+        self.columns.get(column).is_some_and(|column| !column.written.is_empty())
+    }
+
     /// The column that a flag means by `field`.
     pub fn find(&self, field: &str) -> Result<usize> {
         let tests: [&dyn Fn(&Column) -> bool; 3] = [

@@ -9,19 +9,31 @@ use strandlog_model::record::Body;
 use strandlog_model::{Error, Result, limits};
 
 use self::cells::{Cells, Row};
-use self::columns::Columns;
+pub use self::columns::Columns;
 use self::layout::Layout;
 use self::oddities::Oddities;
+use super::Typing;
 use super::plan::{Labeller, Plan};
 use super::rows::{Sink, fault_on};
 use super::text::{Charset, Input};
 use crate::output::count;
+
+/// A row, with what it takes to give its cells types.
+#[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "schemas"), expect(dead_code, reason = "only a schema gives types"))]
+pub struct TableRow<'a> {
+    pub row: Row<'a>,
+    pub columns: &'a Columns,
+    pub line: u64,
+    pub delimiter: u8,
+}
 
 /// Reads a table to its end.
 pub fn read(
     input: &mut Input<'_>,
     charset: &mut Charset,
     plan: &Plan,
+    typing: &mut Typing,
     stem: &str,
     sink: &mut impl Sink,
 ) -> Result<()> {
@@ -75,7 +87,12 @@ pub fn read(
                 let body = Body { value: built.then_some(&value), ..Body::default() };
                 let field = |index: usize| row.cell(places[index]).trim_matches([' ', '\u{a0}']);
                 let fits = if plan.shape.ragged { Ok(()) } else { columns.check_width(row) };
-                match fits.and_then(|()| labeller.label(body, line, field)) {
+                let cells = TableRow { row, columns: &columns, line, delimiter: dialect.delimiter };
+                let record = match fits.and_then(|()| labeller.label(body, line, field)) {
+                    Ok(body) => typing.row(body, cells)?,
+                    Err(cause) => Err(cause),
+                };
+                match record {
                     Ok(body) => {
                         oddities.see(line, row);
                         sink.record(line, None, &body)?;

@@ -59,7 +59,7 @@ fn read_head(bytes: &mut impl Read, live: bool) -> Result<Vec<u8>> {
 }
 
 /// In UTF-16, every delimiter, digit and line end has a zero byte, always on the same side.
-fn unmarked_utf16(head: &[u8]) -> Option<&'static Encoding> {
+pub fn unmarked_utf16(head: &[u8]) -> Option<&'static Encoding> {
     let zeros = |side| head.iter().skip(side).step_by(2).filter(|&&byte| byte == 0).count();
     let common = |side: usize| zeros(side) > (head.len() / 20).max(1).max(4 * zeros(1 - side));
     [(1, UTF_16LE), (0, UTF_16BE)].into_iter().find(|&(side, _)| common(side)).map(|it| it.1)

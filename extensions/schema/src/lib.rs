@@ -154,6 +154,17 @@ impl Schema {
         Ok(())
     }
 
+    /// It as a part of a JSON document, at the pointer `base`. `text` is its source.
+    ///
+    /// JSON Schema comes in draft 7, with references that hold there. Protobuf is a string.
+    pub fn embedded(&self, text: &str, base: &str) -> serde_json::Value {
+        match &self.language {
+            Language::Json(rules) => rules.draft_7(base),
+            Language::Avro(_) => text.trim_start_matches('\u{feff}').parse().unwrap_or_default(),
+            Language::Protobuf(_) => text.into(),
+        }
+    }
+
     /// The fields of its values. If those are no records, there is the one field `value`.
     pub fn fields(&self) -> &[Field] {
         &self.outline.fields

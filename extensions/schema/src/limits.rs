@@ -1,7 +1,7 @@
 //! What a schema and a value may ask of us.
 
-/// The bytes of a schema's text.
-pub const SCHEMA_BYTES: usize = 256 << 10;
+pub use strandlog_model::limits::SCHEMA_BYTES;
+
 /// The objects and arrays that a value, or a schema, may nest.
 pub const DEPTH: usize = 100;
 /// The subschemas of a JSON Schema.
@@ -24,7 +24,7 @@ pub const FIELDS: usize = 10_000;
 /// The data in the row of one value, nulls included.
 pub const ROW_DATA: usize = 4 << 20;
 
-/// The steps that judging a value of `len` bytes may take.
-pub const fn steps(len: usize) -> usize {
-    50_000 + 32 * len
+/// The steps that judging a value of `len` bytes may take: 32 a byte, and 8 beyond 512 KiB.
+pub fn steps(len: usize) -> usize {
+    50_000 + 8 * len + 24 * len.min(1 << 19)
 }

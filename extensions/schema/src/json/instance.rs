@@ -11,7 +11,7 @@ use jsonschema::json::{self, Json, JsonNumber, NodeIdentity};
 use serde_json::{Number, Value};
 
 use crate::limits;
-use crate::number::{Exact, fraction};
+use crate::number::Exact;
 use crate::text::{Buffers, Document, Node, Parts, Sort};
 
 /// Well below the 2 MiB that a thread has.
@@ -258,7 +258,8 @@ impl JsonNumber for Literal<'_> {
 
     /// Only `const` and `enum` ask, and a number must not become equal to theirs by rounding.
     fn as_f64(&self) -> Option<f64> {
-        Some(fraction(self.0).unwrap_or(f64::MAX))
+        let is_same = |near: &f64| Exact::parse(&format!("{near:e}")) == self.exact();
+        Some(self.0.parse().ok().filter(is_same).unwrap_or(f64::MAX))
     }
 
     fn as_str(&self) -> Cow<'_, str> {

@@ -7,6 +7,7 @@ mod graph;
 mod instance;
 mod keywords;
 mod numbers;
+mod portable;
 mod shape;
 mod view;
 
