@@ -48,6 +48,9 @@ pub struct Args {
     /// The decimal mark of the numbers that a schema types; the other one separates thousands
     #[arg(long, value_name = "MARK", ignore_case = true)]
     pub decimal: Option<DecimalMark>,
+    /// Leave out the columns that the topic's schema has no field for
+    #[arg(long)]
+    pub drop_unknown: bool,
 }
 
 /// Answers to what a file leaves in doubt.

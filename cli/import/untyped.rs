@@ -17,9 +17,12 @@ pub struct Typing {}
 
 impl Typing {
     pub fn new(_: &Client, args: &Args, _: &TimeZone) -> Result<Self> {
-        let message =
-            "--decimal is for schemas, and this build has none; use one with the feature schemas";
-        args.decimal.map_or(Ok(Self {}), |_| Err(Error::new(ErrorKind::Unsupported, message)))
+        if args.decimal.is_some() || args.drop_unknown {
+            let message = "this build has no schemas, which --decimal and --drop-unknown are for; \
+                           use one with the feature schemas";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        Ok(Self {})
     }
 
     pub fn survey<'a>(&mut self, _: usize, _: &Plan, _: impl FnOnce() -> Result<Stream<'a>>) {}

@@ -128,6 +128,15 @@ impl TimeReader {
     pub fn read_any_year(&mut self, text: &str) -> Result<jiff::Timestamp> {
         let range = jiff::Timestamp::MIN.as_nanosecond()..=jiff::Timestamp::MAX.as_nanosecond();
         let time = self.nanos(text.trim()).and_then(|nanos| {
+            // A year, a count or a price would else become a moment of 1970, or of the year 5000.
+            let is_bare = self.format.is_none() && signed(text.trim(), 1).is_some();
+            if is_bare
+                && !(100_000_000..9_000_000_000).contains(&(nanos / i128::from(SECOND)).abs())
+            {
+                return Err(
+                    "is a number whose unit is in doubt; give --time-format, like epoch-s".into()
+                );
+            }
             let time = range.contains(&nanos).then(|| jiff::Timestamp::from_nanosecond(nanos).ok());
             time.flatten().ok_or_else(|| "is out of range".into())
         });
@@ -155,7 +164,11 @@ impl TimeReader {
             _ => 1,
         };
         if let Some(nanos) = signed(text, unit) {
-            return if digits <= 8 { self.check_small(text, nanos) } else { Ok(nanos) };
+            return match digits {
+                ..=8 => self.check_small(text, nanos),
+                12 | 14 => self.check_compact(text, nanos),
+                _ => Ok(nanos),
+            };
         }
         let ordered = in_order(text, self.order);
         let spelled = ordered.as_deref().unwrap_or(text);
@@ -195,6 +208,16 @@ impl TimeReader {
             return Err("may be a spreadsheet's day number or seconds since 1970; \
                         give --time-format excel or --time-format epoch-s"
                 .into());
+        }
+        Ok(nanos)
+    }
+
+    /// Only times around 1976 and 2600 can be taken for such a date.
+    fn check_compact(&self, text: &str, nanos: i128) -> Result<i128, String> {
+        let pattern = if text.len() == 12 { "%Y%m%d%H%M" } else { "%Y%m%d%H%M%S" };
+        if DateTime::strptime(pattern, text).is_ok_and(|it| (1900..2200).contains(&it.year())) {
+            let fix = self.fix(&format!("--time-format {pattern} or --time-format epoch-ms"));
+            return Err(format!("may be a date or milliseconds since 1970; {fix}"));
         }
         Ok(nanos)
     }
@@ -338,6 +361,7 @@ mod tests {
             ("02/05/2026 02:36", "--time-format '%m/%d/%Y %H:%M'"),
             ("46144.5", "--time-format excel"),
             ("20260502", "%Y%m%d"),
+            ("202605021430", "%Y%m%d%H%M"),
             ("1.77769E+12", "lost digits"),
             ("2026-02-30", "not a valid"),
             ("02.05.26", "not a valid"),

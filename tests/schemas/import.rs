@@ -18,6 +18,10 @@ fn a_spreadsheet_s_table_gets_the_types_of_each_topic() {
         assert_eq!(found[0], r#"{"id":2002347637329922123,"price":1234.25,"note":"007"}"#);
         assert_eq!(found[1].replace("2.5E-1", "0.25"), r#"{"id":2,"price":0.25,"note":"x"}"#);
     }
+    let more = file(&server, "more.csv", "id,price,remarks\n1,2,x\n");
+    server.run(&["import", &more, "--key", "avsc/m"]).fails(2, "give --drop-unknown");
+    server.run(&["import", &more, "--key", "avsc/m", "--drop-unknown"]).ok();
+    assert_eq!(values(&server, "avsc/m"), [r#"{"id":1,"price":2.00,"note":null}"#]);
     let mixed = file(&server, "mixed.csv", "note,id,price\nplain,1,0.25\njson,1,0.25\n");
     server.run(&["import", &mixed, "--key", "{note}/m"]).ok();
     assert_eq!(values(&server, "plain/m"), [r#"{"note":"plain","id":"1","price":"0.25"}"#]);

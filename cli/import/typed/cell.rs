@@ -55,6 +55,9 @@ impl CellReader {
         is_binary: bool,
         place: Place,
     ) -> Result<()> {
+        let narrowed = (!text.is_ascii() && !is_json(kind))
+            .then(|| text.chars().map(narrow).collect::<String>());
+        let text = narrowed.as_deref().unwrap_or(text);
         let is_one_of = |words: &[&str]| words.iter().any(|word| text.eq_ignore_ascii_case(word));
         match kind {
             Kind::Boolean if is_one_of(&TRUE) => out.extend_from_slice(b"true"),
@@ -116,7 +119,7 @@ impl CellReader {
                 let is_whole =
                     matches!(kind, Kind::Int | Kind::Long | Kind::Decimal { scale: 0, .. });
                 // Those who write decimal commas put something else between cells.
-                let is_usual = place.delimiter == b',' && (is_whole || text.contains('.'));
+                let is_usual = place.delimiter == b',' && is_whole != text.contains('.');
                 match self.habits.marks.choose(place, is_usual.then_some(Point)) {
                     Some(Point) => point,
                     Some(Comma) => comma,
@@ -177,6 +180,18 @@ impl CellReader {
             true => reader.read_any_year(&format!("{}-{}-{}", &text[..4], &text[4..6], &text[6..])),
             false => reader.read_any_year(text),
         }
+    }
+}
+
+fn is_json(kind: &Kind) -> bool {
+    matches!(kind, Kind::Json | Kind::List(_) | Kind::Map(_) | Kind::Struct(_))
+}
+
+/// East Asian keyboards type wide forms of digits and signs.
+fn narrow(letter: char) -> char {
+    match u32::from(letter) {
+        wide @ 0xff01..=0xff5e => char::from((wide - 0xfee0) as u8),
+        _ => letter,
     }
 }
 

@@ -40,6 +40,7 @@ pub struct Typing {
     mappings: HashMap<usize, Mapping>,
     /// The rows that a survey has seen, while one is under way.
     surveying: Option<u64>,
+    drops_unknown: bool,
     json: Vec<u8>,
 }
 
@@ -49,6 +50,7 @@ impl Typing {
         Ok(Self {
             topics: Topics::of(client),
             reader: CellReader::new(args, zone),
+            drops_unknown: args.drop_unknown,
             ..Self::default()
         })
     }
@@ -108,8 +110,10 @@ impl Typing {
         row: TableRow<'_>,
     ) -> Result<Result<Body<'a>>> {
         let schema = self.topics.newest(target);
-        let mapping =
-            self.mappings.entry(target.schema).or_insert_with(|| Mapping::new(schema, row.columns));
+        let mapping = self
+            .mappings
+            .entry(target.schema)
+            .or_insert_with(|| Mapping::new(schema, row.columns, self.drops_unknown));
         let typed = mapping.put(&mut self.json, row, &mut self.reader);
         if let Some(rows) = &mut self.surveying {
             *rows += 1;
@@ -118,7 +122,8 @@ impl Typing {
         let body = Body { value: Some(&self.json), ..body };
         Ok(typed
             .and_then(|()| body.check())
-            .and_then(|()| self.topics.fit(target, body, Written::Json)))
+            .and_then(|()| self.topics.fit(target, body, Written::Json))
+            .map_err(|error| mapping.advise(error)))
     }
 }
 

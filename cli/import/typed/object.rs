@@ -21,11 +21,13 @@ pub struct Mapping {
     schema: Arc<Schema>,
     /// The field's place for each column. One that the schema lacks stays text, under its own name.
     fields: Vec<Option<usize>>,
+    /// Such columns are left out instead.
+    drops_unknown: bool,
 }
 
 impl Mapping {
     /// Names are forgiven as in templates, where that leaves no doubt.
-    pub fn new(schema: &Arc<Schema>, columns: &Columns) -> Self {
+    pub fn new(schema: &Arc<Schema>, columns: &Columns, drops_unknown: bool) -> Self {
         let names = || schema.fields().iter().take(schema.cells().len()).map(|it| it.name.as_str());
         let mut free: HashMap<_, _> = names().zip(0..).collect();
         let mut fields: Vec<_> = columns.names().map(|name| free.remove(name)).collect();
@@ -41,7 +43,15 @@ impl Mapping {
                 fields[column] = Some(field);
             }
         }
-        Self { schema: schema.clone(), fields }
+        Self { schema: schema.clone(), fields, drops_unknown }
+    }
+
+    /// Adds the fix to the schema's refusal of a column that it has no field for.
+    pub fn advise(&self, error: Error) -> Error {
+        if self.fields.contains(&None) && error.message().ends_with("is not in the schema") {
+            return Error::bad_input(format!("{error}; rename the column, or give --drop-unknown"));
+        }
+        error
     }
 
     /// Replaces the content of `out`. It reads every cell, also after a bad one, to learn from it.
@@ -68,6 +78,7 @@ impl Mapping {
                         false
                     })
                 }
+                _ if self.drops_unknown => false,
                 _ if text.trim().is_empty() && !table.columns.is_named(column) => false,
                 _ => {
                     put_string(

@@ -66,6 +66,7 @@ fn a_number_that_stays_in_doubt_is_refused_with_the_fix() {
     let fix = r#"line 2: column "price": "1,234" may have decimals or thousands; give --decimal"#;
     check("", "id,price\n1,\"1,234\"\n", &[fix]);
     check("", "id;price\n1;1.234\n", &["give --decimal"]);
+    check("", "id,zip\n1.000,a\n", &["give --decimal"]);
     check(
         "",
         "id;price\n1;0.5\n2;0,5\n3;1.234\n",
@@ -90,11 +91,19 @@ fn nothing_is_rounded() {
 
 #[test]
 fn dates_and_times_may_be_spelled_in_many_ways() {
-    for day in
-        ["2026-05-02", "20260502", "2.5.2026", "2 May 2026", "May 2nd, 2026", "2026/5/2 00:00"]
-    {
+    for day in [
+        "2026-05-02",
+        "20260502",
+        "2.5.2026",
+        "２０２６／５／２",
+        "Saturday, 2 May 2026",
+        "2 May 2026",
+        "May 2nd, 2026",
+        "2026/5/2 00:00",
+    ] {
         check("", &format!("id;day\n1;{day}\n"), &[r#""day":"2026-05-02""#]);
     }
+    check("", "id;at\n1;2026\n2;20260502143000\n", &["unit is in doubt", "%Y%m%d%H%M%S"]);
     for at in
         ["2026-05-02 04:36:23", "1777689383000", "02.05.2026 04:36:23", "2026-05-02T02:36:23Z"]
     {

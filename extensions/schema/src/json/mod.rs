@@ -75,6 +75,12 @@ fn invalid(error: ValidationError<'_>) -> Error {
              look-around, no back-reference and no huge repetition",
             brief(&error.instance().to_string())
         ),
+        // The first alternative is the usual one, such as the list of types.
+        ValidationErrorKind::AnyOf { context }
+            if context.first().is_some_and(|it| !it.is_empty()) =>
+        {
+            cut(&context[0][0].to_string(), 300)
+        }
         _ => cut(&error.to_string(), 300),
     };
     Error::bad_input(format!("the schema is not valid JSON Schema: at #{place}, {cause}"))
