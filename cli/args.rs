@@ -10,8 +10,8 @@ use strandlog_model::{Error, Result, Timestamp, check_name};
 
 use crate::notation::time;
 use crate::{
-    append, bench, consume, delete, doctor, extension, group, import, keys, read, schema, serve,
-    snapshot, stats, table, tenant, token, top, topic, verify,
+    append, bench, consume, delete, doctor, encryption, extension, group, import, keys, read,
+    schema, serve, snapshot, stats, table, tenant, token, top, topic, verify,
 };
 
 const EPILOGUE: &str = "\
@@ -107,6 +107,9 @@ pub enum Command {
     Doctor(doctor::Args),
     /// Check a stopped server's files, and repair them
     Verify(verify::Args),
+    /// Make keys for encryption at rest, and see which are still needed
+    #[command(subcommand)]
+    Encryption(encryption::Command),
     /// Run a workload and measure it
     Bench(bench::Args),
     /// Print a shell's script that completes commands and flags

@@ -6,6 +6,7 @@ mod bench;
 mod consume;
 mod delete;
 mod doctor;
+mod encryption;
 mod exit;
 mod extension;
 mod flush;
@@ -68,6 +69,7 @@ fn main() -> ExitCode {
         Command::Flush => run(flush::run(&global)),
         Command::Stats(args) => run(stats::run(args, &global)),
         Command::Verify(args) => verify::run(args, global.json),
+        Command::Encryption(command) => encryption::run(command, global.json),
         Command::Bench(args) => bench::run(args, &global).map_err(Into::into),
     })
 }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use serde_json::{Value, json};
 use strandlog_model::{Error, Gap};
-use strandlog_node::{Finding, Inspection, Remedy, Report};
+use strandlog_node::{Finding, Inspection, Remedy, Report, coding};
 
 use crate::exit::{Done, Stop};
 use crate::notation::size;
@@ -13,6 +13,10 @@ use crate::output::{self, Facts, Out, Progress, count, gap, time};
 
 /// The damaged stretches of one file that are listed for people.
 const STRETCHES: usize = 8;
+
+/// What only a key can show.
+const UNCHECKED: &str = "whether files are missing or cut short, whether blocks were altered, \
+    the records, and the index against the log";
 
 /// The flags of `verify`.
 #[derive(clap::Args)]
@@ -32,12 +36,21 @@ pub struct Args {
     /// The directory's object store, if that has moved since the server last ran
     #[arg(long, env = "STRANDLOG_STORE", value_name = "URL")]
     store: Option<String>,
+    /// The keys of an encrypted directory; without them only checksums are checked
+    #[arg(long, env = "STRANDLOG_KEY_FILE", value_name = "FILE", hide_env_values = true)]
+    key_file: Option<PathBuf>,
 }
 
 /// Runs the command.
 pub fn run(args: Args, json: bool) -> Done {
     let mut inspection = Inspection::open(&args.data, args.memory)?;
     args.store.into_iter().for_each(|url| inspection.set_store(url));
+    if let Some(path) = &args.key_file {
+        inspection.set_coding(coding::from_key_file(path)?);
+    }
+    if args.repair {
+        inspection.check_keys()?;
+    }
     let report = inspection.verify(watch("verifying", Some(inspection.bytes())))?;
     let (is_sound, damaged) = (report.findings.is_empty(), files(&report));
     // A closed pipe must neither turn damage into exit 0, nor stop a repair that was asked for.
@@ -55,6 +68,11 @@ pub fn run(args: Args, json: bool) -> Done {
         let data = args.data.display();
         let message = match () {
             () if is_sound => return Ok(()),
+            () if report.locked.is_some() => {
+                format!(
+                    "{damaged} damaged or missing; with --key-file, verify says what that costs"
+                )
+            }
             () if is_hopeless => {
                 format!("{damaged} damaged or missing, and only a backup can mend that")
             }
@@ -123,6 +141,7 @@ fn put_finding(out: &mut Out, finding: &Finding, json: bool) {
         Remedy::Derive => ("derive", "a repair derives it again, and loses no record"),
         Remedy::LeaveGap => ("leave_gap", "a repair gives those records up, and leaves a gap"),
         Remedy::Restore => ("restore", "a repair cannot mend it; restore it from a backup"),
+        Remedy::Unknown => ("unknown", "only a check with the key can tell what a repair would do"),
     };
     if json {
         let bytes = bytes.iter().map(|it| json!({"from": it.start, "to": it.end}));
@@ -157,11 +176,19 @@ fn put_summary(out: &mut Out, report: &Report, is_repaired: bool, json: bool) {
     if json {
         let facts = Facts::default()
             .with("damaged_files", damaged_files(report))
-            .with("records", report.records)
-            .with("lost_records", lost(report))
+            .with("records", report.locked.is_none().then_some(report.records))
+            .with("lost_records", report.locked.is_none().then(|| lost(report)))
             .with("earlier_gaps", report.gaps.iter().map(gap_value).collect::<Value>())
-            .with("repaired", is_repaired);
-        return out.json(&facts.with("set_aside", report.set_aside.clone()));
+            .with("repaired", is_repaired)
+            .with("set_aside", report.set_aside.clone());
+        return out.json(&facts.with("checksums_only", report.locked.is_some()));
+    }
+    if let Some(why) = &report.locked {
+        if report.findings.is_empty() {
+            out.line(format_args!("no block fails its checksum"));
+        }
+        out.line(format_args!("not checked: {UNCHECKED}"));
+        return out.line(format_args!("  {why}"));
     }
     let whole = count(report.records, "record");
     report.gaps.iter().for_each(|it| out.line(format_args!("repaired earlier: {}", gap::text(it))));

@@ -13,7 +13,7 @@ use super::logs::{Format, Logs};
 use crate::notation::{duration, size};
 
 const NAMES: &str = "data, listen, shards, cores, spin, memory, segment-size, store, local-disk, \
-    upload-after, restore, auth, tls-cert, tls-key, http, insecure, log-level and log-format";
+    upload-after, restore, key-file, recode, auth, tls-cert, tls-key, http, insecure, log-level and log-format";
 /// The most that Linux can be built for.
 const CORES: usize = 8192;
 
@@ -56,6 +56,14 @@ pub struct Args {
     #[arg(require_equals = true, default_missing_value = "true", hide_possible_values = true)]
     #[arg(value_parser = BoolishValueParser::new())]
     restore: Option<bool>,
+    /// Encrypt every file and object with the last key of this file; `encryption new-key` makes it
+    #[arg(long, env = "STRANDLOG_KEY_FILE", value_name = "FILE", hide_env_values = true)]
+    key_file: Option<PathBuf>,
+    /// While serving, rewrite all that is plain or under a former key
+    #[arg(long, env = "STRANDLOG_RECODE", value_name = "BOOL", num_args = 0..=1)]
+    #[arg(require_equals = true, default_missing_value = "true", hide_possible_values = true)]
+    #[arg(value_parser = BoolishValueParser::new())]
+    recode: Option<bool>,
     /// Have every client show a token; the first is written to admin.token in the data directory
     #[arg(long, env = "STRANDLOG_AUTH", value_name = "BOOL", num_args = 0..=1)]
     #[arg(require_equals = true, default_missing_value = "true", hide_possible_values = true)]
@@ -107,6 +115,10 @@ impl Args {
         config.upload_after =
             self.upload_after.or(file.upload_after).unwrap_or(config.upload_after);
         config.restore = self.restore.or(file.restore).unwrap_or(false);
+        config.key_file = self.key_file.or(file.key_file);
+        if self.recode.or(file.recode).unwrap_or(false) {
+            config.recode();
+        }
         config.insecure = self.insecure.or(file.insecure).unwrap_or(false);
         config.auth = self.auth.or(file.auth).unwrap_or(false);
         config.tls_cert = self.tls_cert.or(file.tls_cert);
@@ -153,6 +165,8 @@ impl Args {
             "local-disk" => self.local_disk = Some(size::parse(text)?),
             "upload-after" => self.upload_after = Some(duration::parse(text)?),
             "restore" => self.restore = Some(switch(text)?),
+            "key-file" => self.key_file = Some(text.into()),
+            "recode" => self.recode = Some(switch(text)?),
             "insecure" => self.insecure = Some(switch(text)?),
             "auth" => self.auth = Some(switch(text)?),
             "tls-cert" => self.tls_cert = Some(text.into()),

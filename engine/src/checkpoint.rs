@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use futures_lite::future::or;
 use strandlog_model::bytes::{Put, Reader};
+use strandlog_model::codec::Coding;
 use strandlog_model::file::{Header, Kind};
 use strandlog_model::{Epoch, Error, ErrorKind, Offset, Result, Timestamp, TopicId};
 
@@ -67,8 +68,8 @@ impl Checkpoint {
         out
     }
 
-    pub fn decode(file: &[u8]) -> Result<Self> {
-        let contents = Header::unwrap(file, Kind::Checkpoint)?;
+    pub fn decode(file: &[u8], coding: &Coding) -> Result<Self> {
+        let contents = Header::unwrap(coding, file, Kind::Checkpoint)?;
         let mut input = Reader::new(&contents);
         let place = Place { segment: SegmentId(input.varint32()?), position: input.varint32()? };
         let (epoch, last_id) = (Epoch(input.varint32()?), input.varint32()?);
@@ -85,7 +86,7 @@ impl Checkpoint {
 
     /// Its whole file.
     pub fn file(&self, files: &Files) -> Vec<u8> {
-        files.header(Kind::Checkpoint).wrap(&self.encode())
+        files.header(Kind::Checkpoint).wrap(&files.coding, &self.encode())
     }
 
     /// Puts it in the place of the one on disk. The names of its tables must be durable.
@@ -238,7 +239,18 @@ impl Shard {
         self.repeat("make room", |_| true, Self::keep_room);
         self.repeat("apply retention", |_| true, Self::retain);
         self.repeat("thin the log", Self::is_thinning_due, Self::thin);
+        if self.files.coding.recodes() {
+            self.upkeep.tasks.set(self.upkeep.tasks.get() + 1);
+            self.runtime().spawn(Priority::Background, Box::pin(self.clone().keep_recoding()));
+        }
         self.consider_checkpoint();
+    }
+
+    /// Unlike the other tasks it has no part in the shard's troubles, which refuse appends.
+    async fn keep_recoding(self: Rc<Self>) {
+        self.recode().await;
+        self.upkeep.tasks.set(self.upkeep.tasks.get() - 1);
+        self.upkeep.changed.notify();
     }
 
     /// Starts a task that does `work` whenever it is `due`, until the shard stops.

@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::{fmt, io, ops::Deref, ops::Range, rc::Rc};
 
 use strandlog_index::TableId;
+use strandlog_model::codec::Coding;
 use strandlog_model::file::{Header, Kind, checksum};
 use strandlog_model::{Error, Result};
 
@@ -18,7 +19,7 @@ use crate::tier::Tier;
 /// The reads of one place, all different, after which it is given up.
 const READINGS: usize = 32;
 /// The most that a [`Sink`] writes at once, so that a commit never queues behind much.
-const SINK_BYTES: usize = 256 << 10;
+pub(crate) const SINK_BYTES: usize = 256 << 10;
 /// More than any file holds that is read whole.
 const WHOLE_BYTES: u64 = 1 << 28;
 
@@ -88,6 +89,7 @@ impl fmt::Display for Name {
 pub(crate) struct Files {
     pub disk: Rc<dyn Disk>,
     pub runtime: Rc<dyn Runtime>,
+    pub coding: Coding,
     pub counters: Counters,
     pub reserve: Reserve,
     /// What lies behind `disk`, if the shard has an object store.
@@ -123,6 +125,7 @@ impl Files {
         let open = RefCell::new(Cache::new(disk.read_files()));
         let (reserve, opening) = (Reserve::new(), Gate::new(1));
         Self {
+            coding: disk.coding(),
             disk,
             runtime,
             counters: Counters::default(),
@@ -164,7 +167,7 @@ impl Files {
 
     /// A header for a file's new use.
     pub fn header(&self, kind: Kind) -> Header {
-        Header { kind, salt: self.runtime.random() }
+        self.coding.header(kind, self.runtime.random())
     }
 
     pub async fn open(&self, name: Name, mode: Mode) -> Result<Handle> {

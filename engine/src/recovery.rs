@@ -132,7 +132,7 @@ impl Shard {
             }
         }
         if has(Name::Spare) {
-            shard.log.adopt_spare();
+            shard.log.adopt_spare().await?;
         }
         shard
             .begin_epoch(shard.join_store(Epoch(shard.log.epoch.get().0.saturating_add(1))).await?);
@@ -267,7 +267,7 @@ impl Shard {
         if epoch > self.log.epoch.get() {
             self.begin_epoch(epoch);
         }
-        let mut map = SegmentMap::new(segment, salt);
+        let mut map = SegmentMap::new(segment, salt, scanner.scheme());
         while len.is_none_or(|len| scanner.end() < len) {
             let start = scanner.end();
             let Some(blocks) = scanner.next_write().await? else { break };
@@ -278,7 +278,7 @@ impl Shard {
                     let path = self.files.describe(Name::Segment(segment));
                     error.at(format_args!("{path}, in the block at byte {}", block.position))
                 };
-                let mut entries = Reader::new(block.entries);
+                let mut entries = Reader::new(&block.entries);
                 while !entries.is_empty() {
                     let entry = Entry::decode(&mut entries).map_err(at)?;
                     match entry.kind {
@@ -409,5 +409,6 @@ impl Shard {
 
 async fn read_checkpoint(files: &Files) -> Result<Checkpoint> {
     let bytes = files.read_whole(Name::Checkpoint).await?;
-    Checkpoint::decode(&bytes).map_err(|error| error.at(files.describe(Name::Checkpoint)))
+    Checkpoint::decode(&bytes, &files.coding)
+        .map_err(|error| error.at(files.describe(Name::Checkpoint)))
 }

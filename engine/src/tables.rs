@@ -4,6 +4,7 @@ use std::{cell::RefCell, collections::BTreeSet, rc::Rc};
 
 use futures_util::future::LocalBoxFuture;
 use strandlog_index::{Index, Io, Storage, TableId, TableSink};
+use strandlog_model::codec::Coding;
 use strandlog_model::{Offset, Result, TopicId};
 
 use crate::Budget;
@@ -95,6 +96,10 @@ impl Storage for Tables {
 
     fn is_forgotten(&self, topic: TopicId, offset: Offset) -> bool {
         !self.remains.has(topic, |remains| &remains.remembered, offset)
+    }
+
+    fn coding(&self) -> Coding {
+        self.files.coding.clone()
     }
 
     fn salt(&self) -> u64 {

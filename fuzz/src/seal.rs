@@ -1,6 +1,7 @@
 //! Takes the checksums off a file, and puts them on other contents, as `docs/formats.md` says.
 
 use strandlog_model::bytes::{Put, Reader};
+use strandlog_model::codec::Coding;
 use strandlog_model::file::{HEADER_BYTES, Header, Kind, checksum};
 
 const PAGE: usize = strandlog_engine::host::PAGE;
@@ -14,9 +15,7 @@ const ENDS_BLOCK: u8 = 0x40;
 const RAW: u8 = 0x20;
 
 fn header(file: &[u8]) -> Header {
-    let kinds =
-        [Kind::Identity, Kind::Catalog, Kind::Segment, Kind::Map, Kind::Table, Kind::Checkpoint];
-    kinds.into_iter().find_map(|kind| Header::decode(file, kind).ok()).expect("a valid file")
+    Header::decode_any(file).expect("a valid file")
 }
 
 /// The position that the checksum of a block at `at` covers, when the first block ends at `first`.
@@ -35,7 +34,7 @@ pub fn unseal(file: &[u8]) -> Vec<Vec<u8>> {
     }
     let (mut rest, mut first, mut pieces) = (Reader::new(&file[HEADER_BYTES..]), None, Vec::new());
     let at = |rest: &Reader<'_>| file.len() - rest.rest().len();
-    while let Ok(contents) = header.take_block(place(header, first, at(&rest)), &mut rest) {
+    while let Ok(contents) = header.take_block(&Coding::PLAIN, place(header, first, at(&rest)), &mut rest) {
         first.get_or_insert(at(&rest));
         pieces.push(contents.to_vec());
     }
@@ -48,7 +47,7 @@ pub fn seal(original: &[u8], pieces: &[&[u8]]) -> Vec<u8> {
     match header.kind {
         Kind::Segment => seal_segment(&original[HEADER_BYTES..], pieces, &mut file),
         _ => pieces.iter().for_each(|piece| {
-            header.put_block(place(header, first, file.len()), piece, &mut file);
+            header.put_block(&Coding::PLAIN, place(header, first, file.len()), piece, &mut file);
             first.get_or_insert(file.len());
         }),
     }

@@ -9,6 +9,7 @@ use strandlog_engine::catalog::{Catalog, Change};
 use strandlog_fuzz::host::Host;
 use strandlog_fuzz::sample::{REPAIR, Running, SAMPLE};
 use strandlog_fuzz::{input, seal, tour};
+use strandlog_model::codec::Coding;
 use strandlog_model::file::{Header, Kind};
 use strandlog_model::limits;
 
@@ -43,7 +44,7 @@ fn seeds() -> Vec<Vec<u8>> {
 }
 
 fn sealed(kind: Kind, pieces: &[u8]) -> Vec<u8> {
-    seal::seal(&Header { kind, salt: 1 }.encode(), &input::split(pieces))
+    seal::seal(&Header::plain(kind, 1).encode(), &input::split(pieces))
 }
 
 fn json(catalog: &Catalog) -> Vec<u8> {
@@ -58,7 +59,7 @@ fn identity(file: &[u8]) {
 
 fn catalog(file: &[u8]) {
     let Ok(catalog) = strandlog_node::fuzzing::catalog(file) else { return };
-    let rewritten = Header { kind: Kind::Catalog, salt: 2 }.wrap(&json(&catalog));
+    let rewritten = Header::plain(Kind::Catalog, 2).wrap(&Coding::PLAIN, &json(&catalog));
     assert_eq!(json(&strandlog_node::fuzzing::catalog(&rewritten).unwrap()), json(&catalog));
     if let Ok(running) = Running::open(Host::new(SAMPLE.files.clone(), 1000), &catalog, 32 << 10) {
         tour::all(&running);

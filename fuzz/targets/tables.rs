@@ -13,6 +13,7 @@ use strandlog_fuzz::{input, seal};
 use strandlog_index::{
     Budget, Head, Index, Io, Liveness, Storage, TableId, TableSink, Tree, verify_table,
 };
+use strandlog_model::codec::Coding;
 use strandlog_model::{Error, KeyHash, Offset, Result, Timestamp, TopicId, Version};
 
 const TOPIC: TopicId = TopicId(1);
@@ -76,7 +77,7 @@ fn read(case: u8, pieces: &[&[u8]]) -> Result<()> {
     let mut files = SAMPLE.0.clone();
     let table = files.values_mut().nth(usize::from(case) % SAMPLE.0.len()).unwrap();
     *table = seal::seal(table, &pieces[1..]);
-    let mut steps = vec![verify_table(table).map(drop)];
+    let mut steps = vec![verify_table(table, &Coding::PLAIN).map(drop)];
     let (index, _) = open(files, Some(pieces[0]))?;
     assert_eq!(open(Files::new(), Some(&index.manifest())).unwrap().0.manifest(), index.manifest());
     for key in [0, 4, 10, 17, 39, 99].map(key) {
@@ -112,7 +113,7 @@ fn write(pieces: &[&[u8]]) {
     }
     flush(&index);
     let files = memory.0.take();
-    files.values().for_each(|file| _ = verify_table(file).unwrap());
+    files.values().for_each(|file| _ = verify_table(file, &Coding::PLAIN).unwrap());
     let (index, _) = open(files, Some(&index.manifest())).unwrap();
     let live: Vec<_> =
         model.iter().filter_map(|(key, value)| Some((key.to_vec(), (*value)?.to_vec()))).collect();

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use futures_util::future::LocalBoxFuture;
+use strandlog_model::codec::Coding;
 use strandlog_model::{Offset, Result, TopicId};
 
 /// An operation of the host's that can fail.
@@ -74,6 +75,11 @@ pub trait Storage {
     /// pass over such records, since the key may have the same versions again.
     fn is_forgotten(&self, _topic: TopicId, _offset: Offset) -> bool {
         false
+    }
+
+    /// What the blocks of every table pass through. It is asked once.
+    fn coding(&self) -> Coding {
+        Coding::PLAIN
     }
 
     /// A fresh random number for a file's header.

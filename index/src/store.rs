@@ -6,6 +6,7 @@ use std::rc::Rc;
 use foldhash::fast::FixedState;
 use futures_util::future::WeakShared;
 use hashbrown::HashMap;
+use strandlog_model::codec::Coding;
 
 use crate::cache::{Block, Cache, Part};
 use crate::{Budget, IndexStats, Io, Storage, TableId};
@@ -15,6 +16,7 @@ type Reading = WeakShared<Io<'static, Block>>;
 
 pub(crate) struct Store {
     pub storage: Rc<dyn Storage>,
+    pub coding: Coding,
     pub budget: Budget,
     pub cache: RefCell<Cache>,
     pub reading: RefCell<HashMap<(TableId, Part), Reading, FixedState>>,
@@ -25,6 +27,7 @@ pub(crate) struct Store {
 impl Store {
     pub fn new(storage: Rc<dyn Storage>, budget: Budget) -> Self {
         Self {
+            coding: storage.coding(),
             storage,
             budget,
             cache: RefCell::new(Cache::new(budget.cache)),

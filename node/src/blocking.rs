@@ -14,6 +14,7 @@ use rustix::fs::{Advice, OFlags, fadvise};
 use rustix::io::Errno;
 use strandlog_engine::host::{Buffer, Bytes, Disk, File, Io, Mode, PAGE, Priority, Runtime};
 use strandlog_model::Timestamp;
+use strandlog_model::codec::Coding;
 
 type Task = Pin<Box<dyn Future<Output = ()>>>;
 
@@ -23,6 +24,7 @@ fn done<'a, T: 'a>(result: io::Result<T>) -> Io<'a, T> {
 
 pub(crate) struct BlockingDisk {
     pub path: PathBuf,
+    pub coding: Coding,
     /// Hears of the bytes that are read.
     pub progress: Rc<dyn Fn(u64)>,
 }
@@ -94,6 +96,10 @@ impl Disk for BlockingDisk {
 
     fn describe(&self, name: &str) -> String {
         self.path.join(name).display().to_string()
+    }
+
+    fn coding(&self) -> Coding {
+        self.coding.clone()
     }
 }
 

@@ -4,6 +4,7 @@
 //! good one after it is damage, and one without is a commit that a crash tore.
 
 use std::fs::{self, File};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -11,6 +12,7 @@ use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
 use strandlog_engine::catalog::{Catalog, Change};
 use strandlog_model::bytes::Reader;
+use strandlog_model::codec::{Coding, GROWTH};
 use strandlog_model::file::{BLOCK_PREFIX, HEADER_BYTES, Header, Kind};
 use strandlog_model::{Error, ErrorKind, Result};
 use strandlog_server::CatalogStore;
@@ -28,6 +30,7 @@ pub(crate) struct CatalogLog {
     path: PathBuf,
     file: File,
     twin: Twin,
+    coding: Coding,
     header: Header,
     len: u64,
     rewrite_at: u64,
@@ -40,61 +43,76 @@ fn encode(changes: &[Change]) -> Vec<u8> {
 }
 
 /// Writes all of `catalog` beside `path`. Gives that file, its header and its bytes.
-fn write_next(path: &Path, catalog: &Catalog) -> Result<(File, Header, Vec<u8>)> {
-    let header = Header { kind: Kind::Catalog, salt: directory::random()? };
-    let mut bytes = header.wrap(&encode(&catalog.changes().collect::<Vec<_>>()));
-    header.put_block(bytes.len() as u64, &[], &mut bytes);
+fn write_next(path: &Path, catalog: &Catalog, coding: &Coding) -> Result<(File, Header, Vec<u8>)> {
+    let header = coding.header(Kind::Catalog, directory::random()?);
+    let mut bytes = header.wrap(coding, &encode(&catalog.changes().collect::<Vec<_>>()));
+    header.put_block(coding, bytes.len() as u64, &[], &mut bytes);
     Ok((directory::write_next(path, &bytes)?, header, bytes))
 }
 
-/// The catalog in `bytes`, and where its last whole block ends.
-pub(crate) fn decode(bytes: &[u8]) -> Result<(Header, Catalog, usize)> {
+/// The stored bytes of a block, and where it lies.
+type Block<'a> = (Range<usize>, &'a [u8]);
+
+/// The whole blocks in `bytes`, of which there is at least one. This needs no key.
+pub(crate) fn blocks(bytes: &[u8]) -> Result<(Header, Vec<Block<'_>>)> {
     let header = Header::decode(bytes, Kind::Catalog)?;
     let block_at = |at: usize| {
-        let mut input = Reader::new(&bytes[at..]);
-        header
-            .take_block(at as u64, &mut input)
-            .map(|contents| (contents, bytes.len() - input.rest().len()))
+        let stored = header.take_stored(at as u64, &mut Reader::new(&bytes[at..]));
+        stored.map(|stored| (at..at + BLOCK_PREFIX + stored.len(), stored))
     };
-    let (mut catalog, mut end) = (Catalog::default(), HEADER_BYTES);
-    while let Ok((contents, next)) = block_at(end) {
-        if !contents.is_empty() {
-            let changes: Vec<Change> = serde_json::from_slice(&contents).map_err(|error| {
-                Error::damaged(format!("the block at byte {end} is malformed: {error}"))
-            })?;
-            changes.iter().for_each(|change| catalog.apply(change));
-        }
-        end = next;
+    let (mut blocks, mut end) = (Vec::new(), HEADER_BYTES);
+    while let Ok(block) = block_at(end) {
+        end = block.0.end;
+        blocks.push(block);
     }
-    let is_mark = |at: usize| bytes[at + 4..at + BLOCK_PREFIX] == [0; 4] && block_at(at).is_ok();
+    // A commit that is as short is written only after the one before it is durable, too.
+    let longest_mark = if header.scheme.is_plain() { 0 } else { GROWTH as u32 };
+    let is_mark = |at: usize| {
+        Reader::new(&bytes[at + 4..]).u32().is_ok_and(|len| len <= longest_mark)
+            && block_at(at).is_ok()
+    };
     let later = end + 1..(bytes.len() + 1).saturating_sub(BLOCK_PREFIX);
     if end == HEADER_BYTES || later.into_iter().any(is_mark) {
         return Err(Error::damaged(format!("the block at byte {end} fails its checksum")));
     }
-    Ok((header, catalog, end))
+    Ok((header, blocks))
+}
+
+/// The catalog in `bytes`, and where its last whole block ends.
+pub(crate) fn decode(bytes: &[u8], coding: &Coding) -> Result<(Header, Catalog, usize)> {
+    Revision::decode(bytes, coding).map(|it| (it.header, it.catalog, it.end))
 }
 
 /// What one copy of the catalog's file holds, and how it stands to the other.
 pub(crate) struct Revision {
     pub catalog: Catalog,
-    salt: u64,
-    /// Where its last commit ends, without the mark.
+    header: Header,
+    /// Where its last commit ends, and where its last block does. That is a mark if they
+    /// differ, which is written only once both copies have the commit.
     len: usize,
-    /// That commit has its mark, which is written only once both copies have the commit.
-    is_marked: bool,
+    end: usize,
 }
 
 impl Revision {
-    pub fn decode(bytes: &[u8]) -> Result<Self> {
-        let (header, catalog, end) = decode(bytes)?;
-        // JSON holds no zero byte, so only an empty block ends in one.
-        let is_marked = bytes[end - 1] == 0;
-        let len = if is_marked { end - BLOCK_PREFIX } else { end };
-        Ok(Self { catalog, salt: header.salt, len, is_marked })
+    pub fn decode(bytes: &[u8], coding: &Coding) -> Result<Self> {
+        let (header, blocks) = blocks(bytes)?;
+        let (mut catalog, mut len, mut end) = (Catalog::default(), HEADER_BYTES, HEADER_BYTES);
+        for (Range { start, end: next }, stored) in blocks {
+            let contents = header.contents(coding, (start as u64, &[]), stored)?;
+            if !contents.is_empty() {
+                let changes: Vec<Change> = serde_json::from_slice(&contents).map_err(|error| {
+                    Error::damaged(format!("the block at byte {start} is malformed: {error}"))
+                })?;
+                changes.iter().for_each(|change| catalog.apply(change));
+                len = next;
+            }
+            end = next;
+        }
+        Ok(Self { catalog, header, len, end })
     }
 
     pub fn is_older_than(&self, other: &Self) -> bool {
-        match self.salt == other.salt {
+        match self.header.salt == other.header.salt {
             true => self.len < other.len,
             false => self.catalog.last_id() < other.catalog.last_id(),
         }
@@ -102,14 +120,14 @@ impl Revision {
 
     /// Whether this second copy is older than the `first`, and a crash cannot be why.
     pub fn has_missed(&self, first: &Self) -> bool {
-        self.is_older_than(first) && first.is_marked
+        self.is_older_than(first) && first.end > first.len
     }
 }
 
 impl CatalogLog {
     pub fn create(directory: &Directory, catalog: &Catalog) -> Result<()> {
         let path = directory.file(NAME);
-        let (.., bytes) = write_next(&path, catalog)?;
+        let (.., bytes) = write_next(&path, catalog, &directory.coding)?;
         directory::install(&path)?;
         Twin::of(&path, &bytes);
         Ok(())
@@ -121,10 +139,12 @@ impl CatalogLog {
             return Err(Error::damaged(format!("{} is missing", path.display())));
         }
         let bytes = fs::read(&path).map_err(failed("read", &path))?;
-        let (header, catalog, end) = decode(&bytes).map_err(|error| error.at(path.display()))?;
+        let coding = directory.coding.clone();
+        let (header, catalog, end) =
+            decode(&bytes, &coding).map_err(|error| error.at(path.display()))?;
         let copy = fs::read(twin::path_of(&path)).ok().filter(|copy| *copy != bytes);
-        if let Some(Ok(copy)) = copy.as_deref().map(Revision::decode)
-            && Revision::decode(&bytes)?.is_older_than(&copy)
+        if let Some(Ok(copy)) = copy.as_deref().map(|copy| Revision::decode(copy, &coding))
+            && Revision::decode(&bytes, &coding)?.is_older_than(&copy)
         {
             return Err(
                 Error::damaged("the catalog is older than its second copy").at(path.display())
@@ -143,8 +163,12 @@ impl CatalogLog {
         // After a kill the last commit may be only in the page cache, and shards are about to act on it.
         cut.and_then(|()| file.sync_data()).map_err(failed("sync", &path))?;
         let twin = Twin::of(&path, &bytes[..end]);
-        let log =
-            Self { path, file, twin, header, len, rewrite_at: SMALL.max(2 * len), failure: None };
+        let rewrite_at = SMALL.max(2 * len);
+        let mut log = Self { path, file, twin, coding, header, len, rewrite_at, failure: None };
+        // A file has one scheme, and nothing more may be written in the former.
+        if header.scheme != log.coding.scheme() {
+            log.install(write_next(&log.path, &catalog, &log.coding)?)?;
+        }
         // On a full disk it goes on with what is left of the reserve.
         log.reserve(0).ok();
         Ok((log, catalog))
@@ -152,7 +176,7 @@ impl CatalogLog {
 
     /// Makes sure of room for a commit of `bytes`, with the reserve behind it.
     fn reserve(&self, bytes: usize) -> Result<()> {
-        let len = (bytes + 2 * BLOCK_PREFIX) as u64 + RESERVE;
+        let len = (bytes + 2 * (BLOCK_PREFIX + GROWTH)) as u64 + RESERVE;
         match fallocate(&self.file, FallocateFlags::KEEP_SIZE, self.len, len) {
             // Such a file system reports a full disk at the write.
             Ok(()) | Err(Errno::OPNOTSUPP) => Ok(()),
@@ -162,14 +186,17 @@ impl CatalogLog {
 
     /// Rewrites the log as one commit. An error is one after which the file is in doubt.
     fn shorten(&mut self, catalog: &Catalog) -> Result<()> {
-        let (file, header, bytes) = match write_next(&self.path, catalog) {
-            Ok(next) => next,
+        match write_next(&self.path, catalog, &self.coding) {
+            Ok(next) => self.install(next),
             Err(error) => {
                 tracing::warn!("the catalog keeps its history for now: {error}");
                 self.rewrite_at = self.len + SMALL;
-                return Ok(());
+                Ok(())
             }
-        };
+        }
+    }
+
+    fn install(&mut self, (file, header, bytes): (File, Header, Vec<u8>)) -> Result<()> {
         directory::install(&self.path)?;
         self.twin = Twin::of(&self.path, &bytes);
         (self.file, self.header, self.len) = (file, header, bytes.len() as u64);
@@ -180,7 +207,7 @@ impl CatalogLog {
     /// Adds a block to the first copy, and gives it with its position.
     fn append(&mut self, contents: &[u8]) -> Result<(Vec<u8>, u64)> {
         let mut block = Vec::new();
-        self.header.put_block(self.len, contents, &mut block);
+        self.header.put_block(&self.coding, self.len, contents, &mut block);
         // What a failed write leaves is a torn tail, which the next one writes over.
         self.file.write_all_at(&block, self.len).map_err(failed("write", &self.path))?;
         let position = self.len;
@@ -226,24 +253,42 @@ impl CatalogStore for CatalogLog {
 mod tests {
     use super::*;
 
-    fn log_of_three_commits() -> Vec<u8> {
+    fn codings() -> Vec<Coding> {
+        #[cfg(feature = "encryption")]
+        let encrypted = {
+            use strandlog_encryption::{Encryption, Key};
+            Some(Coding::new(Encryption::new(Key::new(&[1; 32]), [])))
+        };
+        #[cfg(not(feature = "encryption"))]
+        let encrypted = None;
+        [Coding::PLAIN].into_iter().chain(encrypted).collect()
+    }
+
+    /// Gives where its last mark starts, too.
+    fn log_of_three_commits(coding: &Coding) -> (Vec<u8>, usize) {
         let temporary = tempfile::tempdir().unwrap();
-        let directory = Directory::lock(temporary.path(), Default::default()).unwrap();
+        let directory = Directory::lock(temporary.path(), coding.clone()).unwrap();
         CatalogLog::create(&directory, &Catalog::default()).unwrap();
         let (mut log, catalog) = CatalogLog::open(&directory).unwrap();
         (1..=3).for_each(|id| log.commit(&catalog, &[Change::UsedIds(id)]).unwrap());
-        fs::read(directory.file(NAME)).unwrap()
+        let bytes = fs::read(directory.file(NAME)).unwrap();
+        let mark = blocks(&bytes).unwrap().1.last().unwrap().0.start;
+        (bytes, mark)
     }
 
     #[test]
     fn a_flipped_bit_never_drops_a_commit_in_silence() {
-        let bytes = log_of_three_commits();
+        codings().iter().for_each(flip_each_byte);
+    }
+
+    fn flip_each_byte(coding: &Coding) {
+        let (bytes, mark) = log_of_three_commits(coding);
         for at in 0..bytes.len() {
             let mut flipped = bytes.clone();
             flipped[at] ^= 0x10;
-            match decode(&flipped) {
+            match decode(&flipped, coding) {
                 Ok((_, catalog, _)) => {
-                    assert_eq!((catalog.last_id(), at >= bytes.len() - BLOCK_PREFIX), (3, true))
+                    assert_eq!((catalog.last_id(), at >= mark), (3, true))
                 }
                 Err(error) => assert_eq!(error.kind(), ErrorKind::Damaged),
             }
@@ -263,7 +308,7 @@ mod tests {
             log.rewrite_at = 0;
             log.commit(&catalog, &[Change::UsedIds(id)]).unwrap();
             assert_eq!(log.header.salt != salt, id == 2);
-            catalog = decode(&fs::read(&log.path).unwrap()).unwrap().1;
+            catalog = decode(&fs::read(&log.path).unwrap(), &Coding::PLAIN).unwrap().1;
             assert_eq!(catalog.last_id(), id);
             fs::remove_dir(&obstacle).ok();
         }
@@ -271,8 +316,9 @@ mod tests {
 
     #[test]
     fn a_torn_commit_is_dropped() {
-        let bytes = log_of_three_commits();
-        let (_, catalog, _) = decode(&bytes[..bytes.len() - BLOCK_PREFIX - 1]).unwrap();
-        assert_eq!(catalog.last_id(), 2);
+        for coding in codings() {
+            let (bytes, mark) = log_of_three_commits(&coding);
+            assert_eq!(decode(&bytes[..mark - 1], &coding).unwrap().1.last_id(), 2);
+        }
     }
 }

@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use strandlog_engine::catalog::Catalog;
-use strandlog_model::codec::Coding;
+use strandlog_model::codec::{Coding, Scheme};
 use strandlog_model::file::{Header, Kind};
 use strandlog_model::{Error, ErrorKind, Result, limits};
 
 use crate::catalog::{self, CatalogLog};
+use crate::formats;
 use crate::twin::{self, Twin};
 
 pub(crate) const IDENTITY: &str = "identity";
@@ -25,7 +26,9 @@ pub(crate) struct Identity {
 
 impl Identity {
     pub fn decode(file: &[u8]) -> Result<Self> {
-        let identity = serde_json::from_slice::<Self>(&Header::unwrap(file, Kind::Identity)?).ok();
+        let identity =
+            serde_json::from_slice::<Self>(&Header::unwrap(&Coding::PLAIN, file, Kind::Identity)?)
+                .ok();
         identity
             .filter(|identity| (1..=limits::SHARDS).contains(&identity.shards.into()))
             .ok_or_else(|| Error::damaged("its contents are malformed"))
@@ -36,6 +39,8 @@ impl Identity {
 pub(crate) struct Directory {
     path: PathBuf,
     pub coding: Coding,
+    /// How each of its files was stored when it was locked.
+    pub schemes: Vec<(PathBuf, Scheme)>,
     /// The directory itself carries the lock, so there is no lock file to delete by mistake.
     _lock: File,
 }
@@ -79,6 +84,16 @@ fn sync_parent(path: &Path) -> io::Result<()> {
         .sync_all()
 }
 
+/// Fails unless a server has made `path`.
+pub(crate) fn check_is_data(path: &Path) -> Result<()> {
+    let has = |name: &str| path.join(name).exists() || twin::path_of(&path.join(name)).exists();
+    if has(IDENTITY) || has(catalog::NAME) || path.join("shard-0000").exists() {
+        return Ok(());
+    }
+    let path = path.display();
+    Err(Error::bad_input(format!("{path} is no data directory of Strandlog; name one with --data")))
+}
+
 impl Directory {
     pub fn lock(path: &Path, coding: Coding) -> Result<Self> {
         let unusable = |error: io::Error| {
@@ -99,27 +114,21 @@ impl Directory {
                 format!("another server is using {path}; stop it, or give this one another --data");
             Error::new(ErrorKind::Failed, message)
         })?;
-        crate::formats::refuse_newer(path).map(|()| Self { coding, ..locked })
+        let schemes = formats::schemes(path)?;
+        formats::check_keys(&schemes, &coding).map(|()| Self { coding, schemes, ..locked })
     }
 
-    /// Like [`Directory::lock`], for one that a server has made and no longer uses.
+    /// Like [`Directory::lock`], for one that a server has made and no longer uses. It checks no key.
     pub fn lock_stopped(path: &Path) -> Result<Self> {
-        let has = |name: &str| path.join(name).exists() || twin::path_of(&path.join(name)).exists();
-        if !(has(IDENTITY) || has(catalog::NAME) || path.join("shard-0000").exists()) {
-            let message = format!(
-                "{} is no data directory of Strandlog; name one with --data",
-                path.display()
-            );
-            return Err(Error::bad_input(message));
-        }
-        crate::formats::refuse_newer(path)?;
-        Self::try_lock(path).map_err(failed("lock", path))?.ok_or_else(|| {
+        check_is_data(path)?;
+        let locked = Self::try_lock(path).map_err(failed("lock", path))?.ok_or_else(|| {
             let message = format!(
                 "a server is running on {}, or another verify is; stop it first",
                 path.display()
             );
             Error::new(ErrorKind::Failed, message)
-        })
+        })?;
+        Ok(Self { schemes: formats::schemes(path)?, ..locked })
     }
 
     /// `None` if another process has the lock.
@@ -129,7 +138,12 @@ impl Directory {
             || lock.try_lock(),
             |error| matches!(error, TryLockError::WouldBlock),
         ) {
-            Ok(()) => Ok(Some(Self { path: path.to_owned(), coding: Coding::PLAIN, _lock: lock })),
+            Ok(()) => Ok(Some(Self {
+                path: path.to_owned(),
+                coding: crate::coding::NONE,
+                schemes: Vec::new(),
+                _lock: lock,
+            })),
             Err(TryLockError::Error(error)) => Err(error),
             Err(TryLockError::WouldBlock) => Ok(None),
         }
@@ -184,7 +198,7 @@ impl Directory {
         }
         CatalogLog::create(self, catalog)?;
         let json = serde_json::to_vec(identity).expect("a string and a number are JSON");
-        let bytes = Header { kind: Kind::Identity, salt: random()? }.wrap(&json);
+        let bytes = Header::plain(Kind::Identity, random()?).wrap(&Coding::PLAIN, &json);
         replace(&path, &bytes)?;
         Twin::of(&path, &bytes);
         Ok(())

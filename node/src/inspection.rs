@@ -1,5 +1,7 @@
 //! Checking and mending a whole data directory: its own small files here, and each shard's by the engine.
 
+mod locked;
+
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -10,13 +12,14 @@ use futures_lite::future::block_on;
 use strandlog_engine::catalog::Catalog;
 use strandlog_engine::verify::{self, Finding, Remedy, Report};
 use strandlog_engine::{Budget, Options};
+use strandlog_model::codec::Coding;
 use strandlog_model::{Error, ErrorKind, Result, ShardId};
 
 use crate::blocking::{BlockingDisk, BlockingRuntime};
 use crate::catalog::{self, Revision};
 use crate::directory::{self, Directory, IDENTITY, Identity, failed};
 use crate::store::{self, Tie, Visit};
-use crate::twin;
+use crate::{formats, twin};
 
 /// A stopped server's data directory, which no server can use while this exists.
 pub struct Inspection {
@@ -46,7 +49,7 @@ fn finding(path: &Path, fault: impl Into<String>) -> Finding {
     Finding::new(path.display().to_string(), fault, Remedy::Derive)
 }
 
-fn read<T>(path: &Path, decode: fn(&[u8]) -> Result<T>) -> Result<Read<T>> {
+fn read<T>(path: &Path, decode: impl Fn(&[u8]) -> Result<T>) -> Result<Read<T>> {
     let bytes = match fs::read(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             return Ok(Err(finding(path, "is missing")));
@@ -69,13 +72,13 @@ impl Plan {
     fn choose<T>(
         &mut self,
         path: PathBuf,
-        decode: fn(&[u8]) -> Result<T>,
+        decode: impl Fn(&[u8]) -> Result<T>,
         is_behind: [fn(&T, &T) -> bool; 2],
         report: &mut Report,
     ) -> Result<Option<T>> {
         let copy = twin::path_of(&path);
         let stale = |path| finding(path, "lacks what its other copy has");
-        let (good, found, from, to) = match (read(&path, decode)?, read(&copy, decode)?) {
+        let (good, found, from, to) = match (read(&path, &decode)?, read(&copy, &decode)?) {
             (Ok(first), Ok(second)) if is_behind[0](&first, &second) => {
                 (second, stale(&path), copy, path)
             }
@@ -116,6 +119,16 @@ impl Inspection {
         self.store = Some(url);
     }
 
+    /// Has it read and write through `coding`. Without the directory's codec, it checks only checksums.
+    pub fn set_coding(&mut self, coding: Coding) {
+        self.directory.coding = coding;
+    }
+
+    /// Fails if it lacks a codec or a key that the directory needs.
+    pub fn check_keys(&self) -> Result<()> {
+        formats::check_keys(&self.directory.schemes, &self.directory.coding)
+    }
+
     /// About how many bytes a check reads.
     pub fn bytes(&self) -> u64 {
         let shards = self.directory.present_shards();
@@ -126,8 +139,16 @@ impl Inspection {
 
     /// Checks every file, and changes nothing. `progress` hears of the bytes that are read.
     ///
-    /// Damage is in the report. It fails only if a file cannot be opened or has a newer format.
+    /// Damage is in the report. It fails only if a file cannot be opened or has a newer format,
+    /// or if a key was given and another is needed.
     pub fn verify(&mut self, progress: Rc<dyn Fn(u64)>) -> Result<Report> {
+        match self.check_keys() {
+            Err(why) if self.directory.coding.is_plain() => {
+                return self.verify_locked(&why, &progress);
+            }
+            checked => checked?,
+        }
+        let coding = self.directory.coding.clone();
         let (mut plan, mut report) = (Plan::default(), Report::default());
         let path = self.directory.file(IDENTITY);
         let identity =
@@ -135,14 +156,15 @@ impl Inspection {
         plan.shards = identity.map_or_else(|| self.directory.present_shards(), |it| it.shards);
         let path = self.directory.file(catalog::NAME);
         let behind = [Revision::is_older_than, Revision::has_missed];
-        let revision = plan.choose(path.clone(), Revision::decode, behind, &mut report)?;
+        let revision =
+            plan.choose(path.clone(), |file| Revision::decode(file, &coding), behind, &mut report)?;
         let has_catalog = revision.is_some();
         plan.catalog = revision.map(|it| it.catalog).unwrap_or_default();
         let tie = self.directory.file(store::TIE);
         if tie.exists() || twin::path_of(&tie).exists() {
             let tie = plan.choose(tie, Tie::decode, [|_, _| false; 2], &mut report)?;
             let Some(tie) = tie else { return self.conclude(plan, report) };
-            plan.store = Some(Visit::open(tie, self.store.as_deref())?);
+            plan.store = Some(Visit::open(tie, self.store.as_deref(), coding)?);
         }
         for shard in (0..plan.shards).map(ShardId) {
             let (options, disk, runtime) = self.host(&plan, shard, &progress);
@@ -186,6 +208,7 @@ impl Inspection {
     ///
     /// It changes nothing if there is something that only a backup can mend.
     pub fn repair(&mut self, progress: Rc<dyn Fn(u64)>) -> Result<Vec<String>> {
+        self.check_keys()?;
         if self.plan.is_none() {
             self.verify(progress.clone())?;
         }
@@ -226,7 +249,8 @@ impl Inspection {
             segment_bytes: 1 << 30,
             replay_bytes: u64::MAX,
         };
-        let disk = BlockingDisk { path: self.directory.shard(id.0), progress: progress.clone() };
+        let (path, coding) = (self.directory.shard(id.0), self.directory.coding.clone());
+        let disk = BlockingDisk { path, coding, progress: progress.clone() };
         (options, Rc::new(disk), Rc::new(BlockingRuntime(Instant::now())))
     }
 }

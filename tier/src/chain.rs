@@ -8,6 +8,9 @@
 //! former owner:  7 ── 8 ············································ 9? it is taken: fenced
 //! new owner:            lists ── claims 9 ── 10 ── 11 ── deletes 7, 8, 10
 //! ```
+//!
+//! A claim never passes through the codec. So it fences an owner that lacks the new one's key,
+//! and keeps no key in use.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -112,7 +115,7 @@ impl Chain {
             let mark = Mark { epoch: newest.mark.epoch.saturating_add(1), ..newest.mark };
             let head = Head { number, owner, claim: number, mark, nonce, ..newest };
             let link = head.encode(&Body::Claim(claims.clone()));
-            if !store.create(&name(number), link).await?
+            if !store.create_plain(&name(number), link).await?
                 && find(&*store, number).await?.is_none_or(|(found, _)| found.nonce != nonce)
             {
                 continue;
@@ -133,7 +136,7 @@ impl Chain {
     pub async fn probe(&self) -> Result<()> {
         let claim = self.head().claim;
         let (head, body) = Self::read(&*self.store, claim).await?;
-        if !self.store.create(&name(claim), head.encode(&body)).await? {
+        if !self.store.create_plain(&name(claim), head.encode(&body)).await? {
             return Ok(());
         }
         let message = format!(

@@ -17,7 +17,7 @@ mod replica;
 mod store;
 
 #[cfg(feature = "bucket")]
-pub use bucket::Bucket;
+pub use bucket::{Bucket, Holding};
 pub use chain::Chain;
 pub use link::{Body, Head, Mark};
 pub use manifest::{Listing, Manifest};

@@ -17,6 +17,10 @@ pub trait Store {
     fn put(&self, name: &str, contents: Vec<u8>) -> Request<()>;
     /// Stores an object unless there is one of that name, and says whether it did.
     fn create(&self, name: &str, contents: Vec<u8>) -> Request<bool>;
+    /// The same for one that holds nothing of a user's, and that must be readable without a key.
+    fn create_plain(&self, name: &str, contents: Vec<u8>) -> Request<bool> {
+        self.create(name, contents)
+    }
     /// The contents of an object, if there is one.
     fn get(&self, name: &str) -> Request<Option<Vec<u8>>>;
     /// The objects in `folder`, each without the folder's name.

@@ -1,22 +1,24 @@
 //! A block of the log: entries behind a header that says where they belong.
 
-use strandlog_model::Epoch;
+use std::borrow::Cow;
+
 use strandlog_model::bytes::Reader;
+use strandlog_model::codec::log::{self, CODED, LAST};
+use strandlog_model::codec::{Coding, Scheme};
 use strandlog_model::file::checksum;
+use strandlog_model::{Epoch, Error, Result};
 
 use super::SegmentId;
 use crate::host::PAGE;
 
 /// The bytes in front of a block's entries.
-pub(super) const HEADER: usize = 32;
+pub(super) const HEADER: usize = log::HEADER;
 /// Where the salt lies in the header, by which blocks are found again after damage.
 pub(super) const SALT_AT: usize = 8;
 /// A block ends before it outgrows this, unless it is one large entry.
 pub(super) const TARGET: usize = 4096;
 /// More than any block holds.
 const LIMIT: usize = 16 << 20;
-/// Set in the length of a write's last block.
-const LAST: u32 = 1 << 31;
 
 /// What a block says about the log at the time it was made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,17 +38,27 @@ pub(super) struct Header {
     pub len: usize,
     /// It ends its write, and the next starts on the following page.
     pub last: bool,
+    /// Its entries have passed through a codec.
+    pub is_coded: bool,
 }
 
 impl Header {
-    /// Writes itself over the start of `block`, whose entries are in place.
-    pub fn seal(&self, block: &mut [u8]) {
+    /// Its bytes, but for the checksum.
+    #[inline]
+    pub fn encode(&self) -> [u8; HEADER] {
         let Origin { salt, segment, epoch, durable } = self.origin;
-        let len = self.len as u32 | if self.last { LAST } else { 0 };
-        block[4..8].copy_from_slice(&len.to_le_bytes());
-        block[SALT_AT..16].copy_from_slice(&salt.to_le_bytes());
+        let flags = if self.last { LAST } else { 0 } | if self.is_coded { CODED } else { 0 };
+        let mut bytes = [0; HEADER];
+        bytes[4..8].copy_from_slice(&(self.len as u32 | flags).to_le_bytes());
+        bytes[SALT_AT..16].copy_from_slice(&salt.to_le_bytes());
         let fields = [segment.0, epoch.0, self.position, durable].map(u32::to_le_bytes);
-        block[16..HEADER].copy_from_slice(fields.as_flattened());
+        bytes[16..].copy_from_slice(fields.as_flattened());
+        bytes
+    }
+
+    /// Writes itself over the start of `block`, whose stored bytes are in place.
+    pub fn seal(&self, block: &mut [u8]) {
+        block[..HEADER].copy_from_slice(&self.encode());
         let sum = checksum(&block[4..]);
         block[..4].copy_from_slice(&sum.to_le_bytes());
     }
@@ -59,21 +71,39 @@ impl Header {
         let mut field = || fields.u32().ok();
         let (claimed, epoch, at, durable) = (field()?, Epoch(field()?), field()?, field()?);
         let origin = Origin { salt, segment, epoch, durable };
-        let header = Self { origin, position, len: (len & !LAST) as usize, last: len & LAST != 0 };
+        let (last, is_coded) = (len & LAST != 0, len & CODED != 0);
+        let header =
+            Self { origin, position, len: (len & !(LAST | CODED)) as usize, last, is_coded };
         let fits = (HEADER..=LIMIT).contains(&header.len)
             && position.checked_add(2 * LIMIT as u32).is_some();
         (claimed == segment.0 && at == position && fits).then_some(header)
     }
 
-    /// The entries of the block that starts `bytes`, if its checksum holds.
+    /// The block that starts `bytes`, if its checksum holds.
     #[inline]
-    pub fn entries<'a>(&self, bytes: &'a [u8]) -> Option<&'a [u8]> {
+    pub fn checked<'a>(&self, bytes: &'a [u8]) -> Option<&'a [u8]> {
         let block = bytes.get(..self.len)?;
-        (checksum(&block[4..]).to_le_bytes() == block[..4]).then(|| &block[HEADER..])
+        (checksum(&block[4..]).to_le_bytes() == block[..4]).then_some(block)
+    }
+}
+
+/// The entries of a whole `block` whose checksum holds, in a file of `scheme`.
+#[inline]
+pub(super) fn entries<'a>(
+    block: &'a [u8],
+    scheme: Scheme,
+    coding: &Coding,
+) -> Result<Cow<'a, [u8]>> {
+    match log::scheme_of(block) {
+        // Or anybody could put a plain block among encrypted ones.
+        named if named != scheme => Err(Error::damaged("it is not stored as the rest of its file")),
+        named if named.is_plain() => Ok(Cow::Borrowed(&block[HEADER..])),
+        _ => coding.decode_entries(block).map(Cow::Owned),
     }
 }
 
 /// Whether `page`, whose checksum has failed, still shows that it was a write with no entry.
+/// Under a codec it never does.
 pub(super) fn looks_blank(page: &[u8]) -> bool {
     let len = (HEADER as u32 | LAST).to_le_bytes();
     page.get(..PAGE)

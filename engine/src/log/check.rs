@@ -43,7 +43,7 @@ impl Checker {
             let wanted = match Header::peek(block, segment, position) {
                 None if block.len() < HEADER => HEADER,
                 Some(header) if block.len() < header.len => header.len,
-                Some(header) if header.entries(block).is_some() => {
+                Some(header) if header.checked(block).is_some() => {
                     self.next.position += header.len as u32;
                     if header.last {
                         self.whole = self.next.position.next_multiple_of(PAGE as u32);

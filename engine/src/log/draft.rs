@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use strandlog_model::bytes::{Put, VARINT_BYTES};
+use strandlog_model::codec::{Coding, log};
 use strandlog_model::file::{self, Kind};
 use strandlog_model::prefetch::prefetch_after;
 use strandlog_model::record::Stamp;
@@ -10,8 +11,8 @@ use strandlog_model::{Offset, Timestamp, TopicId};
 
 use super::block::{self, Header, Origin};
 use super::{EntryKind, SegmentMap};
-use crate::files::unshared;
-use crate::host::{Buffer, Disk, PAGE};
+use crate::files::{Files, unshared};
+use crate::host::{Buffer, PAGE};
 
 pub(super) struct Draft {
     buffer: Rc<dyn Buffer>,
@@ -27,15 +28,26 @@ pub(super) struct Draft {
     /// The open block's runs of records: their topic, offsets and first time.
     runs: Vec<(TopicId, Offset, Offset, Timestamp)>,
     blank: bool,
+    /// The codec, if there is one, and room for what it gives.
+    coder: Option<(Coding, Vec<u8>)>,
 }
 
 /// The most that `entries` entries with `bytes` of contents or bodies can add to a write.
 pub(super) fn worst_case(entries: usize, bytes: usize) -> usize {
     let bytes = bytes + entries * (1 + Stamp::MAX_BYTES);
-    // Two neighbouring blocks hold more than a target between them. The others are the
-    // first, one that a reader closes early, and an empty one that ends the write.
-    let blocks = 2 * bytes / (block::TARGET - block::HEADER) + 4;
-    file::HEADER_BYTES + bytes + blocks * block::HEADER
+    file::HEADER_BYTES + bytes + most_blocks(bytes) * block::HEADER
+}
+
+/// Two neighbouring blocks hold more than a target between them. The others are the
+/// first, one that a reader closes early, and an empty one that ends the write.
+fn most_blocks(bytes: usize) -> usize {
+    2 * bytes / (block::TARGET - block::HEADER) + 4
+}
+
+/// A [`worst_case`] with what the codec may add, also to the block that is open already.
+#[inline]
+pub(super) fn coded(worst_case: usize, coding: &Coding) -> usize {
+    worst_case + if coding.is_plain() { 0 } else { (most_blocks(worst_case) + 1) * log::GROWTH }
 }
 
 struct Cursor<'a>(&'a mut [u8], usize);
@@ -49,15 +61,27 @@ impl Put for Cursor<'_> {
 }
 
 impl Draft {
-    pub fn new(disk: &dyn Disk, origin: Origin, position: u32, capacity: usize) -> Self {
+    pub fn new(files: &Files, origin: Origin, position: u32, capacity: usize) -> Self {
         let capacity = capacity.next_multiple_of(PAGE);
-        let mut buffer = disk.buffer(capacity);
+        let mut buffer = files.disk.buffer(capacity);
         let mut cursor = Cursor(unshared(&mut buffer).as_mut(), 0);
         if position == 0 {
-            cursor.put(&file::Header { kind: Kind::Segment, salt: origin.salt }.encode());
+            cursor.put(&files.coding.header(Kind::Segment, origin.salt).encode());
         }
         let (len, durable, runs) = (cursor.1, origin.durable, Vec::new());
-        Self { buffer, capacity, len, position, origin, durable, block: None, runs, blank: true }
+        let coder = (!files.coding.is_plain()).then(|| (files.coding.clone(), Vec::new()));
+        Self {
+            buffer,
+            capacity,
+            len,
+            position,
+            origin,
+            durable,
+            block: None,
+            runs,
+            blank: true,
+            coder,
+        }
     }
 
     pub fn capacity(&self) -> usize {
@@ -131,10 +155,18 @@ impl Draft {
     /// Ends the open block, if there is one, and enters it in `map`.
     pub fn close_block(&mut self, last: bool, map: &mut SegmentMap) {
         let Some(start) = self.block.take() else { return };
-        let (position, len) = (self.position + start as u32, self.len - start);
+        let (position, is_coded) = (self.position + start as u32, self.coder.is_some());
         let origin = Origin { durable: self.durable, ..self.origin };
-        let block = &mut unshared(&mut self.buffer).as_mut()[start..self.len];
-        Header { origin, position, len, last }.seal(block);
+        let header = Header { origin, position, len: 0, last, is_coded };
+        let (buffer, entries) = (unshared(&mut self.buffer).as_mut(), start + block::HEADER);
+        if let Some((coding, stored)) = &mut self.coder {
+            stored.clear();
+            coding.encode_entries(&header.encode(), &buffer[entries..self.len], stored);
+            self.len = entries + stored.len();
+            buffer[entries..self.len].copy_from_slice(stored);
+        }
+        let len = self.len - start;
+        Header { len, ..header }.seal(&mut buffer[start..self.len]);
         map.layout.used += len as u32;
         for (topic, first, end, time) in self.runs.drain(..) {
             map.add(topic, first..end, time, position, len as u32);

@@ -10,7 +10,7 @@ use strandlog_model::file::Kind;
 use strandlog_model::{Error, ErrorKind, Offset, Result, TopicId};
 
 use super::map::{Layout, PageRef, Root, Spot, Strip};
-use super::{Log, SegmentId};
+use super::{Log, SegmentId, SegmentMap};
 use crate::cache::Cache;
 use crate::files::Name;
 use crate::signal::Gate;
@@ -230,15 +230,15 @@ impl Log {
         let name = Name::Map(root.layout.segment);
         let position = root.pages_at + u64::from(page.start);
         let decode = |bytes: &[u8]| {
-            let block =
-                root.header.take_block(Root::page_place(page.start), &mut Reader::new(bytes));
-            let path = || self.files.describe(name);
-            Strip::decode(&block.map_err(|_| {
+            let (place, path) = (SegmentMap::page_place(page.start), || self.files.describe(name));
+            let stored = root.header.take_stored(place, &mut Reader::new(bytes)).map_err(|_| {
                 Error::damaged(format!(
                     "{}: the block at byte {position} fails its checksum",
                     path()
                 ))
-            })?)
+            })?;
+            let block = root.header.contents(&self.files.coding, (place, &[]), stored);
+            Strip::decode(&block.map_err(|error| error.at(path()))?)
         };
         let strip = async {
             // Only a read of the page itself can tell that it is damaged.
@@ -300,7 +300,9 @@ impl Log {
             let oldest = (self.state.borrow().fresh_maps.front())
                 .filter(|map| map.layout.segment < segment)
                 .map(|map| (map, self.files.header(Kind::Map)))
-                .map(|(map, header)| (map.layout.segment, header.salt, map.encode(header)));
+                .map(|(map, header)| {
+                    (map.layout.segment, header.salt, map.encode(header, &self.files.coding))
+                });
             let Some((sealed, salt, file)) = oldest else { return Ok(()) };
             self.files.replace(Name::Map(sealed), Name::Next(Kind::Map), &file).await?;
             self.maps.keep_file(salt, &file);

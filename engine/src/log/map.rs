@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use strandlog_index::Index;
 use strandlog_model::bytes::{Put, Reader};
+use strandlog_model::codec::{Coding, Scheme};
 use strandlog_model::file::{BLOCK_PREFIX, HEADER_BYTES, Header, Kind};
 use strandlog_model::record::Stored;
 use strandlog_model::{Error, Offset, Result, Timestamp, TopicId};
@@ -20,6 +21,8 @@ use crate::trees::{self, TreeKey};
 const PAGE_SPOTS: usize = 256;
 /// In a root, in place of whether the segment is packed.
 const THINNED: u8 = 2;
+/// Added to that if the segment's scheme follows its salt.
+const CODED: u8 = 0x80;
 
 /// One topic's records in one block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,6 +93,7 @@ pub(crate) struct Layout {
     /// It is the rewrite of the segment without its padding.
     pub packed: bool,
     pub salt: u64,
+    pub scheme: Scheme,
     /// The end of its last write.
     pub len: u32,
     /// How much of that is blocks, and not padding.
@@ -125,9 +129,15 @@ pub(crate) struct SegmentMap {
 }
 
 impl SegmentMap {
-    pub fn new(segment: SegmentId, salt: u64) -> Self {
-        let layout = Layout { segment, packed: false, salt, len: 0, used: 0, absorbed: None };
+    pub fn new(segment: SegmentId, salt: u64, scheme: Scheme) -> Self {
+        let layout =
+            Layout { segment, packed: false, salt, scheme, len: 0, used: 0, absorbed: None };
         Self { layout, topics: BTreeMap::new(), records: BTreeMap::new(), spots: 0 }
+    }
+
+    /// The position that a page's checksum covers. The real one is unknown until the root is made.
+    pub fn page_place(start: u32) -> u64 {
+        1 << 32 | u64::from(start)
     }
 
     pub fn spots(&self) -> usize {
@@ -178,15 +188,18 @@ impl SegmentMap {
     }
 
     /// Reads a whole map's `file`.
-    pub(super) fn decode(file: &[u8]) -> Result<Self> {
-        let root = Root::decode(Header::decode(file, Kind::Map)?, file)?;
+    pub(super) fn decode(file: &[u8], coding: &Coding) -> Result<Self> {
+        let root = Root::decode(Header::decode(file, Kind::Map)?, file, coding)?;
         let mut map =
-            Self { layout: root.layout, records: root.records, ..Self::new(SegmentId(0), 0) };
+            Self { layout: root.layout, records: root.records, topics: BTreeMap::new(), spots: 0 };
         for page in root.pages {
             let start = root.pages_at as usize + page.start as usize;
             let mut rest = Reader::new(file.get(start..).unwrap_or_default());
-            let strip =
-                Strip::decode(&root.header.take_block(Root::page_place(page.start), &mut rest)?)?;
+            let strip = Strip::decode(&root.header.take_block(
+                coding,
+                Self::page_place(page.start),
+                &mut rest,
+            )?)?;
             let whole = map.topics.entry(page.topic).or_default();
             if strip.spots.first().is_some_and(|first| first.first < whole.end) {
                 return Err(Error::damaged("the pages of a map are out of order"));
@@ -208,33 +221,44 @@ impl SegmentMap {
     }
 
     /// The header of a map's `file` if all its checksums hold, and else the first bytes that fail.
-    pub fn check(file: &[u8]) -> Result<Header, Range<u64>> {
+    pub fn check(file: &[u8], coding: &Coding) -> Result<Header, Range<u64>> {
         let len = file.len() as u64;
         let header =
             Header::decode(file, Kind::Map).map_err(|_| 0..len.min(HEADER_BYTES as u64))?;
-        let root = Root::decode(header, file).map_err(|_| HEADER_BYTES as u64..len)?;
+        let root = Root::decode(header, file, coding).map_err(|_| HEADER_BYTES as u64..len)?;
         for page in root.pages {
             let start = root.pages_at + u64::from(page.start);
             let mut rest = Reader::new(file.get(start as usize..).unwrap_or_default());
-            let block = header.take_block(Root::page_place(page.start), &mut rest);
+            let block = header.take_block(coding, Self::page_place(page.start), &mut rest);
             block.map_err(|_| start..start + u64::from(page.len))?;
         }
         Ok(header)
     }
 
+    /// Whether the sound `file` with `header` is of this map.
+    pub fn is_in(&self, file: &[u8], header: Header, coding: &Coding) -> bool {
+        // A codec need not give the same bytes twice.
+        let plain = |map: &Self| map.encode(Header::plain(Kind::Map, header.salt), coding);
+        match header.scheme.is_plain() {
+            true => file.starts_with(&plain(self)),
+            false => Self::decode(file, coding).is_ok_and(|found| plain(&found) == plain(self)),
+        }
+    }
+
     /// The map's file.
-    pub fn encode(&self, header: Header) -> Vec<u8> {
+    pub fn encode(&self, header: Header, coding: &Coding) -> Vec<u8> {
         let (mut root, mut pages) = (Vec::new(), Vec::new());
         root.put_varint(self.layout.segment.0.into());
-        root.put_u8(if self.layout.absorbed.is_some() {
-            THINNED
-        } else {
-            self.layout.packed.into()
-        });
+        let Layout { packed, scheme, absorbed, .. } = self.layout;
+        let form = if absorbed.is_some() { THINNED } else { packed.into() };
+        root.put_u8(if scheme.is_plain() { form } else { form | CODED });
         root.put(&self.layout.salt.to_le_bytes());
+        if !scheme.is_plain() {
+            scheme.encode(&mut root);
+        }
         root.put_varint(self.layout.len.into());
         root.put_varint(self.layout.used.into());
-        if let Some(absorbed) = self.layout.absorbed {
+        if let Some(absorbed) = absorbed {
             root.put_varint(absorbed.into());
             root.put_varint(self.records.len() as u64);
             for (topic, &records) in &self.records {
@@ -246,13 +270,13 @@ impl SegmentMap {
                 let next = strip.spots.get((number + 1) * PAGE_SPOTS);
                 let page = Strip::encode(spots, next.map_or(strip.end, |spot| spot.first));
                 let start = pages.len();
-                header.put_block(Root::page_place(start as u32), &page, &mut pages);
+                header.put_block(coding, Self::page_place(start as u32), &page, &mut pages);
                 root.put_varint(topic.0.into());
                 root.put_varint(spots[0].first.0);
                 root.put_varint((pages.len() - start) as u64);
             }
         }
-        [header.wrap(&root), pages].concat()
+        [header.wrap(coding, &root), pages].concat()
     }
 }
 
@@ -277,11 +301,6 @@ pub(super) struct Root {
 }
 
 impl Root {
-    /// The position that a page's checksum covers. The real one is unknown until the root is made.
-    pub fn page_place(start: u32) -> u64 {
-        1 << 32 | u64::from(start)
-    }
-
     pub async fn read(files: &Files, segment: SegmentId) -> Result<Self> {
         let name = Name::Map(segment);
         let at = |error: Error| error.at(files.describe(name));
@@ -294,7 +313,7 @@ impl Root {
         if len > PAGE && len as u64 <= files.size(&handle).await? {
             bytes = files.read(&handle, 0, len).await?;
         }
-        let root = Self::decode(header, &bytes).map_err(at)?;
+        let root = Self::decode(header, &bytes, &files.coding).map_err(at)?;
         if root.layout.segment != segment {
             return Err(at(Error::damaged("it is the map of another segment")));
         }
@@ -303,14 +322,17 @@ impl Root {
     }
 
     /// Reads the root from the first bytes of the file.
-    pub fn decode(header: Header, file: &[u8]) -> Result<Self> {
+    pub fn decode(header: Header, file: &[u8], coding: &Coding) -> Result<Self> {
         let mut rest = Reader::new(&file[HEADER_BYTES..]);
-        let root = header.take_block(HEADER_BYTES as u64, &mut rest)?;
+        let root = header.take_block(coding, HEADER_BYTES as u64, &mut rest)?;
         let mut input = Reader::new(&root);
         let segment = SegmentId(input.varint32()?);
         let (form, salt) = (input.u8()?, input.u64()?);
+        let scheme = if form & CODED == 0 { Scheme::PLAIN } else { Scheme::decode(&mut input)? };
+        let form = form & !CODED;
         let (len, used) = (input.varint32()?, input.varint32()?);
-        let mut layout = Layout { segment, packed: form > 0, salt, len, used, absorbed: None };
+        let mut layout =
+            Layout { segment, packed: form > 0, salt, scheme, len, used, absorbed: None };
         let mut records = BTreeMap::new();
         if form == THINNED {
             layout.absorbed = Some(input.varint32()?);
@@ -347,12 +369,13 @@ mod tests {
 
     #[test]
     fn offsets_that_go_back_leave_a_map_in_order() {
-        let (mut map, topic) = (SegmentMap::new(SegmentId(1), 7), TopicId(1));
+        let (mut map, topic) = (SegmentMap::new(SegmentId(1), 7, Scheme::PLAIN), TopicId(1));
         for (offset, position) in [(5, 100), (2, 200), (6, 300), (0, 300), (3, 400)] {
             map.add(topic, Offset(offset)..Offset(offset + 1), Timestamp(0), position, 100);
         }
         let spots = map.topics[&topic].spots_from(Offset(5));
         assert!(spots.map(|(spot, end)| (spot.position, end.0)).eq([(100, 6), (300, 7)]));
-        assert!(SegmentMap::check(&map.encode(Header { kind: Kind::Map, salt: 1 })).is_ok());
+        let file = map.encode(Header::plain(Kind::Map, 1), &Coding::PLAIN);
+        assert!(SegmentMap::check(&file, &Coding::PLAIN).is_ok());
     }
 }

@@ -14,6 +14,7 @@ mod locate;
 mod map;
 mod pack;
 mod read;
+mod recode;
 mod rewrite;
 mod salvage;
 mod scan;
@@ -213,11 +214,6 @@ impl Log {
         state.fresh_maps.push_back(map);
     }
 
-    /// Notes that the directory holds a spare file.
-    pub fn adopt_spare(&self) {
-        self.has_spare.set(true);
-    }
-
     /// Adds entries under a `claim` for which [`Log::has_room`] holds.
     pub fn write<T>(&self, claim: Claim, fill: impl FnOnce(&mut Pen<'_>) -> T) -> (T, Ticket) {
         debug_assert!(self.has_room(claim));
@@ -228,17 +224,18 @@ impl Log {
     }
 
     fn pen<'a>(&self, state: &'a mut State, claim: Claim) -> Pen<'a> {
-        if state.draft.as_ref().is_some_and(|draft| draft.room() < claim.bytes) {
+        let bytes = draft::coded(claim.bytes, &self.files.coding);
+        if state.draft.as_ref().is_some_and(|draft| draft.room() < bytes) {
             self.finish_draft(state);
         }
         let origin = state.active.as_ref().expect("room means an active segment").origin;
         let draft = state.draft.get_or_insert_with(|| {
             // While the device is busy, more will come before this write can start.
             let is_busy = state.unwritten_bytes > 0;
-            let guess = if is_busy { 2 * state.last_len + claim.bytes } else { state.last_len };
+            let guess = if is_busy { 2 * state.last_len + bytes } else { state.last_len };
             let most = commit::WRITE_BYTES.min(self.budget.unwritten / 3);
-            let capacity = claim.bytes.max(guess.min(most));
-            Draft::new(&*self.files.disk, origin, state.end.position, capacity)
+            let capacity = bytes.max(guess.min(most));
+            Draft::new(&self.files, origin, state.end.position, capacity)
         });
         draft.durable = origin.durable;
         let map = state.fresh_maps.back_mut().expect("an active segment has a map");

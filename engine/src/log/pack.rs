@@ -95,6 +95,7 @@ impl Log {
             || Rc::strong_count(&self.spare_refusals) > 1
             || layout.len < self.segment_bytes / 2
             || self.files.reserve.is_tight()
+            || layout.scheme != self.files.coding.scheme()
         {
             return self.files.remove(name).await;
         }
@@ -209,7 +210,7 @@ impl Log {
             && let Some(blocks) = scanner.next_write().await?
         {
             for block in blocks {
-                let mut entries = Reader::new(block.entries);
+                let mut entries = Reader::new(&block.entries);
                 while !entries.is_empty() {
                     let entry = Entry::decode(&mut entries)?;
                     let owner = || Reader::new(entry.contents).varint32();
@@ -245,7 +246,7 @@ impl Log {
             self.files.sync_directory().await.map(|()| map)
         };
         let map = match written.await {
-            Ok(map) => map.encode(self.files.header(Kind::Map)),
+            Ok(map) => map.encode(self.files.header(Kind::Map), &self.files.coding),
             Err(error) => return self.files.remove(name).await.and(Err(error)),
         };
         let _turn = self.maps.switching.enter().await;
@@ -266,7 +267,12 @@ impl Log {
         switched
     }
 
-    async fn pack(&self, layout: Layout, name: Name, owners: &impl Owners) -> Result<Rewriter> {
+    pub(super) async fn pack(
+        &self,
+        layout: Layout,
+        name: Name,
+        owners: &impl Owners,
+    ) -> Result<Rewriter> {
         let (_, _, epoch) = self.open_source(layout).await?;
         let mut packed = Rewriter::create(self.files.clone(), name, layout.segment, epoch).await?;
         let copy = async |entry: Entry<'_>, is_wanted: bool| match is_wanted {

@@ -20,19 +20,19 @@ const DEPTH: usize = 96;
 const BULK_BYTES: usize = 128 << 10;
 
 impl Located {
-    /// Its entries, if it lies whole and sound in `bytes`, which start at `position` of its file.
-    fn entries<'a>(&self, bytes: &'a [u8], position: u32) -> Option<&'a [u8]> {
+    /// Its bytes, if it lies whole and sound in `bytes`, which start at `position` of its file.
+    fn checked<'a>(&self, bytes: &'a [u8], position: u32) -> Option<&'a [u8]> {
         let bytes = bytes.get(self.spot.position.checked_sub(position)? as usize..)?;
         // The device has left it outside the processor's cache.
         prefetch_span(bytes.as_ptr(), bytes.len());
         prefetch_span(bytes.as_ptr().wrapping_add(2048), bytes.len());
         let header = Header::peek(bytes, self.layout.segment, self.spot.position)?;
-        (header.origin.salt == self.layout.salt).then(|| header.entries(bytes))?
+        (header.origin.salt == self.layout.salt).then(|| header.checked(bytes))?
     }
 }
 
 impl State {
-    /// The entries of `block`, if it is in memory.
+    /// The bytes of `block`, if it is in memory.
     pub(super) fn recent(&self, block: &Located) -> Option<&[u8]> {
         let place = Place { segment: block.layout.segment, position: block.spot.position };
         let (start, bytes) = if place >= self.end {
@@ -46,7 +46,7 @@ impl State {
             return None;
         }
         let skip = (place.position - start.position) as usize;
-        bytes.get(skip + block::HEADER..skip + block.spot.len as usize)
+        bytes.get(skip..skip + block.spot.len as usize)
     }
 }
 
@@ -182,9 +182,11 @@ impl Log {
         records: &mut Vec<u8>,
     ) -> Result<()> {
         let mut next = wanted.next();
-        let mut take = |block: &Located, entries: &[u8]| {
+        let mut take = |block: &Located, stored: &[u8]| {
+            let entries = block::entries(stored, block.layout.scheme, &self.files.coding);
+            let entries = entries.map_err(|error| self.undecoded(topic, block, error))?;
             self.files.counters.bytes_read.add(block.spot.len as usize);
-            let (mut input, mut examined) = (Reader::new(entries), 0);
+            let (mut input, mut examined) = (Reader::new(&entries), 0);
             while let Some(offset) = next.filter(|&offset| offset < block.end) {
                 let entry = Entry::decode(&mut input).map_err(|_| self.damage(topic, block))?;
                 let mut stamp = Reader::new(entry.contents);
@@ -204,8 +206,8 @@ impl Log {
         let is_recent = |block: &Located| self.state.borrow().recent(block).is_some();
         let mut done = 0;
         while let Some(block) = wave.blocks.get(done) {
-            if let Some(entries) = self.state.borrow().recent(block) {
-                take(block, entries)?;
+            if let Some(stored) = self.state.borrow().recent(block) {
+                take(block, stored)?;
                 done += 1;
                 continue;
             }
@@ -232,8 +234,8 @@ impl Log {
             let mut reads = stream::iter(reads).buffered(DEPTH);
             while let Some((blocks, bytes)) = reads.try_next().await? {
                 for block in blocks {
-                    let entries = block.entries(&bytes, blocks[0].spot.position);
-                    take(block, entries.ok_or_else(|| self.damage(topic, block))?)?;
+                    let stored = block.checked(&bytes, blocks[0].spot.position);
+                    take(block, stored.ok_or_else(|| self.damage(topic, block))?)?;
                 }
             }
             done = cold;
@@ -251,8 +253,8 @@ impl Log {
         let (mut taken, mut is_spent) = (0, true);
         if let Some((bytes, start)) = self.ahead.bytes_of(&blocks[0]).await {
             for block in blocks {
-                let Some(entries) = block.entries(&bytes, start) else { break };
-                take(block, entries)?;
+                let Some(stored) = block.checked(&bytes, start) else { break };
+                take(block, stored)?;
                 taken += 1;
                 is_spent = (block.spot.position + block.spot.len - start) as usize == bytes.len();
             }
@@ -261,6 +263,15 @@ impl Log {
             self.ahead.forget(&blocks[0]);
         }
         Ok(taken)
+    }
+
+    /// Words the codec's `error`, which is no damage if a key is missing.
+    #[cold]
+    fn undecoded(&self, topic: TopicId, block: &Located, error: Error) -> Error {
+        match error.kind() {
+            ErrorKind::Damaged => error.at(self.damage(topic, block)),
+            _ => error.at(self.files.describe(block.layout.name())),
+        }
     }
 
     #[cold]

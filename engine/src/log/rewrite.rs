@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use strandlog_model::bytes::Reader;
-use strandlog_model::file::Kind;
+use strandlog_model::file::{Header, Kind};
 use strandlog_model::record::Stamp;
 use strandlog_model::{Epoch, Result};
 
@@ -30,10 +30,10 @@ impl Rewriter {
         segment: SegmentId,
         epoch: Epoch,
     ) -> Result<Self> {
-        let salt = files.header(Kind::Segment).salt;
+        let Header { salt, scheme, .. } = files.header(Kind::Segment);
         let sink = Sink::create(files.clone(), name).await?;
         let origin = Origin { salt, segment, epoch, durable: 0 };
-        Ok(Self { files, sink, origin, draft: None, map: SegmentMap::new(segment, salt) })
+        Ok(Self { files, sink, origin, draft: None, map: SegmentMap::new(segment, salt, scheme) })
     }
 
     /// The bytes that it has written.
@@ -48,7 +48,7 @@ impl Rewriter {
     }
 
     pub async fn put(&mut self, kind: EntryKind, contents: &[u8]) -> Result<()> {
-        let needed = draft::worst_case(1, contents.len());
+        let needed = draft::coded(draft::worst_case(1, contents.len()), &self.files.coding);
         if self.draft.as_ref().is_some_and(|draft| draft.room() < needed) {
             self.cut().await?;
         }
@@ -70,12 +70,7 @@ impl Rewriter {
 
     fn next_draft(&self, capacity: usize) -> Draft {
         let position = self.written();
-        Draft::new(
-            &*self.files.disk,
-            Origin { durable: position, ..self.origin },
-            position,
-            capacity,
-        )
+        Draft::new(&self.files, Origin { durable: position, ..self.origin }, position, capacity)
     }
 
     async fn cut(&mut self) -> Result<()> {
@@ -86,7 +81,8 @@ impl Rewriter {
     /// Adds an empty write that vouches for all others, as a segment that may be the last needs.
     pub async fn mark(&mut self) -> Result<()> {
         self.cut().await?;
-        self.draft = Some(self.next_draft(draft::worst_case(0, 0)));
+        let capacity = draft::coded(draft::worst_case(0, 0), &self.files.coding);
+        self.draft = Some(self.next_draft(capacity));
         Ok(())
     }
 

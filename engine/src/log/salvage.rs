@@ -4,9 +4,10 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use strandlog_model::bytes::Reader;
-use strandlog_model::file::{self, Kind};
+use strandlog_model::codec::Scheme;
+use strandlog_model::file;
 use strandlog_model::record::Stored;
-use strandlog_model::{Epoch, Result};
+use strandlog_model::{Epoch, ErrorKind, Result};
 
 use super::block::{self, Header};
 use super::scan::{Block, READ_BYTES};
@@ -31,12 +32,14 @@ pub(crate) struct Salvage {
     /// The salt in the file's header, if that is whole.
     header_salt: Option<u64>,
     position: u32,
+    /// It decodes no block, and goes by checksums alone.
+    is_blind: bool,
 }
 
-impl<'a> Block<'a> {
+impl Block<'_> {
     /// The entries of a block that a [`Salvage`] gave, each with its record if it is one.
-    pub fn each(&self) -> impl Iterator<Item = (Entry<'a>, Option<Stored<'a>>)> + use<'a> {
-        decoded(self.entries).map_while(Result::ok)
+    pub fn each(&self) -> impl Iterator<Item = (Entry<'_>, Option<Stored<'_>>)> {
+        decoded(&self.entries).map_while(Result::ok)
     }
 }
 
@@ -54,16 +57,21 @@ fn decoded(entries: &[u8]) -> impl Iterator<Item = Result<(Entry<'_>, Option<Sto
 
 impl Salvage {
     pub async fn open(files: Rc<Files>, name: Name, segment: SegmentId) -> Result<Self> {
-        let mut scanner = Scanner::open_file(files, name, segment).await?;
-        let start = scanner.view(0, file::HEADER_BYTES, PAGE).await?;
-        let header_salt = file::Header::decode(start, Kind::Segment).ok().map(|header| header.salt);
-        let is_packed = name != Name::Segment(segment);
-        let mut salvage = Self { scanner, segment, is_packed, header_salt, position: FIRST_BLOCK };
+        let scanner = Scanner::open_file(files, name, segment).await?;
+        let header_salt = scanner.header.map(|header| header.salt);
+        let (is_packed, is_blind) = (name != Name::Segment(segment), false);
+        let mut salvage =
+            Self { scanner, segment, is_packed, header_salt, position: FIRST_BLOCK, is_blind };
         if salvage.scanner.block_at(FIRST_BLOCK, PAGE).await?.is_none() {
             salvage.find_salt().await?;
             salvage.rewind();
         }
         Ok(salvage)
+    }
+
+    /// The same for one who lacks the key. Only [`Salvage::next_flaw`] can walk it.
+    pub async fn open_blind(files: Rc<Files>, name: Name, segment: SegmentId) -> Result<Self> {
+        Ok(Self { is_blind: true, ..Self::open(files, name, segment).await? })
     }
 
     /// Finds a valid block, by whose salt all others are then found.
@@ -101,6 +109,10 @@ impl Salvage {
         self.scanner.salt()
     }
 
+    pub fn scheme(&self) -> Scheme {
+        self.scanner.scheme()
+    }
+
     pub fn has_sound_header(&self) -> bool {
         self.header_salt.is_some() && self.header_salt == self.salt()
     }
@@ -108,8 +120,8 @@ impl Salvage {
     /// What its first entry says, unless that is lost. Ask before walking.
     pub async fn opening(&mut self) -> Result<Option<Opening>> {
         let Some(header) = self.sound_block(FIRST_BLOCK).await? else { return Ok(None) };
-        let first = self.scanner.block(FIRST_BLOCK..FIRST_BLOCK + header.len as u32).each().next();
-        let opening = first.filter(|(entry, _)| entry.kind == EntryKind::Opening);
+        let block = self.scanner.block(FIRST_BLOCK..FIRST_BLOCK + header.len as u32)?;
+        let opening = block.each().next().filter(|(entry, _)| entry.kind == EntryKind::Opening);
         opening.map(|(entry, _)| Opening::decode(entry.contents)).transpose()
     }
 
@@ -121,7 +133,7 @@ impl Salvage {
             mark = piece.map_or(mark, |header| mark.max(header.origin.durable));
         }
         self.scanner.rewind(mark.next_multiple_of(PAGE as u32));
-        while self.scanner.next_write().await?.is_some() {}
+        while self.scanner.pass_write().await?.is_some() {}
         self.scanner.judge(0).await
     }
 
@@ -156,14 +168,26 @@ impl Salvage {
     pub async fn next(&mut self, len: u32) -> Result<Option<Piece<'_>>> {
         let start = self.position;
         let harmless = self.harmless_bytes(start).await?;
-        Ok(self.step(len).await?.map(|piece| match piece {
+        let Some(piece) = self.step(len).await? else { return Ok(None) };
+        Ok(Some(match piece {
             Some(Header { len, origin, .. }) => {
-                Piece::Block(self.scanner.block(start..start + len as u32), origin.epoch)
+                Piece::Block(self.scanner.block(start..start + len as u32)?, origin.epoch)
             }
             None => {
                 Piece::Flaw(start..self.position, (self.position - start).saturating_sub(harmless))
             }
         }))
+    }
+
+    /// The next bytes that are no block, in a segment that ends at `len`.
+    pub async fn next_flaw(&mut self, len: u32) -> Result<Option<Range<u32>>> {
+        loop {
+            let start = self.position;
+            match self.step(len).await? {
+                Some(Some(_)) => {}
+                flaw => return Ok(flaw.map(|_| start..self.position)),
+            }
+        }
     }
 
     /// The bytes from `start` on that are sure to have held neither records nor deltas:
@@ -209,9 +233,11 @@ impl Salvage {
 
     async fn sound_block(&mut self, position: u32) -> Result<Option<Header>> {
         let header = self.scanner.block_at(position, READ_BYTES).await?;
-        Ok(header.filter(|header| {
-            let block = self.scanner.block(position..position + header.len as u32);
-            decoded(block.entries).all(|entry| entry.is_ok())
-        }))
+        let Some(Header { len, .. }) = header.filter(|_| !self.is_blind) else { return Ok(header) };
+        match self.scanner.block(position..position + len as u32) {
+            Ok(block) => Ok(header.filter(|_| decoded(&block.entries).all(|entry| entry.is_ok()))),
+            Err(error) if error.kind() == ErrorKind::Damaged => Ok(None),
+            Err(error) => Err(error),
+        }
     }
 }

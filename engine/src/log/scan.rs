@@ -1,11 +1,13 @@
 //! Reading a segment from its start, trusting nothing, and judging where it ends.
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::ops::Range;
 use std::rc::Rc;
 
 use memchr::memmem;
 use strandlog_model::bytes::Reader;
+use strandlog_model::codec::{Scheme, log};
 use strandlog_model::file::{self, Kind};
 use strandlog_model::{Epoch, Error, ErrorKind, Result};
 
@@ -24,6 +26,9 @@ pub(crate) struct Scanner {
     segment: SegmentId,
     /// That of its first valid block, once one has been seen.
     origin: Option<Origin>,
+    /// The file's header, if that is whole, and the scheme of its first valid block.
+    pub(super) header: Option<file::Header>,
+    scheme: Option<Scheme>,
     size: u32,
     /// The file's bytes from `base` on.
     bytes: Vec<u8>,
@@ -40,7 +45,7 @@ pub(crate) struct Scanner {
 pub(crate) struct Block<'a> {
     pub position: u32,
     pub len: u32,
-    pub entries: &'a [u8],
+    pub entries: Cow<'a, [u8]>,
 }
 
 impl Scanner {
@@ -58,6 +63,8 @@ impl Scanner {
             handle,
             segment,
             origin,
+            header: None,
+            scheme: None,
             size,
             bytes,
             base: 0,
@@ -69,7 +76,7 @@ impl Scanner {
         match file::Header::decode(scanner.view(0, file::HEADER_BYTES, PAGE).await?, Kind::Segment)
         {
             Err(error) if error.kind() == ErrorKind::Unsupported => Err(error.at(scanner.path())),
-            _ => Ok(scanner),
+            header => Ok(Self { header: header.ok(), ..scanner }),
         }
     }
 
@@ -90,6 +97,12 @@ impl Scanner {
         self.origin.map(|origin| origin.salt)
     }
 
+    /// How its blocks are stored. The header of a file that is used again may be of its former use.
+    pub fn scheme(&self) -> Scheme {
+        let header = self.header.filter(|header| Some(header.salt) == self.salt());
+        header.map(|header| header.scheme).or(self.scheme).unwrap_or_default()
+    }
+
     /// Looks for blocks with `salt` only, though it has seen none.
     pub(super) fn expect_salt(&mut self, salt: u64) {
         self.origin = Some(Origin { salt, segment: self.segment, epoch: Epoch(0), durable: 0 });
@@ -105,9 +118,9 @@ impl Scanner {
     pub async fn whole_opening(&mut self) -> Result<(Opening, Epoch, u64)> {
         let position = file::HEADER_BYTES as u32;
         if let Some(header) = self.block_at(position, PAGE).await?
-            && let block = self.block(position..position + header.len as u32)
+            && let block = self.block(position..position + header.len as u32)?
             && let Ok(Entry { kind: EntryKind::Opening, contents, .. }) =
-                Entry::decode(&mut Reader::new(block.entries))
+                Entry::decode(&mut Reader::new(&block.entries))
         {
             return Ok((Opening::decode(contents)?, header.origin.epoch, header.origin.salt));
         }
@@ -122,8 +135,15 @@ impl Scanner {
         ))
     }
 
-    /// The blocks of the next write, if all of them are there.
+    /// The blocks of the next write, if all of them are there. One that has its checksum
+    /// and cannot be decoded is an error, and so never passes for a torn tail.
     pub async fn next_write(&mut self) -> Result<Option<Vec<Block<'_>>>> {
+        let blocks = self.pass_write().await?;
+        blocks.map(|blocks| blocks.into_iter().map(|range| self.block(range)).collect()).transpose()
+    }
+
+    /// The same without decoding them.
+    pub(super) async fn pass_write(&mut self) -> Result<Option<Vec<Range<u32>>>> {
         let mut blocks = self.find_write().await?;
         if blocks.is_none() {
             // The last write would be cut off as torn, though only the read may be at fault.
@@ -133,7 +153,7 @@ impl Scanner {
             self.is_wary = false;
             blocks = again?;
         }
-        Ok(blocks.map(|blocks| blocks.into_iter().map(|range| self.block(range)).collect()))
+        Ok(blocks)
     }
 
     async fn find_write(&mut self) -> Result<Option<Vec<Range<u32>>>> {
@@ -233,17 +253,23 @@ impl Scanner {
             Header::peek(self.view(position, block::HEADER, ahead).await?, segment, position)
                 .filter(|header| origin.is_none_or(|origin| origin.salt == header.origin.salt));
         let Some(header) = header else { return Ok(None) };
-        if header.entries(self.view(position, header.len, ahead).await?).is_none() {
+        let Some(block) = header.checked(self.view(position, header.len, ahead).await?) else {
             return Ok(None);
-        }
+        };
+        let scheme = log::scheme_of(block);
+        self.scheme.get_or_insert(scheme);
         self.origin.get_or_insert(header.origin);
         Ok(Some(header))
     }
 
-    pub(super) fn block(&self, range: Range<u32>) -> Block<'_> {
+    pub(super) fn block(&self, range: Range<u32>) -> Result<Block<'_>> {
         let bytes =
             &self.bytes[(range.start - self.base) as usize..(range.end - self.base) as usize];
-        Block { position: range.start, len: bytes.len() as u32, entries: &bytes[block::HEADER..] }
+        let entries =
+            block::entries(bytes, self.scheme(), &self.files.coding).map_err(|error| {
+                error.at(format_args!("{}, in the block at byte {}", self.path(), range.start))
+            })?;
+        Ok(Block { position: range.start, len: bytes.len() as u32, entries })
     }
 
     /// The bytes from `position` on: at least `len` of them, unless the file ends first.

@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use strandlog_model::file::Kind;
+use strandlog_model::file::{Header, Kind};
 use strandlog_model::{Error, ErrorKind, Result};
 
 use super::block::Origin;
@@ -45,12 +45,6 @@ impl Claim {
     fn is_upkeep(self) -> bool {
         self.need != Need::Ordinary
     }
-
-    /// The allocated bytes that it needs, with the padding of its write and of the one before.
-    fn span(self, segment_bytes: u32) -> u32 {
-        let margin = MARGIN.min(segment_bytes as usize / 4);
-        (self.bytes + 2 * PAGE + if self.is_upkeep() { 0 } else { margin }) as u32
-    }
 }
 
 /// What stands between a claim and its room.
@@ -68,6 +62,13 @@ impl Log {
         self.lack(&self.state.borrow(), claim).is_none()
     }
 
+    /// The allocated bytes that `claim` needs, with the padding of its write and of the one before.
+    fn span(&self, claim: Claim) -> u32 {
+        let margin =
+            if claim.is_upkeep() { 0 } else { MARGIN.min(self.segment_bytes as usize / 4) };
+        (draft::coded(claim.bytes, &self.files.coding) + 2 * PAGE + margin) as u32
+    }
+
     fn lack(&self, state: &State, claim: Claim) -> Option<Lack> {
         if self.has_failed() {
             return Some(Lack::Failed);
@@ -80,7 +81,7 @@ impl Log {
             return Some(Lack::Backlog);
         }
         let used = state.end.position + drafted as u32;
-        let needed = used + claim.span(self.segment_bytes);
+        let needed = used + self.span(claim);
         let spots = state.fresh_maps.back().map_or(0, SegmentMap::spots);
         let full = (needed > self.segment_bytes || spots > MAP_SPOTS) && used > 2 * PAGE as u32;
         match (full, needed <= active.allocated) {
@@ -147,6 +148,20 @@ impl Log {
         LEAST_RESERVE.min(2 * segment)
             + (unsaved / 2).min(self.budget.memtable as u64)
             + (self.stored.get().saturating_add(unsaved) / 4).min(segment)
+    }
+
+    /// Takes over the directory's spare file, unless it has records that are plain or under a former key.
+    pub async fn adopt_spare(&self) -> Result<()> {
+        let files = &self.files;
+        if !files.coding.is_plain() {
+            let start =
+                files.read_some(&files.open(Name::Spare, Mode::Read).await?, 0, PAGE).await?;
+            if !Header::decode_any(&start).is_ok_and(|it| it.scheme == files.coding.scheme()) {
+                return files.remove(Name::Spare).await;
+            }
+        }
+        self.has_spare.set(true);
+        Ok(())
     }
 
     /// Removes the spare file, and keeps no other for as long as the result is held.
@@ -239,7 +254,7 @@ impl Log {
         let handle = self.files.drawing(claim.need, 0, open).await?;
         let warmed = self.files.size(&handle).await?.min(self.segment_bytes.into()) as u32;
         let wanted = if first { FIRST_ALLOCATION.max(warmed) } else { self.segment_bytes };
-        let needed = 2 * PAGE as u32 + claim.span(self.segment_bytes);
+        let needed = 2 * PAGE as u32 + self.span(claim);
         let allocated = match self.allocate(&handle, 0..0, needed, wanted).await {
             Err(_) if claim.is_upkeep() => self.draw(claim, &handle, 0, needed).await?,
             allocated => allocated?,
@@ -254,7 +269,7 @@ impl Log {
         let (end, ticket) = self.cut();
         self.durable(ticket).await.map_err(|_| self.refusal())?;
 
-        let salt = self.files.header(Kind::Segment).salt;
+        let Header { salt, scheme, .. } = self.files.header(Kind::Segment);
         let origin = Origin { salt, segment, epoch: self.epoch.get(), durable: 0 };
         let opening = Opening::after(end.position).encode();
         {
@@ -263,7 +278,7 @@ impl Log {
             state.active = Some(Active { handle, origin, allocated: 0, warmed });
             self.note_sealed(state.end, segment);
             state.end = Place { segment, position: 0 };
-            state.fresh_maps.push_back(SegmentMap::new(segment, salt));
+            state.fresh_maps.push_back(SegmentMap::new(segment, salt, scheme));
             self.pen(state, Claim::upkeep(1, opening.len())).entry(EntryKind::Opening, &opening);
         }
         // Or a crash could give this epoch's number out again, with other records under it.

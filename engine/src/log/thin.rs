@@ -92,7 +92,7 @@ impl Log {
     ) -> Result<Wear> {
         let _turn = self.rewriting.enter().await;
         let name = Name::Map(segment);
-        let map = SegmentMap::decode(&self.files.read_whole(name).await?);
+        let map = SegmentMap::decode(&self.files.read_whole(name).await?, &self.files.coding);
         Ok(Wear::of(&map.map_err(|error| error.at(self.files.describe(name)))?, needed))
     }
 
@@ -191,7 +191,7 @@ impl Log {
                 && let Some(blocks) = scanner.next_write().await?
             {
                 for block in blocks {
-                    let mut entries = Reader::new(block.entries);
+                    let mut entries = Reader::new(&block.entries);
                     while !entries.is_empty() {
                         let entry = Entry::decode(&mut entries)?;
                         if entry.kind != EntryKind::Opening

@@ -175,7 +175,7 @@ impl Rebuild {
         let files = &self.shard.files;
         map.enter(&self.shard.index);
         if is_new {
-            let file = map.encode(files.header(Kind::Map));
+            let file = map.encode(files.header(Kind::Map), &files.coding);
             files.replace(Name::Map(map.layout.segment), Name::Next(Kind::Map), &file).await?;
         }
         self.make_room().await

@@ -4,6 +4,7 @@
 use std::io;
 use std::rc::Rc;
 
+use strandlog_model::codec::Coding;
 use strandlog_model::{Error, ErrorKind};
 use strandlog_tier::Replica;
 
@@ -200,6 +201,10 @@ impl Disk for TierDisk {
 
     fn read_files(&self) -> usize {
         self.0.local.read_files()
+    }
+
+    fn coding(&self) -> Coding {
+        self.0.local.coding()
     }
 }
 

@@ -87,7 +87,9 @@ impl Tier {
         if self.holdings.borrow().local(&Name::Checkpoint.to_string()).is_some() {
             // Recovery reports one that is damaged.
             let file = self.files().read_whole(Name::Checkpoint).await?;
-            let Ok(checkpoint) = Checkpoint::decode(&file) else { return Ok(()) };
+            let Ok(checkpoint) = Checkpoint::decode(&file, &self.local.coding()) else {
+                return Ok(());
+            };
             place = checkpoint.moment.place;
         }
         match place < self.published.borrow().checkpoint.moment.place {
@@ -192,7 +194,8 @@ impl Tier {
             }
         }
         if head.manifest > 0 {
-            published.checkpoint = Checkpoint::decode(&manifest.checkpoint).map_err(at)?;
+            published.checkpoint =
+                Checkpoint::decode(&manifest.checkpoint, &self.local.coding()).map_err(at)?;
         }
         published.tails.push_back((manifest.first_tail, end_of(head)));
         published.manifest = manifest;

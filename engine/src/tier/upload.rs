@@ -191,8 +191,12 @@ impl Tier {
         };
         let mut changed = self.published.borrow().changed.clone();
         changed.extend(changes.keys());
+        // One that a former life has put may be under a former key.
+        let is_former = |base: Replica| base.id.claim < self.chain().head().claim;
+        let is_outdated = self.local.coding().recodes() && manifest.base.is_some_and(is_former);
         // A new base for so many changes keeps the cost of a change at the root of the files' number.
-        if changed.len() > LEAST_CHANGES.max(4 * self.holdings.borrow().published().len().isqrt()) {
+        let most = LEAST_CHANGES.max(4 * self.holdings.borrow().published().len().isqrt());
+        if changed.len() > most || is_outdated {
             changed.extend(self.holdings.borrow().published().keys());
             let all = std::mem::take(&mut changed);
             let base = Listing(all.iter().map(entry).filter(|(_, it)| it.is_some()).collect());

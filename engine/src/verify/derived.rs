@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use strandlog_index::{Head, Index, verify_table};
 use strandlog_model::bytes::Reader;
+use strandlog_model::codec::Coding;
 use strandlog_model::file::{HEADER_BYTES, Header, Kind};
 use strandlog_model::{Error, ErrorKind, Offset, Result};
 
@@ -40,9 +41,9 @@ pub(super) async fn check_map(
     let name = Name::Map(segment);
     let Some(file) = read(files, name, report).await? else { return Ok(false) };
     let file = &*file;
-    let found = match SegmentMap::check(file) {
+    let found = match SegmentMap::check(file, &files.coding) {
         Err(bytes) => finding(files, name, "is damaged").at(bytes),
-        Ok(header) if whole.is_none_or(|map| file.starts_with(&map.encode(header))) => {
+        Ok(header) if whole.is_none_or(|map| map.is_in(file, header, &files.coding)) => {
             return Ok(true);
         }
         Ok(_) => finding(files, name, "does not agree with its segment").at(0..file.len() as u64),
@@ -52,13 +53,14 @@ pub(super) async fn check_map(
 }
 
 /// Where the first bad block of a table starts, and where it claims to end.
-fn first_bad_block(file: &[u8]) -> std::ops::Range<u64> {
+fn first_bad_block(file: &[u8], coding: &Coding) -> std::ops::Range<u64> {
     let Ok(header) = Header::decode(file, Kind::Table) else { return 0..HEADER_BYTES as u64 };
     let mut rest = Reader::new(&file[HEADER_BYTES..]);
     loop {
         let start = (file.len() - rest.rest().len()) as u64;
-        if header.take_block(start, &mut rest).is_err() {
-            let len = rest.take(4).and_then(|_| rest.u32()).unwrap_or(0);
+        let mut prefix = rest;
+        if header.take_block(coding, start, &mut rest).is_err() {
+            let len = prefix.take(4).and_then(|_| prefix.u32()).unwrap_or(0);
             return start..(start + 8 + u64::from(len)).min(file.len() as u64);
         }
     }
@@ -79,12 +81,13 @@ pub(super) async fn check_index(
             let name = Name::Table(table);
             let Some(file) = read(files, name, report).await? else { continue };
             let file = &*file;
-            let found =
-                match unless_damaged(verify_table(file)).map_err(|e| e.at(files.describe(name)))? {
-                    Some(summary) if summary.id == table => continue,
-                    Some(_) => finding(files, name, "is another table").at(0..file.len() as u64),
-                    None => finding(files, name, "is damaged").at(first_bad_block(file)),
-                };
+            let found = match unless_damaged(verify_table(file, &files.coding))
+                .map_err(|e| e.at(files.describe(name)))?
+            {
+                Some(summary) if summary.id == table => continue,
+                Some(_) => finding(files, name, "is another table").at(0..file.len() as u64),
+                None => finding(files, name, "is damaged").at(first_bad_block(file, &files.coding)),
+            };
             report.findings.push(found);
         }
         if report.findings.len() > before {

@@ -5,7 +5,8 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use strandlog_index::TableId;
-use strandlog_model::file::{HEADER_BYTES, Header, Kind};
+use strandlog_model::codec::Scheme;
+use strandlog_model::file::{HEADER_BYTES, Header};
 use strandlog_model::{Epoch, Error, ErrorKind, Result};
 
 use super::{Finding, Remedy, Report};
@@ -37,6 +38,7 @@ pub(crate) struct Segment {
     pub file: Option<Name>,
     pub size: u32,
     salt: u64,
+    scheme: Scheme,
     /// It was durable up to here.
     pub len: u32,
     /// What it held beyond `len`, if anything, is gone without a trace.
@@ -109,7 +111,7 @@ impl Segment {
     }
 
     pub fn empty_map(&self) -> SegmentMap {
-        let mut map = SegmentMap::new(self.id, self.salt);
+        let mut map = SegmentMap::new(self.id, self.salt, self.scheme);
         (map.layout.packed, map.layout.len) = (self.is_packed(), self.len);
         map
     }
@@ -139,7 +141,7 @@ impl Inventory {
         let listed = files.list().await?;
         let names: Vec<_> = listed.iter().filter_map(|name| Name::parse(name)).collect();
         for &name in &names {
-            refuse_newer(files, name).await?;
+            refuse_unreadable(files, name).await?;
         }
         let table = |name: &Name| if let Name::Table(table) = name { Some(*table) } else { None };
         let tables = names.iter().filter_map(table).collect();
@@ -177,6 +179,7 @@ impl Inventory {
                 },
                 size: 0,
                 salt: 0,
+                scheme: Scheme::PLAIN,
                 len: 0,
                 is_open_ended: false,
                 torn: 0..0,
@@ -190,6 +193,7 @@ impl Inventory {
             let mut opening = None;
             if let Some(salvage) = &mut salvage {
                 (segment.size, segment.salt) = (salvage.size(), salvage.salt().unwrap_or(0));
+                segment.scheme = salvage.scheme();
                 opening = salvage.opening().await?;
                 if !salvage.has_sound_header() {
                     segment.note_flaw(0..HEADER_BYTES as u32);
@@ -252,11 +256,11 @@ fn choose(id: SegmentId, names: &Names, layout: Option<Layout>) -> Option<Name> 
         .find(|name| names.contains(name))
 }
 
-async fn refuse_newer(files: &Files, name: Name) -> Result<()> {
+/// Fails for a file of a newer format or under a missing key, before anything can pass for damage.
+async fn refuse_unreadable(files: &Files, name: Name) -> Result<()> {
     let start = files.read_some(&files.open(name, Mode::Read).await?, 0, HEADER_BYTES).await?;
-    // The format is judged before the kind, so any kind will do.
-    let header = Header::decode(&start, Kind::Segment);
-    unless_damaged(header).map(drop).map_err(|error| error.at(files.describe(name)))
+    let checked = Header::decode_any(&start).and_then(|header| files.coding.check(header.scheme));
+    unless_damaged(checked).map(drop).map_err(|error| error.at(files.describe(name)))
 }
 
 async fn read_checkpoint(
@@ -273,7 +277,7 @@ async fn read_checkpoint(
         return Ok(None);
     }
     let bytes = files.read_whole(Name::Checkpoint).await?;
-    let checkpoint = unless_damaged(Checkpoint::decode(&bytes))?;
+    let checkpoint = unless_damaged(Checkpoint::decode(&bytes, &files.coding))?;
     if checkpoint.is_none() {
         report.findings.push(finding("is damaged").at(0..bytes.len() as u64));
     }

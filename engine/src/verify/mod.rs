@@ -5,6 +5,7 @@
 //! from them is held against that.
 
 pub(crate) mod census;
+mod checksums;
 mod derived;
 pub(crate) mod inventory;
 mod removals;
@@ -14,6 +15,7 @@ use std::rc::Rc;
 
 use strandlog_model::Result;
 
+pub use self::checksums::checksums;
 pub use self::report::{Finding, Remedy, Report};
 use self::{census::Census, inventory::Inventory, removals::Removals};
 use crate::Options;
@@ -26,9 +28,13 @@ pub use crate::repair::repair;
 use crate::tables::Tables;
 pub use crate::tier::{repair_tiered, verify_tiered};
 
+/// More than the bytes of entries that a codec can put in one stored byte, since each block has its header.
+const DENSITY: u32 = 128;
+
 /// Checks every file of the shard in `disk`, and changes nothing.
 ///
-/// Damage is in the report. It fails only if a file cannot be read or has a newer format.
+/// Damage is in the report. It fails only if a file cannot be read, has a newer format,
+/// or needs a key that is missing.
 pub async fn verify(
     options: Options,
     disk: Rc<dyn Disk>,
@@ -58,6 +64,7 @@ impl Survey {
             census.recall_gaps(inventory::unless_damaged(gaps.await)?);
         }
         let mapped_below = inventory.checkpoint.as_ref().map(|it| it.moment.place.segment);
+        let density = if files.coding.shrinks() { DENSITY } else { 1 };
         for segment in &mut inventory.segments {
             let mut walk = segment.walk(&files).await?;
             let mut map = segment.empty_map();
@@ -69,7 +76,7 @@ impl Survey {
                         map.take_in(&block);
                     }
                     Piece::Flaw(bytes, risk) => {
-                        census.note_flaw(segment.id, bytes.clone(), risk);
+                        census.note_flaw(segment.id, bytes.clone(), risk.saturating_mul(density));
                         segment.note_flaw(bytes);
                     }
                 }

@@ -13,6 +13,8 @@ pub enum Remedy {
     LeaveGap,
     /// A repair cannot mend it.
     Restore,
+    /// Only a check with the key can tell.
+    Unknown,
 }
 
 /// One file that is damaged, missing or at odds with the others.
@@ -58,6 +60,8 @@ pub struct Report {
     pub last_id: u32,
     /// The files into which a repair has copied the damaged bytes.
     pub set_aside: Vec<String>,
+    /// Why only checksums were checked, if so. It then knows nothing of records.
+    pub locked: Option<String>,
 }
 
 impl Report {

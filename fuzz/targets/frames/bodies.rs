@@ -90,6 +90,10 @@ pub fn check(frame: &Frame<'_>) -> Result<()> {
             let replies = frame.open::<Acks>()?.acks.iter().flat_map(|ack| ack.reply.as_ref());
             replies.for_each(|reply| _ = black_box(reply.to_vec()));
         }
+        Kind::Upload => {
+            let body = frame.open::<Upload>()?;
+            _ = call::parse_upload(&body.json, &body.file);
+        }
         Kind::Snapshot => _ = contents::items(&frame.open::<Snapshot>()?.record),
         Kind::Settled => _ = black_box(frame.open::<Settled>()?.stale.to_vec()),
     }

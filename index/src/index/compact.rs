@@ -92,6 +92,20 @@ impl Index {
         self.request_sweep(tree);
     }
 
+    /// Makes a merge of each tree due that has a table which is plain or under a former key.
+    pub fn sweep_outdated(&self) {
+        Tree::all().filter(|&tree| self.is_outdated(tree)).for_each(|it| self.request_sweep(it));
+    }
+
+    /// Whether there is such a table.
+    pub fn has_outdated(&self) -> bool {
+        Tree::all().any(|tree| self.is_outdated(tree))
+    }
+
+    fn is_outdated(&self, tree: Tree) -> bool {
+        self.runs(tree).tables().any(|table| table.layout.scheme != self.store.coding.scheme())
+    }
+
     fn request_sweep(&self, tree: Tree) {
         let mut state = self.state.borrow_mut();
         state.sweeps |= u64::from(!state.forest[tree.number()].0.is_empty()) << tree.0;

@@ -42,7 +42,8 @@ impl TableBuilder {
         if tree == Tree::HISTORY {
             store.storage.note_history(TableId(id));
         }
-        let layout = Layout { id, salt: store.storage.salt(), ..Layout::default() };
+        let (salt, scheme) = (store.storage.salt(), store.coding.scheme());
+        let layout = Layout { id, salt, scheme, ..Layout::default() };
         let table = Table::new(store.clone(), layout);
         Self {
             sink: None,
@@ -172,7 +173,12 @@ impl TableBuilder {
     fn put_block(&mut self, part: Option<Part>, contents: &[u8]) -> Handle {
         let start = self.unwritten.len();
         let position = self.written + start as u64;
-        self.table.header().put_block(position, contents, &mut self.unwritten);
+        self.table.header().put_block(
+            &self.table.store.coding,
+            position,
+            contents,
+            &mut self.unwritten,
+        );
         if let Some(part) = part {
             self.warm(part, contents);
         }

@@ -1,6 +1,7 @@
 //! Where a table's blocks lie, as its fences, its root and the manifest say it.
 
 use strandlog_model::bytes::{Put, Reader};
+use strandlog_model::codec::Scheme;
 use strandlog_model::{Error, Result};
 
 use super::block::malformed;
@@ -14,6 +15,9 @@ pub(super) const TRAILER_MAGIC: &[u8; 16] = b"STRANDLG trailer";
 const MAX_BLOCK_BYTES: u32 = 2 * PLAIN_VALUE_BYTES as u32;
 /// No table has more blocks of one kind.
 const MAX_BLOCKS: u32 = 1 << 16;
+
+/// The flag of a layout that ends in its table's scheme.
+const CODED: u64 = 1;
 
 /// The place of a block in its file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -81,6 +85,7 @@ pub(crate) struct Layout {
     pub tombstones: u64,
     pub first_key: Vec<u8>,
     pub last_key: Vec<u8>,
+    pub scheme: Scheme,
 }
 
 impl Layout {
@@ -107,8 +112,8 @@ impl Layout {
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {
-        // Flags, each of which will announce a field after the last key.
-        out.put_varint(0);
+        // Flags, each of which announces a field after the last key.
+        out.put_varint(if self.scheme.is_plain() { 0 } else { CODED });
         out.put_varint(self.id);
         out.put(&self.salt.to_le_bytes());
         self.root.encode(out);
@@ -119,10 +124,14 @@ impl Layout {
         out.put_varint(self.tombstones);
         out.put_sized(&self.first_key);
         out.put_sized(&self.last_key);
+        if !self.scheme.is_plain() {
+            self.scheme.encode(out);
+        }
     }
 
     pub fn decode(fields: &mut Reader<'_>) -> Result<Self> {
-        check_flags(fields.varint()?)?;
+        let flags = fields.varint()?;
+        check_flags(flags & !CODED)?;
         let layout = Self {
             id: fields.varint()?,
             salt: fields.u64()?,
@@ -134,6 +143,7 @@ impl Layout {
             tombstones: fields.varint32()?.into(),
             first_key: fields.sized()?.to_vec(),
             last_key: fields.sized()?.to_vec(),
+            scheme: if flags & CODED == 0 { Scheme::PLAIN } else { Scheme::decode(fields)? },
         };
         let counts = [layout.data_blocks, layout.fence_blocks, layout.filter_pages];
         let is_sound = counts.iter().all(|count| (1..=MAX_BLOCKS).contains(count))

@@ -189,11 +189,11 @@ impl Table {
     }
 
     fn header(&self) -> Header {
-        Header { kind: Kind::Table, salt: self.layout.salt }
+        Header { scheme: self.layout.scheme, ..Header::plain(Kind::Table, self.layout.salt) }
     }
 
     fn take_block(&self, position: u64, stored: &mut Reader<'_>) -> Result<Block> {
-        let contents = self.header().take_block(position, stored);
+        let contents = self.header().take_block(&self.store.coding, position, stored);
         contents.map(|contents| Block::from(&*contents)).map_err(|error| self.blame(error))
     }
 }

@@ -1,6 +1,7 @@
 //! Checks a table's file without a manifest.
 
 use strandlog_model::bytes::Reader;
+use strandlog_model::codec::Coding;
 use strandlog_model::file::{HEADER_BYTES, Header, Kind};
 use strandlog_model::{Error, Result};
 
@@ -21,13 +22,13 @@ pub struct TableSummary {
 }
 
 /// Checks the header and every block's checksum, up to and including the trailer.
-pub fn verify_table(file: &[u8]) -> Result<TableSummary> {
+pub fn verify_table(file: &[u8], coding: &Coding) -> Result<TableSummary> {
     let header = Header::decode(file, Kind::Table)?;
     let mut rest = Reader::new(&file[HEADER_BYTES..]);
     let position = |rest: &Reader<'_>| (file.len() - rest.rest().len()) as u64;
     loop {
         let start = position(&rest);
-        let contents = header.take_block(start, &mut rest)?;
+        let contents = header.take_block(coding, start, &mut rest)?;
         let Some(trailer) = contents.strip_prefix(TRAILER_MAGIC) else { continue };
         let mut fields = Reader::new(trailer);
         let (tree, layout) = (Tree(fields.u8()?), Layout::decode(&mut fields)?);

@@ -3,6 +3,7 @@
 use futures_lite::future::block_on;
 use strandlog_index::{TableId, verify_table};
 use strandlog_model::bytes::Reader;
+use strandlog_model::codec::Coding;
 use strandlog_model::file::{HEADER_BYTES, Header, Kind};
 use strandlog_model::{ErrorKind, Result, Version};
 
@@ -46,10 +47,10 @@ fn a_flipped_bit_is_reported_or_was_never_needed() {
     let (expected, mut reported) = (block_on(read_all(&rig)).unwrap(), 0);
     for _ in 0..200 {
         let (table, mut file) = pick(&rig, &mut rng);
-        let summary = verify_table(&file).unwrap();
+        let summary = verify_table(&file, &Coding::PLAIN).unwrap();
         assert_eq!((summary.id, summary.entries), (table, 300));
         file[rng.usize(..summary.bytes as usize)] ^= 1 << rng.u8(..8);
-        assert_eq!(verify_table(&file).unwrap_err().kind(), ErrorKind::Damaged);
+        assert_eq!(verify_table(&file, &Coding::PLAIN).unwrap_err().kind(), ErrorKind::Damaged);
         let sound = rig.files.finished.borrow_mut().insert(table, file).unwrap();
         match block_on(read_all(&rig.reopen(ROOMY))) {
             Ok(seen) => assert_eq!(seen, expected),
@@ -68,7 +69,9 @@ fn a_flipped_bit_is_reported_or_was_never_needed() {
 fn forge(file: &[u8], rng: &mut fastrand::Rng) -> Vec<u8> {
     let header = Header::decode(file, Kind::Table).unwrap();
     let (mut rest, mut blocks) = (Reader::new(&file[HEADER_BYTES..]), Vec::new());
-    while let Ok(block) = header.take_block((file.len() - rest.rest().len()) as u64, &mut rest) {
+    while let Ok(block) =
+        header.take_block(&Coding::PLAIN, (file.len() - rest.rest().len()) as u64, &mut rest)
+    {
         blocks.push(block.to_vec());
     }
     let block = rng.choice(&mut blocks).unwrap();
@@ -78,7 +81,9 @@ fn forge(file: &[u8], rng: &mut fastrand::Rng) -> Vec<u8> {
         block[place[rng.usize(..3)]] = [0, 0xff, rng.u8(..)][rng.usize(..3)];
     }
     let mut forged = header.encode().to_vec();
-    blocks.iter().for_each(|block| header.put_block(forged.len() as u64, block, &mut forged));
+    blocks.iter().for_each(|block| {
+        header.put_block(&Coding::PLAIN, forged.len() as u64, block, &mut forged)
+    });
     forged
 }
 

@@ -2,11 +2,13 @@
 //!
 //! All that can refuse a start comes before the claim, since that fences whoever has the store.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use futures_lite::future::block_on;
 use strandlog_engine::catalog::Catalog;
+use strandlog_model::codec::Scheme;
 use strandlog_model::{Error, ErrorKind, Result};
 use strandlog_tier::{Bucket, Chain, Head, Store};
 
@@ -25,12 +27,34 @@ pub(crate) struct Claim {
     keeper: Keeper,
     /// As in the store's [`Contents`], but never of another owner.
     served: Served,
+    schemes: BTreeSet<Scheme>,
 }
 
 /// The highest id in the local catalog. If that cannot be read, opening it will say why.
 fn last_id(directory: &Directory) -> u32 {
     let bytes = std::fs::read(directory.file(catalog::NAME)).unwrap_or_default();
-    catalog::decode(&bytes).map_or(u32::MAX, |(_, catalog, _)| catalog.last_id())
+    catalog::decode(&bytes, &directory.coding).map_or(u32::MAX, |(_, catalog, _)| catalog.last_id())
+}
+
+/// The schemes that the store's objects may need from now on. It fails if one of them is in use
+/// and its key is missing, which no shard would notice before its claim.
+fn schemes(
+    directory: &Directory,
+    bucket: &Bucket,
+    stored: Option<&Contents>,
+) -> Result<BTreeSet<Scheme>> {
+    let coding = &directory.coding;
+    let mut schemes = stored.map(|stored| stored.schemes.clone()).unwrap_or_default();
+    if schemes.extract_if(.., |&scheme| coding.check(scheme).is_err()).count() > 0 {
+        tracing::info!("a key has gone from the key file; checking that no object needs it");
+        for holding in block_on(bucket.holdings())? {
+            let checked = holding.schemes.iter().try_for_each(|&scheme| coding.check(scheme));
+            checked.map_err(|error| error.at(bucket.describe(&holding.name)))?;
+        }
+    }
+    let local = directory.schemes.iter().map(|&(_, scheme)| scheme).chain([coding.scheme()]);
+    schemes.extend(local.filter(|scheme| !scheme.is_plain()));
+    Ok(schemes)
 }
 
 impl Claim {
@@ -46,12 +70,13 @@ impl Claim {
                 )))
             });
         };
-        let bucket = Bucket::open(url)?;
+        let bucket = Bucket::open(url)?.with_coding(directory.coding.clone());
         let head = block_on(Chain::newest(&bucket))?;
         let stored = block_on(Contents::read(&bucket, head))?;
         if let Some(stored) = &stored {
             config.check_fits(stored.identity.shards)?;
         }
+        let schemes = schemes(directory, &bucket, stored.as_ref())?;
         let served = stored.as_ref().map(|stored| stored.served).unwrap_or_default();
         if let Some(tie) = &mut tie
             && served.owner == tie.owner
@@ -109,6 +134,7 @@ impl Claim {
             let owner = claim.tie.owner;
             Some(Self {
                 served: if served.owner == owner { served } else { Served { owner, start: 0 } },
+                schemes: &schemes | &claim.schemes,
                 ..claim
             })
         })
@@ -124,7 +150,10 @@ impl Claim {
         let (keeper, head) = Self::claim(&bucket, start, admit)?;
         let tie = Tie { url: url.to_owned(), owner: head.claim, starts: vec![start], is_restoring };
         tie.write(directory)?;
-        Ok((Self { bucket, tie, keeper, served: Served::default() }, head))
+        Ok((
+            Self { bucket, tie, keeper, served: Served::default(), schemes: BTreeSet::new() },
+            head,
+        ))
     }
 
     fn restore(directory: &Directory, bucket: Bucket, url: &str, start: u64) -> Result<Self> {
@@ -134,7 +163,8 @@ impl Claim {
         let stored = stored.ok_or_else(|| Chain::fenced(&claim.bucket))?;
         directory.make(&stored.identity, &stored.catalog())?;
         tracing::info!("restoring from {url}");
-        Ok(claim)
+        let schemes = stored.schemes.into_iter().filter(|&it| directory.coding.check(it).is_ok());
+        Ok(Self { schemes: schemes.collect(), ..claim })
     }
 
     /// Claims the store again for the owner of `tie`.
@@ -155,7 +185,7 @@ impl Claim {
         };
         let (own, store) = (tie.clone(), bucket.clone());
         let (keeper, _) = Self::claim(&bucket, start, move |head| own.admit(&store, head))?;
-        Ok(Self { bucket, tie, keeper, served: Served::default() })
+        Ok(Self { bucket, tie, keeper, served: Served::default(), schemes: BTreeSet::new() })
     }
 
     fn claim(
@@ -181,8 +211,8 @@ impl Claim {
         identity: &Identity,
         catalog: &Catalog,
     ) -> Result<Arc<Tenure>> {
-        let Self { bucket, tie, keeper, served } = self;
-        keeper.begin(identity.clone(), served, catalog.clone(), config.upload_after);
+        let Self { bucket, tie, keeper, served, schemes } = self;
+        keeper.begin(identity.clone(), (served, schemes), catalog.clone(), config.upload_after);
         block_on(keeper.stored())?;
         let local_bytes =
             config.local_disk.map(|it| it.saturating_sub(SMALL_FILES) / u64::from(identity.shards));

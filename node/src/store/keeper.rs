@@ -2,6 +2,7 @@
 //!
 //! It uploads the whole catalog when a shard is about to need it there, or else once a change is old.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
@@ -9,6 +10,7 @@ use futures_channel::oneshot;
 use futures_lite::future::block_on;
 use serde::{Deserialize, Serialize};
 use strandlog_engine::catalog::{Catalog, Change};
+use strandlog_model::codec::Scheme;
 use strandlog_model::{Error, ErrorKind, Result, limits};
 use strandlog_tier::{Body, Chain, Head, Mark, Store};
 
@@ -36,6 +38,9 @@ pub(super) struct Contents {
     pub identity: Identity,
     pub served: Served,
     changes: Vec<Change>,
+    /// No object needs any other, though some of these may be of no more use.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub schemes: BTreeSet<Scheme>,
 }
 
 impl Contents {
@@ -64,6 +69,7 @@ impl Contents {
 struct State {
     identity: Option<Identity>,
     served: Served,
+    schemes: BTreeSet<Scheme>,
     catalog: Catalog,
     upload_after: Duration,
     /// Counts the catalog's changes, and says how many of them the store has.
@@ -111,12 +117,12 @@ impl Keeper {
     pub fn begin(
         &self,
         identity: Identity,
-        served: Served,
+        (served, schemes): (Served, BTreeSet<Scheme>),
         catalog: Catalog,
         upload_after: Duration,
     ) {
         let state = &mut *self.0.lock();
-        (state.identity, state.catalog) = (Some(identity), catalog);
+        (state.identity, state.schemes, state.catalog) = (Some(identity), schemes, catalog);
         (state.served, state.upload_after, state.version) = (served, upload_after, 1);
     }
 
@@ -201,6 +207,7 @@ impl Shared {
             let contents = identity.map(|identity| Contents {
                 identity,
                 served: state.served,
+                schemes: state.schemes.clone(),
                 changes: state.catalog.changes().collect(),
             });
             drop(state);

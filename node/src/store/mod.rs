@@ -16,6 +16,7 @@ use futures_lite::future::block_on;
 use futures_util::future::LocalBoxFuture;
 use strandlog_engine::Tiering;
 use strandlog_engine::catalog::{Catalog, Change};
+use strandlog_model::codec::Coding;
 use strandlog_model::{Result, ShardId};
 use strandlog_server::{CatalogStore, Remote};
 use strandlog_tier::{Bucket, Chain};
@@ -105,8 +106,8 @@ pub(crate) struct Visit {
 
 impl Visit {
     /// Opens the store that `tie` names, or the same one at `url`.
-    pub fn open(tie: Tie, url: Option<&str>) -> Result<Self> {
-        let bucket = Bucket::open(url.unwrap_or(&tie.url))?;
+    pub fn open(tie: Tie, url: Option<&str>, coding: Coding) -> Result<Self> {
+        let bucket = Bucket::open(url.unwrap_or(&tie.url))?.with_coding(coding);
         // In any other, the evicted files would pass for lost.
         tie.admit(&bucket, block_on(Chain::newest(&bucket))?)?;
         Ok(Self { bucket, tie })

@@ -1,8 +1,10 @@
 //! The file that says which store a data directory belongs to, and as which of its owners.
 
+use std::path::Path;
 use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
+use strandlog_model::codec::Coding;
 use strandlog_model::file::{Header, Kind};
 use strandlog_model::{Error, ErrorKind, Result};
 use strandlog_tier::{Bucket, Chain, Head, Store};
@@ -27,18 +29,26 @@ pub(crate) struct Tie {
 
 impl Tie {
     pub fn decode(file: &[u8]) -> Result<Self> {
-        serde_json::from_slice(&Header::unwrap(file, Kind::Store)?)
+        serde_json::from_slice(&Header::unwrap(&Coding::PLAIN, file, Kind::Store)?)
             .map_err(|_| Error::damaged("its contents are malformed"))
     }
 
     /// `None` for a directory that has never had a store.
     pub fn read(directory: &Directory) -> Result<Option<Self>> {
-        let path = directory.file(TIE);
-        match fs::read(&path) {
+        Self::read_at(&directory.file(TIE))
+    }
+
+    /// The same for a directory that may be in use.
+    pub fn read_in(data: &Path) -> Result<Option<Self>> {
+        Self::read_at(&data.join(TIE))
+    }
+
+    fn read_at(path: &Path) -> Result<Option<Self>> {
+        match fs::read(path) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                Err(failed("read", &path)(error))
+                Err(failed("read", path)(error))
             }
-            Err(_) if twin::path_of(&path).exists() => {
+            Err(_) if twin::path_of(path).exists() => {
                 Err(Error::damaged(format!("{} is missing", path.display())))
             }
             Err(_) => Ok(None),
@@ -49,7 +59,7 @@ impl Tie {
     pub fn write(&self, directory: &Directory) -> Result<()> {
         let (path, json) = (directory.file(TIE), serde_json::to_vec(self));
         let json = json.expect("a string and numbers are JSON");
-        let bytes = Header { kind: Kind::Store, salt: directory::random()? }.wrap(&json);
+        let bytes = Header::plain(Kind::Store, directory::random()?).wrap(&Coding::PLAIN, &json);
         directory::replace(&path, &bytes)?;
         Twin::of(&path, &bytes);
         Ok(())

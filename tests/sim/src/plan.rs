@@ -5,7 +5,9 @@
 
 use std::time::Duration;
 
-use crate::host::{Fault, Thread};
+use strandlog_model::codec::Coding;
+
+use crate::host::{Fault, Scrambler, Thread};
 
 /// A field that is called odds is for [`Thread::one_in`], so 0 means never.
 #[derive(Clone, Debug)]
@@ -65,6 +67,9 @@ pub struct Plan {
     /// That the operator's next step is to delete a topic or a group, or to change a topic.
     pub deletion_odds: usize,
     pub change_odds: usize,
+
+    /// The server has a codec in some or all of its lives; see [`Plan::coding`].
+    pub codec: Option<u64>,
 
     pub tier: TierPlan,
     pub removal: RemovalPlan,
@@ -156,9 +161,21 @@ impl Plan {
             has_waits: false,
             deletion_odds: maybe(&[8, 40]),
             change_odds: maybe(&[0, 8]),
+            codec: None,
             tier: TierPlan::default(),
             removal: RemovalPlan::default(),
         }
+    }
+
+    /// The codec of a life, counted from 0. By the plan's number, it comes in the first life
+    /// or a later one, its key changes at every other start, and some lives recode.
+    pub fn coding(&self, life: u64) -> Coding {
+        let Some((number, age)) = self.codec.and_then(|it| Some((it, life.checked_sub(it % 3)?)))
+        else {
+            return Coding::PLAIN;
+        };
+        let coding = Coding::new(Scrambler(0..=age / 2));
+        if (number / 3 + life).is_multiple_of(2) { coding.recoding() } else { coding }
     }
 
     /// The same with appends that wait for a group.

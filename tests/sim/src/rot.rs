@@ -5,8 +5,9 @@
 
 use std::ops::Range;
 
-use strandlog_engine::host::PAGE;
+use strandlog_engine::host::{Disk, PAGE};
 use strandlog_model::bytes::Reader;
+use strandlog_model::codec::log::{CODED, LAST, scheme_of};
 use strandlog_model::file::{HEADER_BYTES, checksum};
 use strandlog_model::record::Stamp;
 
@@ -15,7 +16,6 @@ use crate::say;
 use crate::world::{Site, World};
 
 const BLOCK_HEADER: usize = 32;
-const LAST: u32 = 1 << 31;
 
 /// Flips one durable bit of some file, which is mostly a segment.
 pub fn strike(world: &World, site: &Site) {
@@ -26,7 +26,7 @@ pub fn strike(world: &World, site: &Site) {
         names.drain(..names.len().saturating_sub(1 + world.up_to(16)));
     }
     let Some(name) = names.get(world.below(names.len().max(1))) else { return };
-    let mut bytes = site.disk.durable_bytes(name);
+    let bytes = site.disk.durable_bytes(name);
     let blocks = segment_number(name).map(|segment| blocks(&bytes, segment)).unwrap_or_default();
     let mut len = bytes.len();
     if let Some(segment) = segment_number(name).filter(|_| name.ends_with(".log")) {
@@ -43,8 +43,12 @@ pub fn strike(world: &World, site: &Site) {
     site.disk.flip_bit(name, position, world.below(8));
     if let Some(Block { bytes: range, .. }) = blocks.iter().find(|it| it.bytes.contains(&position))
     {
-        bytes.truncate(range.end);
-        endanger(&bytes[range.start + BLOCK_HEADER..], &mut site.model.borrow_mut().at_risk);
+        let block = &bytes[range.clone()];
+        let entries = match scheme_of(block).is_plain() {
+            true => block[BLOCK_HEADER..].to_vec(),
+            false => site.disk.coding().decode_entries(block).unwrap(),
+        };
+        endanger(&entries, &mut site.model.borrow_mut().at_risk);
     }
     site.has_rot.set(true);
     site.has_had_rot.set(true);
@@ -73,7 +77,7 @@ fn blocks(file: &[u8], segment: u32) -> Vec<Block> {
     let next = || {
         let mut header = Reader::new(file.get(start..)?);
         let [sum, len, _, _, of, _, position, mark] = [(); 8].map(|()| header.u32().unwrap_or(0));
-        let bytes = start..start + (len & !LAST) as usize;
+        let bytes = start..start + (len & !(LAST | CODED)) as usize;
         let is_whole = checksum(file.get(start + 4..bytes.end)?) == sum;
         start = bytes.end.next_multiple_of(if len & LAST == 0 { 1 } else { PAGE });
         let is_own = of == segment && position as usize == bytes.start;

@@ -35,7 +35,8 @@ pub const REACHED: &str = "
     restores fenced_owners
     records_hidden records_removed records_forgotten owed_records_dropped keys_started_again
     keys_deleted snapshots_stored snapshots_read removals_told segments_thinned purges_checked
-    waits_refused waits_acked waits_missed waits_resumed waits_by_default replies";
+    waits_refused waits_acked waits_missed waits_resumed waits_by_default replies
+    coded_lives recoding_lives";
 
 /// The shards' own counters among those.
 const COUNTERS: [&str; 24] = [
@@ -84,7 +85,8 @@ impl Drop for Witness {
 }
 
 /// Runs one seed, and gives how often each thing happened. Every fourth from 1 has an object store,
-/// every third from 2 has records leave their topics, and every fifth has appends that wait.
+/// every third from 2 has records leave their topics, every fifth has appends that wait, and
+/// every seventh from 2 has a codec.
 ///
 /// # Panics
 ///
@@ -98,8 +100,10 @@ pub fn run(seed: u64, is_traced: bool) -> Counts {
     let plan = if seed.is_multiple_of(5) { plan.with_waits() } else { plan };
     let plan = if seed % 3 == 2 { plan.with_removals(&thread) } else { plan };
     let plan = if seed % 4 == 1 { plan.with_store(&thread) } else { plan };
+    let plan = Plan { codec: (seed % 7 == 2).then_some(seed / 7 / 3), ..plan };
     let world = World::new(thread, plan);
-    let run = Run { cast: actors::cast(&world), world, was_killed: Cell::new(false) };
+    let (was_killed, lives) = Default::default();
+    let run = Run { cast: actors::cast(&world), world, was_killed, lives };
     for _ in 1..run.world.plan.lives {
         run.end(run.live_in_storm());
     }
@@ -121,12 +125,18 @@ struct Run {
     cast: Vec<Rc<dyn Actor>>,
     /// The disks' caches hold what a former life wrote.
     was_killed: Cell<bool>,
+    lives: Cell<u64>,
 }
 
 impl Run {
     /// Starts a server, which recovers and is then used.
     fn begin(&self) -> Rc<Server> {
         say!(self.world, "the server starts");
+        let coding = self.world.plan.coding(self.lives.replace(self.lives.get() + 1));
+        self.world.sites.iter().for_each(|site| _ = site.disk.coding.replace(coding.clone()));
+        if !coding.is_plain() {
+            self.world.trace.count(if coding.recodes() { "recoding_lives" } else { "coded_lives" });
+        }
         let (server, cast) = (Server::new(self.world.clone()), self.cast.clone());
         weather::dawn(&self.world);
         let own = server.clone();

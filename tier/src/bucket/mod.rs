@@ -2,6 +2,7 @@
 
 mod connect;
 mod raw;
+mod survey;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -12,9 +13,11 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::aws::AmazonS3Builder;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+use strandlog_model::codec::Coding;
 use strandlog_model::{Error, ErrorKind, Result};
 use tokio::runtime::{Builder, Handle, Runtime};
 
+pub use self::survey::Holding;
 use crate::{Names, Request, Store, object};
 
 /// The names that a store lists or deletes in one request.
@@ -28,6 +31,7 @@ pub struct Bucket {
     threads: Arc<Threads>,
     /// Empty, or ending in a slash.
     folder: String,
+    coding: Coding,
 }
 
 struct Client {
@@ -67,8 +71,14 @@ impl Client {
     }
 
     /// Says whether the object was put.
-    async fn put(&self, name: &str, contents: Vec<u8>, mode: PutMode) -> Result<bool> {
-        let object = object::encode(name, &contents)?;
+    async fn put(
+        &self,
+        coding: &Coding,
+        name: &str,
+        contents: Vec<u8>,
+        mode: PutMode,
+    ) -> Result<bool> {
+        let object = object::encode(coding, name, &contents)?;
         drop(contents);
         self.puts.fetch_add(1, Relaxed);
         self.bytes_put.fetch_add(object.len() as u64, Relaxed);
@@ -80,7 +90,7 @@ impl Client {
         }
     }
 
-    async fn get(&self, name: &str) -> Result<Option<Vec<u8>>> {
+    async fn get(&self, coding: &Coding, name: &str) -> Result<Option<Vec<u8>>> {
         self.gets.fetch_add(1, Relaxed);
         let object = match async { self.store.get(&self.path(name)).await?.bytes().await }.await {
             Ok(object) => object,
@@ -88,7 +98,7 @@ impl Client {
             Err(error) => return Err(self.failed("get", name, &error)),
         };
         self.bytes_got.fetch_add(object.len() as u64, Relaxed);
-        let contents = object::decode(name, &object);
+        let contents = object::decode(coding, name, &object);
         contents.map(Some).map_err(|error| error.at(format_args!("{}/{name}", self.url)))
     }
 
@@ -154,7 +164,18 @@ impl Bucket {
             failures,
         };
         let threads = Threads { handle: runtime.handle().clone(), runtime: Some(runtime) };
-        Ok(Self { client: Arc::new(client), threads: Arc::new(threads), folder: String::new() })
+        Ok(Self {
+            client: Arc::new(client),
+            threads: Arc::new(threads),
+            folder: String::new(),
+            coding: Coding::PLAIN,
+        })
+    }
+
+    /// The same, with every object passing through `coding`.
+    #[must_use]
+    pub fn with_coding(self, coding: Coding) -> Self {
+        Self { coding, ..self }
     }
 
     /// The folder `name` within this one.
@@ -197,19 +218,26 @@ impl Bucket {
 
 impl Store for Bucket {
     fn put(&self, name: &str, contents: Vec<u8>) -> Request<()> {
+        let coding = self.coding.clone();
         self.start(name, |client, name| async move {
-            client.put(&name, contents, PutMode::Overwrite).await.map(drop)
+            client.put(&coding, &name, contents, PutMode::Overwrite).await.map(drop)
         })
     }
 
     fn create(&self, name: &str, contents: Vec<u8>) -> Request<bool> {
+        let coding = self.coding.clone();
         self.start(name, |client, name| async move {
-            client.put(&name, contents, PutMode::Create).await
+            client.put(&coding, &name, contents, PutMode::Create).await
         })
     }
 
+    fn create_plain(&self, name: &str, contents: Vec<u8>) -> Request<bool> {
+        self.clone().with_coding(Coding::PLAIN).create(name, contents)
+    }
+
     fn get(&self, name: &str) -> Request<Option<Vec<u8>>> {
-        self.start(name, |client, name| async move { client.get(&name).await })
+        let coding = self.coding.clone();
+        self.start(name, |client, name| async move { client.get(&coding, &name).await })
     }
 
     fn list(&self, folder: &str) -> Names {

@@ -8,6 +8,7 @@ use strandlog_engine::host::Runtime;
 use strandlog_model::{ErrorKind, Key, KeyHash};
 
 use super::{Actor, any_key, topic_name};
+use crate::host::Scrambler;
 use crate::say;
 use crate::server::Server;
 use crate::world::TENANT;
@@ -97,8 +98,12 @@ impl Remover {
         server.trace.count("purges_checked");
         let mut files =
             site.disk.contents().into_iter().filter(|(name, _)| !name.ends_with(".torn"));
+        let is_value = |it: [u8; 8]| it != [0; 8] && values.contains(&it);
+        let is_coded = |it: [u8; 8]| {
+            server.plan.codec.is_some() && is_value(it.map(|byte| byte ^ Scrambler::MASK))
+        };
         let has_value =
-            |bytes: &[u8]| bytes.array_windows().any(|it| *it != [0; 8] && values.contains(it));
+            |bytes: &[u8]| bytes.array_windows().any(|&it| is_value(it) || is_coded(it));
         files.find(|(_, bytes)| has_value(bytes)).map(|(name, _)| name)
     }
 }

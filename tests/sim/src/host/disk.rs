@@ -6,6 +6,7 @@ use std::io::{ErrorKind, Result};
 use std::rc::Rc;
 
 use strandlog_engine::host::{Buffer, Disk, File, Io, Mode};
+use strandlog_model::codec::Coding;
 
 use super::file::{Device, Inode, OpenFile};
 use super::{Fault, Faults, Operation, Thread};
@@ -32,6 +33,8 @@ impl Edit {
 pub struct MemoryDisk {
     /// What goes wrong with it.
     pub faults: Rc<Faults>,
+    /// The codec of the shards that open it from now on.
+    pub coding: RefCell<Coding>,
     device: Device,
     path: String,
     present: RefCell<Directory>,
@@ -50,7 +53,8 @@ impl MemoryDisk {
         let (faults, present, durable, unsynced): (Rc<Faults>, _, _, _) = Default::default();
         faults.set(Fault::ShortWrite, 16);
         let device = Device { thread, faults: faults.clone() };
-        Rc::new(Self { faults, device, path: path.to_owned(), present, durable, unsynced })
+        let coding = RefCell::default();
+        Rc::new(Self { faults, coding, device, path: path.to_owned(), present, durable, unsynced })
     }
 
     /// Loses any part of what is not durable. The thread's tasks must have been killed.
@@ -76,6 +80,7 @@ impl MemoryDisk {
     /// Moves all its files to another disk, and is empty.
     pub fn take_away(&self) -> Rc<Self> {
         let other = Self::at(&format!("former-{}", self.path), self.device.thread.clone());
+        other.coding.replace(self.coding());
         other.present.swap(&self.present);
         other.durable.swap(&self.durable);
         other.unsynced.swap(&self.unsynced);
@@ -224,5 +229,9 @@ impl Disk for MemoryDisk {
 
     fn describe(&self, name: &str) -> String {
         [&self.path, name].join("/")
+    }
+
+    fn coding(&self) -> Coding {
+        self.coding.borrow().clone()
     }
 }
