@@ -146,6 +146,23 @@ impl ClientBuilder {
     /// Connects as [`Client::connect`] does.
     pub async fn connect(self, addresses: impl AsRef<str>) -> Result<Client> {
         let dialer = Dialer::new(addresses.as_ref(), &self)?;
+        self.start(dialer).await
+    }
+
+    /// Connects to a server in this process, with no TLS. `door` gives a socket to a shard
+    /// whenever one is needed, as `strandlog_server::Handle::connect` does.
+    #[cfg(unix)]
+    pub async fn connect_through(
+        self,
+        door: impl Fn(ShardId) -> Result<std::os::unix::net::UnixStream> + Send + Sync + 'static,
+    ) -> Result<Client> {
+        // Streams of both families are read and written alike, so one type serves for both.
+        let door = move |shard| Ok(std::os::fd::OwnedFd::from(door(shard)?).into());
+        let dialer = Dialer::through(Some(Box::new(door)), &self)?;
+        self.start(dialer).await
+    }
+
+    async fn start(self, dialer: Dialer) -> Result<Client> {
         let first = dialer.dial(ShardId(0), None).await?;
         Ok(Client(Arc::new(Owner(Hub::start(self, dialer, first)?))))
     }

@@ -1,17 +1,19 @@
 //! A running server as other threads of its process see it.
 
 use std::collections::HashMap;
+use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use strandlog_engine::catalog::Wish;
 use strandlog_model::report::{GroupStatus, Stats};
 use strandlog_model::{
-    DEFAULT_TENANT, GroupId, NewToken, Result, Role, ShardId, TenantId, TenantUsage, Token,
+    DEFAULT_TENANT, Error, GroupId, NewToken, Result, Role, ShardId, TenantId, TenantUsage, Token,
 };
 
+use crate::accept::{Admitted, Origin};
 use crate::access::{self, Pass};
-use crate::mail::{Post, Wished};
+use crate::mail::{Mail, Post, Wished};
 use crate::seat::Seat;
 
 /// Asks a server about itself. Once that has stopped, each call fails with `Unavailable`.
@@ -39,6 +41,35 @@ pub struct GroupSurvey {
 }
 
 impl Handle {
+    /// Gives the handle for as long as the server is there. It is for what the server itself holds.
+    pub fn weak(&self) -> impl Fn() -> Option<Self> + Send + Sync + use<> {
+        let post = Arc::downgrade(&self.0);
+        move || post.upgrade().map(Self)
+    }
+
+    /// Whether it has yet to stop.
+    pub async fn is_running(&self) -> bool {
+        self.0.visit(ShardId(0), |_| async {}).await.is_ok()
+    }
+
+    /// The name of its data directory, as clients are told it.
+    pub fn identity(&self) -> &str {
+        &self.0.settings.identity
+    }
+
+    /// A connection to `shard` that needs no port and no TLS. It starts at the hello.
+    ///
+    /// With `tenant`, it may do anything within that tenant. Without, its hello needs a token
+    /// as any other does. If the server has stopped, the other end is closed.
+    pub fn connect(&self, shard: ShardId, tenant: Option<TenantId>) -> Result<UnixStream> {
+        let permit = self.0.descriptors.permit(2)?;
+        let pair = UnixStream::pair().and_then(|pair| pair.1.set_nonblocking(true).map(|()| pair));
+        let (near, far) = pair.map_err(|error| Error::io("make a pair of sockets", &error))?;
+        let admitted = Admitted(far.into(), Origin::Process(tenant), permit);
+        self.0.send(self.0.core_of(shard), Mail::Socket(shard, admitted));
+        Ok(near)
+    }
+
     /// The role of a client that shows `token`, or `Denied`.
     pub async fn role_of(&self, token: Option<Token>) -> Result<Role> {
         let check = |seat: Rc<Seat>| async move {

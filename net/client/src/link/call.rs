@@ -101,6 +101,9 @@ fn is_repeatable(request: &Request) -> bool {
         Request::DeleteTopic { .. }
             | Request::DeleteGroup { .. }
             | Request::DeleteTenant { .. }
+            | Request::DeleteSchema { .. }
+            | Request::RemoveExtension { .. }
+            | Request::DeleteTable { .. }
             | Request::CreateToken { .. }
             | Request::RevokeToken { .. }
             | Request::DeleteKey { .. }

@@ -27,8 +27,13 @@ pub(crate) struct Connection {
     pub welcome: Welcome,
 }
 
+/// Gives a stream socket to a shard of a server in this process, which starts at the hello.
+pub(crate) type Door = Box<dyn Fn(ShardId) -> Result<std::net::TcpStream> + Send + Sync>;
+
 pub(crate) struct Dialer {
     addresses: Vec<String>,
+    /// If it is there, the one address is only a name for messages.
+    door: Option<Door>,
     /// The address that worked last, which is tried first.
     preferred: AtomicUsize,
     timeout: Duration,
@@ -39,13 +44,18 @@ pub(crate) struct Dialer {
 impl Dialer {
     pub fn new(list: &str, config: &ClientBuilder) -> Result<Self> {
         let addresses = list.split(',').map(str::trim).map(with_port).collect::<Result<_>>()?;
+        let trust = config.tls_ca.as_deref().map(Trust::in_certificates).transpose();
+        let trust = trust.map_err(|error| error.at("--tls-ca"))?;
+        Ok(Self { addresses, trust, ..Self::through(None, config)? })
+    }
+
+    pub fn through(door: Option<Door>, config: &ClientBuilder) -> Result<Self> {
         let (timeout, token) = (config.connect_timeout, config.token.clone());
         if token.as_ref().is_some_and(|token| token.reveal().len() > TOKEN_BYTES) {
             return Err(Error::bad_input("the token is far too long; give only the token itself"));
         }
-        let trust = config.tls_ca.as_deref().map(Trust::in_certificates).transpose();
-        let trust = trust.map_err(|error| error.at("--tls-ca"))?;
-        Ok(Self { addresses, preferred: AtomicUsize::new(0), timeout, token, trust })
+        let (addresses, preferred) = (vec!["this server".to_owned()], AtomicUsize::new(0));
+        Ok(Self { addresses, door, preferred, timeout, token, trust: None })
     }
 
     /// Tries each address once. The server must be the one that sent `known`.
@@ -91,12 +101,7 @@ fn with_port(address: &str) -> Result<String> {
     }
 }
 
-async fn greet(
-    dialer: &Dialer,
-    address: &str,
-    shard: ShardId,
-    known: Option<&Welcome>,
-) -> Result<Connection> {
+async fn reach(address: &str) -> Result<TcpStream> {
     let unreachable = |error: io::Error| {
         let message = format!(
             "cannot reach a server at {address}: {error}; check the address, or start one \
@@ -110,7 +115,25 @@ async fn greet(
         return Err(unreachable(io::ErrorKind::ConnectionRefused.into()));
     }
     socket.set_nodelay(true).map_err(unreachable)?;
+    Ok(socket)
+}
 
+fn enter(door: &Door, shard: ShardId) -> Result<TcpStream> {
+    let socket = door(shard)?;
+    let socket = socket.set_nonblocking(true).and_then(|()| TcpStream::from_std(socket));
+    socket.map_err(|error| ended(&error))
+}
+
+async fn greet(
+    dialer: &Dialer,
+    address: &str,
+    shard: ShardId,
+    known: Option<&Welcome>,
+) -> Result<Connection> {
+    let socket = match &dialer.door {
+        Some(door) => enter(door, shard)?,
+        None => reach(address).await?,
+    };
     let tunnel = dialer.trust.as_ref().map(|trust| trust.tunnel(address)).transpose()?;
     let ((input, output), mut inbox) = (split(socket, tunnel), Inbox::new());
     let (mut peer, mut hello) = (Greeting { input, output }, Vec::new());
@@ -120,13 +143,17 @@ async fn greet(
     let is_exposed = dialer.token.is_some() && dialer.trust.is_none();
     let (early, late) = hello.split_at(if is_exposed { 0 } else { hello.len() });
     let welcome = async {
-        peer.send(&[&Preamble::new(shard).encode(), early].concat()).await?;
-        let preamble = peer.read_preamble().await?;
-        preamble.check_version()?;
-        if preamble.needs_tls {
-            return Err(Error::new(ErrorKind::Denied, tls::NEEDED));
+        if dialer.door.is_some() {
+            peer.send(&hello).await?;
+        } else {
+            peer.send(&[&Preamble::new(shard).encode(), early].concat()).await?;
+            let preamble = peer.read_preamble().await?;
+            preamble.check_version()?;
+            if preamble.needs_tls {
+                return Err(Error::new(ErrorKind::Denied, tls::NEEDED));
+            }
+            peer.send(late).await?;
         }
-        peer.send(late).await?;
         let welcome = peer.read_welcome(&mut inbox).await?;
         check_welcome(&welcome, shard, known).map(|()| welcome)
     };

@@ -7,7 +7,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 use strandlog_model::bytes::{self, Put};
 use strandlog_model::{
-    Epoch, Error, ErrorKind, KeyHash, Offset, Position, Result, TopicId, limits,
+    Epoch, Error, ErrorKind, KeyHash, Offset, Position, Result, ShardId, TopicId, limits,
 };
 
 const PREFIX: &str = "sc";
@@ -31,6 +31,11 @@ impl Cursor {
     pub(super) fn start(identity: &str, topic: &str, shards: u16) -> Self {
         let (server, topic) = (hash(identity.as_bytes()), hash(topic.as_bytes()));
         Self { server, topic, positions: vec![None; shards.into()] }
+    }
+
+    /// Where it stands on each shard that it has read from.
+    pub fn positions(&self) -> impl Iterator<Item = (ShardId, Position)> {
+        (0..).zip(&self.positions).filter_map(|(shard, it)| Some((ShardId(shard), (*it)?)))
     }
 
     /// Checks that it can stand in for `start`, the cursor of a fresh read.

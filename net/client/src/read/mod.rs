@@ -7,8 +7,10 @@ mod keys;
 mod mailbox;
 mod pace;
 mod reader;
+mod salvage;
 
 pub use builder::ReadBuilder;
 pub use cursor::Cursor;
 pub use keys::{KeyInfo, Keys};
 pub use reader::{Event, Reader};
+pub use salvage::Setback;

@@ -1,11 +1,11 @@
 //! How the process's file descriptors are divided, so that sockets never take those of the shards.
 
-use std::net::TcpStream;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rustix::process::{Resource, getrlimit};
-use strandlog_model::{Error, ErrorKind, Result};
+use strandlog_model::{Error, ErrorKind, Result, TenantId};
 use strandlog_wire::tls::Tunnel;
 
 use crate::Settings;
@@ -39,13 +39,22 @@ pub(crate) struct Descriptors {
 }
 
 /// A socket that counts as a connection, for as long as its permit lasts.
-pub(crate) struct Admitted(pub TcpStream, pub Option<Box<Tunnel>>, pub Permit);
+pub(crate) struct Admitted(pub OwnedFd, pub Origin, pub Permit);
 
-pub(crate) struct Permit(Arc<AtomicUsize>);
+/// Where a socket comes from.
+pub(crate) enum Origin {
+    /// The port, with or without TLS.
+    Port(Option<Box<Tunnel>>),
+    /// This process, which vouches for a tenant or leaves that to a token.
+    Process(Option<TenantId>),
+}
+
+/// So many of the descriptors for connections.
+pub(crate) struct Permit(Arc<AtomicUsize>, usize);
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
+        self.0.fetch_sub(self.1, Relaxed);
     }
 }
 
@@ -73,17 +82,17 @@ impl Descriptors {
         (self.most_connections - self.connections.load(Relaxed)).min(self.most_greetings) + REFUSALS
     }
 
-    /// Counts one more connection. Only the acceptor's thread does.
-    pub(super) fn permit(&self) -> Result<Permit> {
+    /// Counts one more connection, of which this process has so many `ends`.
+    pub fn permit(&self, ends: usize) -> Result<Permit> {
         let Self { limit, most_connections, .. } = *self;
-        if self.connections.load(Relaxed) == most_connections {
+        let more = |taken: usize| Some(taken + ends).filter(|&taken| taken <= most_connections);
+        if self.connections.fetch_update(Relaxed, Relaxed, more).is_err() {
             let message = format!(
                 "the server has {most_connections} connections, all that its limit of {limit} open \
                  files allows; close some, or raise that with `ulimit -n` or systemd's LimitNOFILE"
             );
             return Err(Error::new(ErrorKind::Limit, message));
         }
-        self.connections.fetch_add(1, Relaxed);
-        Ok(Permit(self.connections.clone()))
+        Ok(Permit(self.connections.clone(), ends))
     }
 }

@@ -18,7 +18,7 @@ use strandlog_model::{Error, ErrorKind};
 use strandlog_wire::tls::{self, Tunnel};
 use strandlog_wire::{Preamble, call};
 
-use super::Admitted;
+use super::{Admitted, Origin};
 use crate::connection::LINGER;
 use crate::mail::{Mail, Post};
 
@@ -81,7 +81,7 @@ pub(super) async fn greet(
         () if shard.0 >= shards => {
             Err(Error::bad_input(format!("there is no shard {shard}; this server has {shards}")))
         }
-        () => post.descriptors.permit(),
+        () => post.descriptors.permit(1),
     };
     let permit = match preamble.check_version().and(permit) {
         Ok(permit) => permit,
@@ -91,7 +91,7 @@ pub(super) async fn greet(
         }
     };
     peer.write(&answer).await?;
-    let admitted = Admitted(peer.socket.into_inner(), peer.tunnel, permit);
+    let admitted = Admitted(peer.socket.into_inner().into(), Origin::Port(peer.tunnel), permit);
     post.send(post.core_of(shard), Mail::Socket(shard, admitted));
     Ok(())
 }

@@ -18,7 +18,7 @@ use glommio::timer::sleep;
 use strandlog_engine::host::Runtime;
 use strandlog_engine::uring::UringRuntime;
 
-pub(crate) use self::descriptors::{Admitted, Descriptors, Permit};
+pub(crate) use self::descriptors::{Admitted, Descriptors, Origin, Permit};
 use self::greeting::{greet, when_readable};
 use crate::connection::GREETING;
 use crate::mail::Post;

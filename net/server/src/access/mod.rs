@@ -12,7 +12,7 @@ pub(crate) use self::secret::{hash, mint};
 #[derive(Clone, Debug)]
 pub(crate) struct Pass {
     pub tenant: TenantId,
-    /// `None` on a server that asks for none.
+    /// `None` on a server that asks for none, and for the server's own work.
     pub token: Option<TokenId>,
     pub role: Role,
 }
@@ -49,6 +49,11 @@ impl Pass {
             )),
             None => Err(denied("this server does not know the token; it may have been revoked")),
         }
+    }
+
+    /// The pass for the server's own work within `tenant`.
+    pub fn for_tenant(tenant: TenantId) -> Self {
+        Self { tenant, token: None, role: Role::Tenant }
     }
 
     /// Checks that its token has not been revoked since.

@@ -69,12 +69,15 @@ impl Connection {
             return Err(broken("a connection says hello only once"));
         }
         let auth = self.seat.post.settings.auth;
-        let pass = Pass::for_token(&self.shard().catalog(), token, auth);
+        let pass = match self.socket.vouched_for {
+            Some(tenant) => Ok(Pass::for_tenant(tenant)),
+            None => Pass::for_token(&self.shard().catalog(), token, auth),
+        };
         let pass = Arc::new(pass.inspect_err(|error| self.note_denial(error))?);
         let account = self.seat.account(pass.tenant)?;
         let quota = account.quotas.get().max_connections;
-        // An admin must get in, to raise the quota if need be.
-        let is_exempt = pass.role.is_server_wide();
+        // An admin must get in, to raise the quota if need be, and so must the server itself.
+        let is_exempt = pass.role.is_server_wide() || self.socket.vouched_for.is_some();
         if let Some(most) = quota.filter(|&most| account.connections.get() >= most && !is_exempt) {
             let message = format!(
                 "the tenant's quota max-connections is {most}, and it has that many; close some, \

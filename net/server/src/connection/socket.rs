@@ -4,28 +4,36 @@ use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io;
 use std::net::Shutdown;
+use std::os::fd::OwnedFd;
 use std::pin::Pin;
 
 use futures_lite::{AsyncRead, AsyncWrite};
 use glommio::net::TcpStream;
+use strandlog_model::TenantId;
 use strandlog_wire::tls::Tunnel;
+
+use crate::accept::Origin;
 
 /// One task may read it while another writes.
 pub(super) struct Socket {
+    /// Or one end of a pair within this process, which is read and written in the same way.
     tcp: RefCell<TcpStream>,
     tunnel: Option<RefCell<Box<Tunnel>>>,
+    /// The tenant that the server's own process has opened it for.
+    pub vouched_for: Option<TenantId>,
 }
 
 impl Socket {
-    pub fn new(tcp: std::net::TcpStream, tunnel: Option<Box<Tunnel>>) -> Self {
-        Self {
-            tcp: RefCell::new(socket2::Socket::from(tcp).into()),
-            tunnel: tunnel.map(RefCell::new),
-        }
+    pub fn new(socket: OwnedFd, origin: Origin) -> Self {
+        let (tunnel, vouched_for) = match origin {
+            Origin::Port(tunnel) => (tunnel.map(RefCell::new), None),
+            Origin::Process(tenant) => (None, tenant),
+        };
+        Self { tcp: RefCell::new(socket2::Socket::from(socket).into()), tunnel, vouched_for }
     }
 
     pub fn peer(&self) -> String {
-        self.tcp.borrow().peer_addr().map_or_else(|_| "gone".to_owned(), |it| it.to_string())
+        self.tcp.borrow().peer_addr().map_or_else(|_| "unknown".to_owned(), |it| it.to_string())
     }
 
     pub async fn read(&self, space: &mut [u8]) -> io::Result<usize> {
