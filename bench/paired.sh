@@ -1,4 +1,14 @@
 #!/bin/sh
-# Runs the workloads of the object tier, of a system of record and of tenants. `--help` lists the flags.
+# Runs the workloads of the object tier, a system of record, tenants and extensions. `--help` lists the flags.
 set -eu
-exec "$(dirname "$0")/run.sh" paired "$@"
+cd "$(dirname "$0")/.."
+target=${CARGO_TARGET_DIR:-target}
+
+if [ -z "${BENCH_LEAN:-}" ]; then
+    # Copied, since the full build takes its place.
+    cargo build --release --locked --package strandlog --no-default-features
+    mkdir -p "$target/bench"
+    export BENCH_LEAN="$target/bench/strandlog-lean"
+    cp "$target/release/strandlog" "$BENCH_LEAN"
+fi
+exec bench/run.sh paired "$@"

@@ -41,7 +41,7 @@ Workloads with stuck keys, each run at a quarter, half and all of its size:
   drain          1,000 interleaved keys of 10,000 records, released one at a time
   wide           10M keys under 10,000 live subscriptions
 
-Workloads of the object tier, of a system of record and of tenants, each paired with its baseline:
+Workloads of the object tier, a system of record, tenants and extensions, each with its baseline:
   append-upload  10M appends while a store takes the log, against those with no store
   append-store   100 lone appends at store durability, then 16 and 256 producers, against a put
   cold-scan      2M records of 1 KiB are read from the store, against downloading their objects
@@ -54,6 +54,9 @@ Workloads of the object tier, of a system of record and of tenants, each paired 
   tenants        10,000 tenants are made, each with a token, a topic and a record
   neighbour      20 s of 1,000 appends a second beside a tenant that floods and replays, and alone
   append-tls     10M appends over TLS with a token, against plain ones
+  append-lean    10M appends to a topic with no extension, against those to a build with none
+  append-hook    10M appends through a WASM hook that accepts all, against plain ones
+  append-schema  6M order events are appended under a JSON Schema, against its validator alone
 
 Without --server it starts a server on one core, runs the load on another, and removes the
 data afterwards. A lost, doubled or reordered record fails the run; a missed target does not.";
@@ -85,7 +88,8 @@ pub struct Args {
     /// For tail: who receives the records, a follower or a consumer [default: follower]
     #[arg(long, value_name = "RECEIVER")]
     via: Option<Via>,
-    /// For import: the file [default: generated order events]
+    /// For import, the file; for append-schema, one with the same columns as the default
+    /// [default: generated order events]
     #[arg(long)]
     file: Option<PathBuf>,
     /// For import: each row's key below the topic [default: {direction}/{id}]
@@ -95,6 +99,9 @@ pub struct Args {
     /// [default: an S3 endpoint of its own on loopback, which takes 20 ms]
     #[arg(long, value_name = "URL")]
     store: Option<String>,
+    /// For append-lean: a binary that was built with --no-default-features
+    #[arg(long, value_name = "FILE")]
+    lean: Option<PathBuf>,
     /// Keep its own server's data under this directory [default: the temporary one; /dev/shm
     /// for cores]
     #[arg(long, value_name = "DIR")]
@@ -122,6 +129,7 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
         file,
         key,
         store,
+        lean,
         dir,
         memory,
         spin,
@@ -147,6 +155,7 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
         file,
         key,
         store,
+        lean,
         server,
         client: global.client()?,
         launch,

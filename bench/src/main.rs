@@ -21,7 +21,7 @@ enum Command {
     Compare(compare::Args),
     /// Run the workloads with stuck keys, and chart their cost against their backlog
     StuckKeys(stuck_keys::Args),
-    /// Run the workloads of the object tier and of a system of record, each with its baseline
+    /// Run the workloads of the object tier, a system of record, tenants and extensions
     Paired(paired::Args),
     /// Be the floor's server
     #[command(hide = true)]

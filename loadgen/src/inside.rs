@@ -1,10 +1,11 @@
-//! What two workloads need beyond a client. This crate may not depend on it, so its caller lends it.
+//! What three workloads need beyond a client. This crate may not depend on it, so its caller lends it.
 
 use std::path::Path;
 
+use strandlog_model::extension::AppendHook;
 use strandlog_model::record::Body;
 use strandlog_model::report::Stats;
-use strandlog_model::{Result, ShardId};
+use strandlog_model::{Result, SchemaSource, ShardId};
 
 /// Takes the records of a file, one by one.
 type Each<'a> = &'a mut dyn FnMut(&Body<'_>);
@@ -16,6 +17,8 @@ pub struct Inside {
     pub parse: fn(&Path, &str, Each<'_>) -> Result<()>,
     /// Appends to a new shard on the calling thread, and gives its figures.
     pub drive: fn(Drive<'_>) -> Result<Stats>,
+    /// Makes the hook that holds a topic's records to a schema.
+    pub validator: fn(&SchemaSource) -> Result<Box<dyn AppendHook>>,
 }
 
 /// A shard to run with no socket, and both ends of its appends.

@@ -13,6 +13,7 @@ mod inside;
 mod ledger;
 pub mod machine;
 mod options;
+mod orders;
 mod paired;
 mod progress;
 pub mod report;

@@ -28,19 +28,21 @@ pub struct Options {
     pub durability: Option<Durability>,
     /// For `tail`, who receives the records.
     pub via: Option<Via>,
-    /// For `import`, the file.
+    /// For `import` and `append-schema`, the file.
     pub file: Option<PathBuf>,
     /// The template of that file's keys, below the topic.
     pub key: Option<String>,
     /// For a workload with an object store, the URL of one to use in place of its own.
     pub store: Option<String>,
+    /// For `append-lean`, a build with no extensions.
+    pub lean: Option<PathBuf>,
     /// The address of a running server to use.
     pub server: Option<String>,
     /// The token and the trust for that server.
     pub client: ClientBuilder,
     /// How to start one otherwise.
     pub launch: Launch,
-    /// The parts of the program that `import` and `cores` call.
+    /// The parts of the program that `import`, `cores` and `append-schema` call.
     pub inside: Inside,
 }
 
@@ -68,6 +70,12 @@ impl Options {
             Workload::Paired(paired) if self.keys.is_some() && !paired.draws_keys() => {
                 refuse("this workload has keys of its own; drop --keys")
             }
+            Workload::Paired(Paired::AppendSchema) if self.size != workload.value_bytes() => {
+                refuse("the rows give the values; drop --size")
+            }
+            Workload::Paired(Paired::AppendLean) if self.lean.is_none() => {
+                refuse("name a binary that was built with --no-default-features in --lean")
+            }
             Workload::Paired(paired) => {
                 within("records", self.records, paired.least_size(), MAX_RECORDS)
             }
@@ -79,24 +87,24 @@ impl Options {
     }
 
     fn check_that_flags_apply(&self, workload: Workload) -> Result<()> {
-        let flags: [(&str, bool, &[Timed]); 5] = [
-            ("rate", self.rate.is_some(), &[Timed::Latency, Timed::Tail]),
-            ("durability", self.durability.is_some(), &ON_ANY_SERVER),
-            ("via", self.via.is_some(), &[Timed::Tail]),
-            ("file", self.file.is_some(), &[Timed::Import]),
-            ("key", self.key.is_some(), &[Timed::Import]),
+        let timed = |some: &[Timed]| some.iter().copied().map(Workload::Timed).collect();
+        let with_store = Paired::ALL.into_iter().filter(|taker| taker.has_store());
+        let with_file = [Workload::Timed(Timed::Import), Workload::Paired(Paired::AppendSchema)];
+        let flags: [(&str, bool, Vec<Workload>); 7] = [
+            ("rate", self.rate.is_some(), timed(&[Timed::Latency, Timed::Tail])),
+            ("durability", self.durability.is_some(), timed(&ON_ANY_SERVER)),
+            ("via", self.via.is_some(), timed(&[Timed::Tail])),
+            ("file", self.file.is_some(), with_file.into()),
+            ("key", self.key.is_some(), timed(&[Timed::Import])),
+            ("store", self.store.is_some(), with_store.map(Workload::Paired).collect()),
+            ("lean", self.lean.is_some(), vec![Workload::Paired(Paired::AppendLean)]),
         ];
         for (flag, is_given, takers) in flags {
-            if is_given && !is_among(workload, takers) {
-                let names: Vec<&str> = takers.iter().map(|taker| taker.name()).collect();
+            if is_given && !takers.contains(&workload) {
+                let names: Vec<&str> = takers.into_iter().map(Workload::name).collect();
                 let message = format!("--{flag} applies to {} only", names.join(", "));
                 return Err(Error::bad_input(message));
             }
-        }
-        if self.store.is_some() && !matches!(workload, Workload::Paired(it) if it.has_store()) {
-            let takers = Paired::ALL.into_iter().filter(|taker| taker.has_store());
-            let names: Vec<&str> = takers.map(Paired::name).collect();
-            return Err(Error::bad_input(format!("--store applies to {} only", names.join(", "))));
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use strandlog_client::{Client, ClientBuilder};
@@ -97,6 +97,11 @@ impl Server {
         Self::start_with(&self.launch, self.fittings.clone(), self.cores)
     }
 
+    /// Starts one of another `binary`, with no fittings.
+    pub fn twin_of(&self, binary: &Path) -> Result<Self> {
+        Self::start(&Launch { binary: binary.to_owned(), ..self.launch.clone() }, self.cores)
+    }
+
     /// Kills it, and starts it again on the same data and another port.
     pub fn crash_and_restart(&mut self) -> Result<()> {
         self.process.kill();
@@ -156,6 +161,19 @@ impl Server {
             true => Ok(client.tls_ca(read(&self.scratch().join(CERTIFICATE))?)),
             false => Ok(client),
         }
+    }
+
+    /// Runs `strandlog import` of `files` under the template `key`, on the caller's core.
+    pub async fn import(&self, key: &str, files: &[&Path]) -> Result<()> {
+        let mut command = tokio::process::Command::from(self.launch.command());
+        command.args(["import", "--server", &self.address, "--key", key, "--"]);
+        command.args(files).stdin(Stdio::null()).kill_on_drop(true);
+        let output = command.output().await.map_err(|error| Error::io("run import", &error))?;
+        if output.status.success() {
+            return Ok(());
+        }
+        let said = String::from_utf8_lossy(&output.stderr);
+        Err(Error::new(ErrorKind::Failed, format!("import failed: {}", said.trim())))
     }
 
     /// A directory on its disk that goes when it does.

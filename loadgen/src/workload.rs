@@ -57,7 +57,7 @@ pub enum Stuck {
     Wide,
 }
 
-/// A workload of the object tier, of a system of record or of tenants. Each measures its own baseline.
+/// A workload of the object tier, a system of record, tenants or extensions. Each has its own baseline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Paired {
     /// Appends while a store takes the log, against those with no store.
@@ -84,6 +84,12 @@ pub enum Paired {
     Neighbour,
     /// Appends over TLS with a token, against plain ones.
     AppendTls,
+    /// Appends to a topic with no extension, against those to a build with none.
+    AppendLean,
+    /// Appends through a WASM hook that accepts all, against plain ones.
+    AppendHook,
+    /// Appends of order events under a JSON Schema, against its validator alone.
+    AppendSchema,
 }
 
 /// Any workload.
@@ -157,6 +163,15 @@ impl Timed {
 }
 
 impl Workload {
+    /// Its name on the command line and in reports.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Timed(timed) => timed.name(),
+            Self::Stuck(stuck) => stuck.name(),
+            Self::Paired(paired) => paired.name(),
+        }
+    }
+
     /// The size of its values, unless another is asked for.
     pub fn value_bytes(self) -> usize {
         use Paired::{ColdKey, ColdScan, Pinned, PinnedStore};
@@ -226,7 +241,7 @@ impl Stuck {
 
 impl Paired {
     /// Each of them.
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 15] = [
         Self::AppendUpload,
         Self::AppendStore,
         Self::ColdScan,
@@ -239,6 +254,9 @@ impl Paired {
         Self::Tenants,
         Self::Neighbour,
         Self::AppendTls,
+        Self::AppendLean,
+        Self::AppendHook,
+        Self::AppendSchema,
     ];
 
     /// Its name on the command line and in reports.
@@ -256,6 +274,9 @@ impl Paired {
             Self::Tenants => "tenants",
             Self::Neighbour => "neighbour",
             Self::AppendTls => "append-tls",
+            Self::AppendLean => "append-lean",
+            Self::AppendHook => "append-hook",
+            Self::AppendSchema => "append-schema",
         }
     }
 
@@ -267,12 +288,15 @@ impl Paired {
             Self::Neighbour => 20_000,
             Self::ColdKey => 500_000,
             Self::ColdScan => 2_000_000,
+            Self::AppendSchema => 6_000_000,
             Self::AppendUpload
             | Self::Pinned
             | Self::PinnedStore
             | Self::AppendExpect
             | Self::AppendId
-            | Self::AppendTls => 10_000_000,
+            | Self::AppendTls
+            | Self::AppendLean
+            | Self::AppendHook => 10_000_000,
         }
     }
 
@@ -284,6 +308,9 @@ impl Paired {
             | Self::AppendExpect
             | Self::AppendId
             | Self::AppendTls
+            | Self::AppendLean
+            | Self::AppendHook
+            | Self::AppendSchema
             | Self::Neighbour => 1000,
             Self::ColdScan | Self::Pinned | Self::PinnedStore => 10_000,
             Self::ColdKey => 25_600,
@@ -304,7 +331,7 @@ impl Paired {
 
     /// Whether its records' keys are drawn at random.
     pub(crate) fn draws_keys(self) -> bool {
-        !matches!(self, Self::AppendStore | Self::Tenants)
+        !matches!(self, Self::AppendStore | Self::Tenants | Self::AppendSchema)
     }
 }
 

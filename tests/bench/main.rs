@@ -1,5 +1,6 @@
 //! `strandlog bench` at small sizes. These tests judge counted work, and never time.
 
+mod extensions;
 #[path = "../harness/mod.rs"]
 pub mod harness;
 mod in_process;

@@ -93,6 +93,7 @@ fn tenants_are_made_in_turns_with_those_of_an_empty_server() {
 }
 
 #[test]
+#[cfg(feature = "standard")]
 fn the_loud_neighbour_works_in_its_own_turns_only() {
     let contrast: Contrast = report("neighbour --records 1000 --keys 500");
     assert_eq!(records(&contrast), [1000; 2]);

@@ -1,4 +1,4 @@
-//! The workloads of the object tier, of a system of record and of tenants. Each has its own baseline.
+//! The workloads of the object tier, a system of record, tenants and extensions. Each has its own baseline.
 //!
 //! All of a server's threads are on its core, also those that compress and upload. So is the
 //! client that takes a baseline from the store. The store itself is on the load's core.
@@ -6,10 +6,13 @@
 mod cold_key;
 mod cold_scan;
 mod guarded;
+mod hook;
+mod lean;
 mod neighbour;
 mod pinned;
 mod plain;
 mod run;
+mod schema;
 mod stored;
 mod tenants;
 mod tls;
@@ -33,7 +36,7 @@ pub async fn run(workload: Paired, options: &Options, progress: &Progress) -> Re
     Ok(Contrast {
         workload: workload.name().into(),
         records: run.records,
-        size: options.size,
+        size: run.size,
         seconds: start.elapsed().as_secs_f64(),
         sides: run.sides,
         verdicts: run.verdicts,
@@ -54,5 +57,8 @@ async fn attempt(workload: Paired, run: &mut Run<'_>) -> Result<()> {
         Paired::Tenants => tenants::run(run).await,
         Paired::Neighbour => neighbour::run(run).await,
         Paired::AppendTls => tls::run(run).await,
+        Paired::AppendLean => lean::run(run).await,
+        Paired::AppendHook => hook::run(run).await,
+        Paired::AppendSchema => schema::run(run).await,
     }
 }

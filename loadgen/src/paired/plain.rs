@@ -20,7 +20,10 @@ pub struct Plain {
 
 impl Plain {
     pub async fn beside(run: &Run<'_>) -> Result<Self> {
-        let server = run.server.twin()?;
+        Self::on(run.server.twin()?, run).await
+    }
+
+    pub async fn on(server: Server, run: &Run<'_>) -> Result<Self> {
         let client = server.connect().await?;
         let feed = Feed::new(&client, run.ledger(run.keys), run.progress);
         Ok(Self { server, client, feed })

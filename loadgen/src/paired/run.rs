@@ -29,6 +29,8 @@ pub struct Run<'a> {
     pub store: Option<Store>,
     /// The workload's size.
     pub records: u64,
+    /// The bytes of each value, or their mean.
+    pub size: usize,
     /// The keys that records are drawn from.
     pub keys: u32,
     /// The size of the server's segments.
@@ -70,6 +72,7 @@ impl<'a> Run<'a> {
             server,
             store,
             records,
+            size: options.size,
             keys: options.keys.unwrap_or(KEYS),
             segment_bytes,
             options,

@@ -6,17 +6,17 @@
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
-use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use strandlog_client::Client;
 use strandlog_model::batch::{Item, Terms};
 use strandlog_model::record::Body;
-use strandlog_model::{Error, ErrorKind, Result};
+use strandlog_model::{Error, Result};
 
-use super::{Run, Spent, orders};
+use super::{Run, Spent};
 use crate::ledger::broken;
 use crate::machine::children_cpu_time;
+use crate::orders;
 use crate::report::{Bound, Latencies, Speed, Verdict};
 use crate::server::Server;
 
@@ -29,14 +29,7 @@ const BATCH_BYTES: usize = 256 << 10;
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 
 pub async fn run(run: &Run<'_>, server: &mut Server) -> Result<Speed> {
-    let generated = server.scratch().join("orders.csv");
-    let file = run.options.file.as_deref().unwrap_or(&generated);
-    if run.options.file.is_none() {
-        let written = orders::write(file, run.records.div_ceil(COPIES));
-        written.map_err(|error| Error::io("write the rows to import", &error))?;
-    } else if !file.is_file() {
-        return Err(Error::bad_input(format!("--file {} is not a file", file.display())));
-    }
+    let file = &orders::file(run.options, server.scratch(), run.records.div_ceil(COPIES))?;
     let below_topic = run.options.key.as_deref().unwrap_or(orders::KEY);
     let job = Job { run, file, key: format!("{}/{below_topic}", run.options.topic) };
     let (mut expected, client) = (Expected::of(&job)?, server.connect().await?);
@@ -98,18 +91,11 @@ impl Job<'_> {
 
     /// Runs one turn's command, which inherits the load's core.
     async fn import(&self, server: &Server, client: &Client) -> Result<()> {
-        let mut command = tokio::process::Command::from(self.run.options.launch.command());
-        command.args(["import", "--server", server.address(), "--key", &self.key, "--"]);
-        command.args([self.file; COPIES_A_TURN as usize]).stdin(Stdio::null()).kill_on_drop(true);
-        let output = tokio::select! {
-            output = command.output() => output.map_err(|error| Error::io("run import", &error))?,
-            failure = self.follow(client) => return failure,
-        };
-        if output.status.success() {
-            return Ok(());
+        let files = [self.file; COPIES_A_TURN as usize];
+        tokio::select! {
+            outcome = server.import(&self.key, &files) => outcome,
+            failure = self.follow(client) => failure,
         }
-        let said = String::from_utf8_lossy(&output.stderr);
-        Err(Error::new(ErrorKind::Failed, format!("import failed: {}", said.trim())))
     }
 
     /// Shows the records that the server has stored. It ends only with an error.

@@ -5,7 +5,6 @@ mod consume;
 mod cores;
 mod import;
 mod key_read;
-mod orders;
 mod replay;
 mod tail;
 
