@@ -79,7 +79,7 @@ fn flags_that_make_no_sense_are_refused() {
         ("replay --durability disk", "--durability applies to append,"),
         ("append --via consumer", "tail only"),
         ("tail --via pigeon", "use follower or consumer"),
-        ("append --file rows.csv", "import only"),
+        ("append --file rows.csv", "import, append-schema only"),
         ("import --keys 10", "drop --keys"),
         ("key-read --records 100", "needs --records 12800"),
         ("cores --spin 1ms", "drop --spin"),

@@ -6,7 +6,9 @@ use wasmtime::OperatorCost;
 /// The fuel of a call with no input.
 const FUEL: u64 = 4_000_000;
 /// What each byte of input adds to that.
-const FUEL_PER_BYTE: u64 = 64;
+const FUEL_PER_BYTE: u64 = 256;
+/// Where that ends.
+const MOST_FUEL: u64 = 1_000_000_000;
 /// The fuel of a start, which also pays for copying the module's data.
 pub(crate) const START_FUEL: u64 = FUEL + MODULE_BYTES as u64;
 
@@ -29,7 +31,7 @@ pub(crate) const CORE_BYTES: usize = 256 << 20;
 
 /// The fuel of a call with `input` bytes.
 pub(crate) fn fuel(input: usize) -> u64 {
-    FUEL + FUEL_PER_BYTE * input as u64
+    (FUEL + FUEL_PER_BYTE * input as u64).min(MOST_FUEL)
 }
 
 /// What a call with `input` bytes may grow the memory to.

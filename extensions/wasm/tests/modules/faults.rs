@@ -34,7 +34,7 @@ fn a_fault_fails_its_call_and_the_next_has_a_fresh_instance() {
     let fill = "(memory.fill (i32.const 0) (i32.const 1) (i32.const 5000000))";
     let copy = "(loop (table.copy (i32.const 0) (i32.const 1) (i32.const 4000)) (br 0))";
     for (fault, kind, cause) in [
-        ("(loop (br 0))", Limit, "ran out of fuel, of which it had 4005376"),
+        ("(loop (br 0))", Limit, "ran out of fuel, of which it had 4021504"),
         ("(call $on)", Limit, "ran out of fuel"),
         (&format!("(loop {} (br 0))", grow(0)), Limit, "ran out of fuel"),
         (&format!("{} {fill}", grow(100)), Limit, "ran out of fuel"),
