@@ -89,6 +89,7 @@ fn the_guest_crate_shows_all_of_a_record_and_tells_of_a_panic() {
     let mut expected = json!({
         "key": "hooked/é", "value_bytes": 4, "headers": [["a", "1"], ["é", ""]], "id": "once",
         "version": 0, "time": 0, "event_time": 1_767_225_600_000_000_000_i64,
+        "initialized": true,
     });
     run(&server, "append hooked/é v --header panic=1").fails(1, "hooked/é asked for it");
     append("hooked/é");

@@ -92,6 +92,9 @@ pub enum Verdict {
 /// - `fold =` a `fn(Option<&[u8]>, &Record) -> Result<Option<Vec<u8>>>`, from the state so far,
 ///   which starts as null, to the next
 ///
+/// With `init =` a `fn()`, each instance first runs that. It has more fuel than a call, so it is the
+/// place to force a `LazyLock` that is costly to make.
+///
 /// On a target other than WASM it only checks their types.
 #[macro_export]
 macro_rules! export {
@@ -100,9 +103,15 @@ macro_rules! export {
         $crate::export!(@as "strandlog_buffer", fn(size: usize) -> *mut u8 {
             $crate::abi::buffer(size)
         });
-        $($crate::export!(@as concat!("strandlog_", stringify!($point)),
+        $($crate::export!(@one $point $function);)+
+    };
+    (@one init $function:expr) => {
+        $crate::export!(@as "_initialize", fn() -> () { ($function as fn())() });
+    };
+    (@one $point:ident $function:expr) => {
+        $crate::export!(@as concat!("strandlog_", stringify!($point)),
             fn(frame: $crate::abi::Call) -> i32 { frame.$point($function) }
-        );)+
+        );
     };
     (@as $name:expr, fn($($parameter:ident: $type:ty)?) -> $result:ty $body:block) => {
         const _: extern "C" fn($($type)?) -> $result = {

@@ -1,6 +1,5 @@
 //! What a module may use while it runs. [`crate::survey`] has the limits on compiling it.
 
-use strandlog_model::limits::MODULE_BYTES;
 use wasmtime::OperatorCost;
 
 /// The fuel of a call with no input.
@@ -9,8 +8,8 @@ const FUEL: u64 = 4_000_000;
 const FUEL_PER_BYTE: u64 = 256;
 /// Where that ends.
 const MOST_FUEL: u64 = 1_000_000_000;
-/// The fuel of a start, which also pays for copying the module's data.
-pub(crate) const START_FUEL: u64 = FUEL + MODULE_BYTES as u64;
+/// The fuel of a start: enough to copy the module's data, and to compile a regular expression.
+pub(crate) const START_FUEL: u64 = 50_000_000;
 
 /// What a call with no input may grow the memory to. Fuel does not pay for page faults.
 const BASE_MEMORY_BYTES: usize = 16 << 20;

@@ -39,7 +39,8 @@ fn a_module_finds_every_part_of_a_record() {
     let bytes = |most| option::of(vec(any::<u8>(), 0..most));
     let parts = (bytes(5000), bytes(5000), bytes(9), vec(("[aé]{0,2}", bytes(3)), 0..4));
     let cases = (parts, any::<(u64, i64, Option<i64>, bool)>(), 0..2_usize);
-    let config = ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() };
+    let (rng_seed, source_file) = (RngSeed::Fixed(1), Some(file!()));
+    let config = ProptestConfig { rng_seed, source_file, ..ProptestConfig::default() };
     let outcome = TestRunner::new(config).run(&cases, |(parts, numbers, which)| {
         let ((value, state, id, headers), mut list) = (parts, Vec::new());
         let (version, time, event_time, is_snapshot) = numbers;
