@@ -22,7 +22,8 @@ pub fn read(location: &str) -> Vec<Row> {
         tokio::runtime::Runtime::new().unwrap().block_on(scan(location)).unwrap();
     let data = local(location).parent().unwrap().with_file_name("data");
     let days = files_in(&data);
-    assert_eq!(files, days.iter().flat_map(|day| files_in(day)).filter(is_parquet).collect());
+    let all = days.iter().flat_map(|day| files_in(day));
+    assert_eq!(files, all.filter(|it| is_parquet(it)).collect());
     rows.sort_by_cached_key(|row| {
         let own = |name| row.get(&format!("_{name}")).or(row.get(name)).cloned().unwrap();
         (own("key"), own("version").parse::<u64>().unwrap())
@@ -48,7 +49,7 @@ async fn scan(location: &str) -> iceberg::Result<(Vec<Row>, BTreeSet<PathBuf>)> 
     Ok((rows, files))
 }
 
-fn is_parquet(file: &PathBuf) -> bool {
+fn is_parquet(file: &Path) -> bool {
     file.extension().is_some_and(|it| it == "parquet")
 }
 
