@@ -55,6 +55,10 @@ impl CellReader {
         is_binary: bool,
         place: Place,
     ) -> Result<()> {
+        if self.is_json_already(text, kind, place) {
+            out.extend_from_slice(text.as_bytes());
+            return Ok(());
+        }
         let narrowed = (!text.is_ascii() && !is_json(kind))
             .then(|| text.chars().map(narrow).collect::<String>());
         let text = narrowed.as_deref().unwrap_or(text);
@@ -98,6 +102,24 @@ impl CellReader {
             _ => return Err(refuse(text, "is not JSON, which a list or an object is written in")),
         }
         Ok(())
+    }
+
+    /// Most numbers are plain digits, or have a point in a column that is known for points.
+    fn is_json_already(&self, text: &str, kind: &Kind, place: Place) -> bool {
+        let has_points = || self.decimal.or_else(|| self.habits.marks.known(place)) == Some(Point);
+        let bytes = text.as_bytes();
+        let digits = bytes.iter().position(|byte| !byte.is_ascii_digit()).unwrap_or(bytes.len());
+        match (kind, bytes.split_at(digits)) {
+            (_, ([] | [b'0', _, ..], _)) => false,
+            (Kind::Int | Kind::Long | Kind::Decimal { scale: 0, .. }, (_, rest)) => rest.is_empty(),
+            (Kind::Float | Kind::Double | Kind::Decimal { .. }, (_, rest)) => match rest {
+                [b'.', fraction @ ..] if !fraction.is_empty() => {
+                    fraction.iter().all(u8::is_ascii_digit) && has_points()
+                }
+                _ => rest.is_empty(),
+            },
+            _ => false,
+        }
     }
 
     fn number<'a>(&mut self, text: &'a str, kind: &Kind, place: Place) -> Result<Reading<'a>> {

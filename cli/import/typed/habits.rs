@@ -67,10 +67,15 @@ impl<T: Copy + PartialEq> Habit<T> {
         }
     }
 
+    /// The one way that the column has shown.
+    pub fn known(&self, place: Place) -> Option<T> {
+        self.shown.get(&place.column).filter(|_| !self.mixed.contains(&place.column)).map(|it| it.0)
+    }
+
     /// The way to read a cell that fits both. `usual` holds if the table shows none at all.
     pub fn choose(&mut self, place: Place, usual: Option<T>) -> Option<T> {
-        if let Some(&(way, _)) = self.shown.get(&place.column) {
-            return (!self.mixed.contains(&place.column)).then_some(way);
+        if self.shown.contains_key(&place.column) {
+            return self.known(place);
         }
         if let Some(doubts) = &mut self.doubts {
             doubts.insert(place.column);

@@ -21,7 +21,9 @@ pub struct Mapping {
     schema: Arc<Schema>,
     /// The field's place for each column. One that the schema lacks stays text, under its own name.
     fields: Vec<Option<usize>>,
-    /// Such columns are left out instead.
+    /// `"name":` for each column that has a field.
+    prefixes: Vec<Vec<u8>>,
+    /// Whether the columns that have none are left out.
     drops_unknown: bool,
 }
 
@@ -43,7 +45,14 @@ impl Mapping {
                 fields[column] = Some(field);
             }
         }
-        Self { schema: schema.clone(), fields, drops_unknown }
+        let prefix = |field: usize| {
+            let mut prefix = Vec::new();
+            put_string(&mut prefix, &schema.fields()[field].name);
+            prefix.push(b':');
+            prefix
+        };
+        let prefixes = fields.iter().map(|field| field.map(prefix).unwrap_or_default()).collect();
+        Self { schema: schema.clone(), fields, prefixes, drops_unknown }
     }
 
     /// Adds the fix to the schema's refusal of a column that it has no field for.
@@ -69,8 +78,7 @@ impl Mapping {
             out.extend((start > 1).then_some(b','));
             let is_kept = match (name, self.fields.get(column)) {
                 (Some(name), Some(&Some(field))) => {
-                    put_string(out, &self.schema.fields()[field].name);
-                    out.push(b':');
+                    out.extend_from_slice(&self.prefixes[column]);
                     let place = Place { column, line: table.line, delimiter: table.delimiter };
                     self.put_field(out, field, text, place, reader).unwrap_or_else(|error| {
                         verdict =
@@ -111,7 +119,7 @@ impl Mapping {
             (&self.schema.fields()[field].kind, self.schema.cells()[field]);
         let is_text =
             matches!((kind, takes_text), (Kind::Text | Kind::Bytes, _) | (Kind::Json, true));
-        let is_blank = match is_text {
+        let is_blank = match is_text || text.as_bytes().first().is_some_and(u8::is_ascii_digit) {
             true => text.is_empty(),
             false => NOTHING.iter().any(|word| text.trim().eq_ignore_ascii_case(word)),
         };
