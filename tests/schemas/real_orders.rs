@@ -1,12 +1,15 @@
 //! Half an hour of an exchange's orders, whose small volumes are written with exponents.
 
 use std::collections::HashMap;
+use std::fs::File;
+use std::io;
 
+use flate2::read::GzDecoder;
 use serde_json::json;
 use serde_json::value::RawValue;
 
 use crate::harness::Server;
-use crate::topic;
+use crate::{file, topic};
 
 const FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../shared/data/bitstamp-orders.csv.gz");
 const JSON: &str = r#"{"type":"object","additionalProperties":false,"properties":{
@@ -29,16 +32,22 @@ fn digest(id: &str, millis: i64, price: &str, volume: &str) -> (u64, i64, [u64; 
 #[test]
 #[ignore = "needs ../shared/data"]
 fn every_id_time_price_and_volume_comes_back() {
-    let table = flate2::read::GzDecoder::new(std::fs::File::open(FILE).unwrap());
-    let rows = csv::Reader::from_reader(table).into_records().map(Result::unwrap);
+    let table = io::read_to_string(GzDecoder::new(File::open(FILE).unwrap())).unwrap();
+    let lines: Vec<_> = table.split_inclusive('\n').collect();
+    let rows = csv::Reader::from_reader(table.as_bytes()).into_records().map(Result::unwrap);
     let mut expected: Vec<_> =
         rows.map(|it| digest(&it[0], it[1].parse().unwrap(), &it[3], &it[4])).collect();
     expected.sort_unstable();
+    assert_eq!(expected.len(), 314_057);
     for (extension, text) in [("json", JSON), ("avsc", AVRO)] {
         let server = Server::start();
         topic(&server, "orders", extension, text);
-        let result = server.json(&["import", FILE, "--key", "orders/{direction}/{id}"]);
-        assert_eq!(result, [json!({"records": 314_057, "rejected": 0})]);
+        // In parts, since a debug build on a busy machine would outlast the harness's patience.
+        for part in lines[1..].chunks(50_000) {
+            let path = file(&server, "part.csv", [lines[0], &part.concat()].concat());
+            let result = server.json(&["import", &path, "--key", "orders/{direction}/{id}"]);
+            assert_eq!(result, [json!({"records": part.len(), "rejected": 0})]);
+        }
         let each = |line: &str| {
             let record: HashMap<&str, &RawValue> = serde_json::from_str(line).unwrap();
             let value: String = serde_json::from_str(record["value"].get()).unwrap();
