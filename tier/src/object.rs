@@ -55,7 +55,7 @@ pub(crate) fn decode(coding: &Coding, name: &str, object: &[u8]) -> Result<Vec<u
     let contents = believable_len(&frame)
         .and_then(|len| zstd::bulk::decompress(&frame, len).ok())
         .ok_or_else(|| Error::damaged("it cannot be decompressed"))?;
-    if header.scheme.is_plain() { Ok(contents) } else { coding.tighten(&contents) }
+    if header.scheme.is_plain() { Ok(contents) } else { coding.tighten(&contents, header.scheme) }
 }
 
 /// The length that `frame` claims for its contents, unless no memory should be taken on its word.

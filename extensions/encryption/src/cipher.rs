@@ -107,7 +107,7 @@ impl Codec for Encryption {
     }
 
     /// The seed comes again only with the contents that it had, since the object that has
-    /// kept both is authenticated. So this gives no new ciphertext.
+    /// kept both is authenticated by the same key. So this gives no new ciphertext.
     fn tighten(&self, place: &Place<'_>, loose: &[u8], out: &mut Vec<u8>) -> Result<()> {
         let (seed, contents) = loose.split_first_chunk().ok_or_else(forged)?;
         self.find(place.key).map(|key| Self::seal(key, place, seed, contents, out))

@@ -126,11 +126,24 @@ fn any_part_of_a_log_comes_back_from_its_loose_form_byte_for_byte() {
         }
         let start = rng.usize(..=log.len() / 2);
         let part = start..rng.usize(start..=log.len());
-        let (loose, _) = present.loosen(&log[part.clone()]);
-        assert_eq!(present.tighten(&loose).unwrap(), log[part.clone()], "seed {seed}");
+        let (loose, _) = former.loosen(&log[part.clone()]);
+        assert_eq!(
+            present.tighten(&loose, former.scheme()).unwrap(),
+            log[part.clone()],
+            "seed {seed}"
+        );
         let whole = blocks.iter().filter(|it| it.start >= part.start && it.end <= part.end);
         assert_eq!(loose.windows(5).filter(|it| it == b"value").count(), whole.count());
         // No input may cause a panic.
-        _ = present.tighten(&loose[..rng.usize(..loose.len())]);
+        _ = present.tighten(&loose[..rng.usize(..loose.len())], former.scheme());
     }
+}
+
+#[test]
+fn a_block_is_loose_only_under_its_own_key() {
+    let (former, present) = (Coding::new(codec(1, &[])), Coding::new(codec(2, &[1])));
+    let (loose, scheme) = present.loosen(&log_block(&former, 64, b"value"));
+    assert!(scheme == former.scheme() && !loose.windows(5).any(|it| it == b"value"));
+    let (loose, _) = present.loosen(&log_block(&present, 64, b"value"));
+    assert_eq!(present.tighten(&loose, former.scheme()).unwrap_err().kind(), ErrorKind::Damaged);
 }

@@ -61,8 +61,8 @@ impl Coding {
         at_place(header, scheme, |place| self.decode(scheme.codec, place, stored))
     }
 
-    /// Any `bytes`, with each block of the log that lies whole among them in its loose form.
-    /// Gives the scheme of those blocks too.
+    /// Any `bytes`, with each block of the log that lies whole among them in its loose form,
+    /// if it has the present scheme. Gives the scheme of those blocks too.
     pub fn loosen(&self, bytes: &[u8]) -> (Vec<u8>, Scheme) {
         let (mut out, mut found) = (Vec::with_capacity(bytes.len() + 16), Scheme::PLAIN);
         let (mut done, mut at) = (0, 0);
@@ -76,7 +76,10 @@ impl Coding {
                 && let Ok(codec) = self.codec_of(scheme)
             {
                 found = scheme;
-                if let Some(loose) = at_place(header, scheme, |place| codec.loosen(place, stored)) {
+                if scheme == self.scheme
+                    && let Some(loose) =
+                        at_place(header, scheme, |place| codec.loosen(place, stored))
+                {
                     out.put_sized(&bytes[done..at + PREFIX]);
                     out.put_sized(&loose);
                     done = at + block.len();
@@ -100,8 +103,8 @@ impl Coding {
         (block.len() >= PREFIX && self.check(scheme).is_ok()).then_some(block)
     }
 
-    /// The bytes from which [`Coding::loosen`] has made `loose`.
-    pub fn tighten(&self, loose: &[u8]) -> Result<Vec<u8>> {
+    /// The bytes from which [`Coding::loosen`] has made `loose`, while it had the scheme `outer`.
+    pub fn tighten(&self, loose: &[u8], outer: Scheme) -> Result<Vec<u8>> {
         let (mut input, mut out) = (Reader::new(loose), Vec::with_capacity(loose.len() / 32 * 33));
         loop {
             let unchanged = input.sized()?;
@@ -111,6 +114,10 @@ impl Coding {
             }
             let prefix = unchanged.last_chunk::<PREFIX>().and_then(|prefix| split(prefix));
             let ((header, scheme, _), block) = (prefix.ok_or_else(malformed)?, input.sized()?);
+            // Or whoever has a former key could have any block encoded under the present one.
+            if scheme != outer {
+                return Err(Error::damaged("it holds a loose block under another key"));
+            }
             let codec = self.codec_of(scheme)?;
             at_place(header, scheme, |place| codec.tighten(place, block, &mut out))?;
         }
