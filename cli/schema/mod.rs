@@ -13,11 +13,13 @@ mod file;
 pub mod fit;
 #[cfg(feature = "schemas")]
 mod show;
+mod written;
 
 use std::path::PathBuf;
 
 #[cfg(not(feature = "schemas"))]
 pub use self::absent::{Decoder, encode_for, run};
+pub use self::written::Written;
 #[cfg(feature = "schemas")]
 pub use self::{commands::run, fit::encode_for, show::Decoder};
 use crate::args::name_of;
@@ -69,16 +71,4 @@ pub enum Format {
     Avro,
     #[value(alias = "proto")]
     Protobuf,
-}
-
-/// What a value that a command was given is.
-#[derive(Clone, Copy)]
-#[cfg_attr(not(feature = "schemas"), expect(dead_code, reason = "only a schema asks"))]
-pub enum Written {
-    /// The very bytes to store.
-    Bytes,
-    /// JSON.
-    Json,
-    /// JSON if it looks so, which may have been printed under this version of a schema.
-    Text(Option<u32>),
 }

@@ -8,6 +8,7 @@ use jiff::tz::TimeZone;
 use strandlog_model::record::Body;
 use strandlog_model::{Error, Result, Version};
 
+use crate::import::Typing;
 use crate::import::args::Args;
 use crate::import::plan::Plan;
 use crate::import::rows::{self, Sink, Stream};
@@ -99,7 +100,8 @@ pub fn check(case: u8, file: &[u8]) {
     let plan = &PLANS[usize::from(case) % FLAGS.len()];
     let read = |bytes, live, wants_values| {
         let mut sink = Rows { wants_values, rows: Vec::new() };
-        let ended = rows::read(Stream { bytes, stem: "f", live }, plan, &mut sink);
+        let stream = Stream { bytes, stem: "f", live };
+        let ended = rows::read(stream, plan, &mut Typing::default(), &mut sink);
         assert!(sink.rows.is_sorted_by_key(|&(line, _)| line));
         (sink.rows, ended)
     };

@@ -14,6 +14,10 @@ mod import {
     mod table;
     pub mod template;
     mod text;
+    mod untyped;
+
+    use self::args::Args;
+    pub use self::untyped::Typing;
 }
 #[path = "../../../cli/json.rs"]
 mod json;
@@ -29,6 +33,8 @@ mod output {
         format!("{number} {noun}")
     }
 }
+#[path = "../../../cli/schema/written.rs"]
+mod schema;
 #[expect(dead_code, reason = "only its flags are used")]
 #[path = "../../../cli/wait.rs"]
 mod wait;
