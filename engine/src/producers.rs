@@ -119,6 +119,11 @@ impl Producers {
         self.all.get(&(tenant, producer))?.answers.front().map(|&(number, _)| number)
     }
 
+    /// The size of the answers that a loaded producer may ask for again.
+    pub fn answer_bytes(&self, tenant: TenantId, producer: ProducerId) -> usize {
+        self.all.get(&(tenant, producer)).map_or(0, |producer| producer.answer_bytes)
+    }
+
     /// Takes in what the index has about a producer.
     pub fn load(
         &mut self,

@@ -78,10 +78,20 @@ impl Outcome {
         answer.put_varint(version.0 << 2);
     }
 
-    /// Appends a refusal in one byte, which tells only whether the record is to blame.
+    /// Appends a refusal in one byte, which tells only whether the record is to blame. Only a shard
+    /// keeps that form: clients get it [spelt out](Outcome::spell_out).
     pub fn put_brief_refusal(error: &Error, answer: &mut Vec<u8>) {
         let is_to_blame = error.kind() == ErrorKind::BadInput;
         answer.put_varint(if is_to_blame { BRIEFLY_REFUSED } else { BRIEFLY_FAILED });
+    }
+
+    /// A batch's `answer` with no brief refusal in it.
+    pub fn spell_out(answer: &[u8]) -> Vec<u8> {
+        let (mut input, mut out) = (Reader::new(answer), Vec::with_capacity(answer.len()));
+        while let Ok(outcome) = Self::decode(&mut input) {
+            outcome.encode(&mut out);
+        }
+        out
     }
 
     /// Appends it to a batch's answer.
@@ -109,8 +119,7 @@ impl Outcome {
             _ if number == BRIEFLY_REFUSED || number == BRIEFLY_FAILED => {
                 Self::Refused(Error::new(
                     if number == BRIEFLY_REFUSED { ErrorKind::BadInput } else { ErrorKind::Failed },
-                    "the topic's hook or schema refused the record, and too many others of its batch \
-                 to give each reason; append it alone to see that",
+                    "refused; append it alone to see why",
                 ))
             }
             _ => Self::Refused(

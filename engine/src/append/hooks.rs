@@ -15,15 +15,12 @@ use strandlog_model::{Error, ErrorKind, Result, limits};
 
 use super::check::Checked;
 use super::waiting::REFUSAL_BYTES;
-use crate::Shard;
 use crate::catalog::Source;
 use crate::stages::{Hooks, Stride};
+use crate::{Batch, Sender, Shard};
 
 /// How soon a batch that a hook holds back notices a change of its mind.
 const LOOK_AGAIN: Duration = Duration::from_millis(250);
-
-/// The room for reasons in the answer to the smallest batch.
-const LEAST_REFUSAL_BYTES: usize = 32 << 10;
 
 /// What is to become of each record of a batch.
 pub(super) trait Rulings {
@@ -77,8 +74,13 @@ impl Shard {
     pub(super) async fn run_hooks(
         &self,
         hooks: Rc<Hooks>,
+        batch: &Batch<'_>,
         records: &Checked<'_>,
     ) -> Result<Hooked> {
+        // A shard keeps answers for resends, and reasons must not push earlier ones out.
+        let kept =
+            |sender: Sender| self.producers.borrow().answer_bytes(batch.tenant, sender.producer);
+        let room = REFUSAL_BYTES.saturating_sub(batch.sender.map_or(0, kept)) / 2;
         hooks.load(self, |extension| extension.hook()).await?;
         let delay = || hooks.with(|all, _| all.iter_mut().map(|hook| hook.delay()).max());
         while let Some(delay) = delay().filter(|delay| !delay.is_zero()) {
@@ -90,8 +92,6 @@ impl Shard {
         let rulings = Vec::with_capacity(records.each().len());
         let mut hooked = Hooked { hooks, rulings, bytes: Vec::new(), growth: 0, refusal_bytes: 0 };
         let (mut stride, mut each) = (Stride::default(), records.each());
-        // A shard keeps answers for resends, so they must not outgrow their batches.
-        let room = (records.bytes() / 2).clamp(LEAST_REFUSAL_BYTES, REFUSAL_BYTES);
         for run in records.runs() {
             let (before, mut refusal) = ((hooked.bytes.len(), hooked.growth), None);
             for record in each.by_ref().take(run.len()) {

@@ -15,6 +15,7 @@ use std::sync::Arc;
 
 use futures_util::future::{try_join, try_join_all};
 use strandlog_index::{BatchIds, BatchSlots, Tree};
+use strandlog_model::batch::Outcome;
 use strandlog_model::bytes::{Put, VARINT_BYTES};
 use strandlog_model::{Error, ErrorKind, KeyHash, Offset, Result, TenantId, Timestamp, TopicId};
 
@@ -185,7 +186,7 @@ impl Shard {
                 Err(Stall::Hooks(hooks)) => {
                     (pin, fetched, prepared.places) = (None, Fetched::new(), Places::default());
                     let records = prepared.checked.as_ref().expect("it is checked first");
-                    prepared.hooked = Some(self.run_hooks(hooks, records).await?);
+                    prepared.hooked = Some(self.run_hooks(hooks, batch, records).await?);
                 }
                 // While the memtables are pinned, what is read stays true and stays at hand.
                 Err(Stall::Lookups(lookups)) => {
@@ -263,7 +264,8 @@ impl Shard {
                     }
                 }
             }
-            if let Some(answer) = producers.admit(tenant, sender, now)? {
+            if let Some(mut answer) = producers.admit(tenant, sender, now)? {
+                answer.outcomes = Outcome::spell_out(&answer.outcomes);
                 self.files.counters.batches_resent.add(1);
                 let topic = self.topics.borrow().get(&batch.topic).cloned();
                 let ticket = self.at_least_on_disk(topic.as_deref(), self.log.ticket());
@@ -338,7 +340,7 @@ impl Shard {
             return Ok(Err(Stall::Room(claim)));
         }
 
-        let (answer, ticket) = self.log.write(claim, |pen| {
+        let (mut answer, ticket) = self.log.write(claim, |pen| {
             let mut answer = match hooked {
                 None => self.apply_batch(&topic, (records, places), &AsTheyAre, now, fetched, pen),
                 Some(it) => self.apply_batch(&topic, (records, places), it, now, fetched, pen),
@@ -360,6 +362,9 @@ impl Shard {
             self.producers.borrow_mut().stored(tenant, sender, answer.clone());
         }
         *pending = vetted.and_then(|it| self.begin_wait(it, answer.first_offset..topic.next.get()));
+        if refusal_bytes > 0 {
+            answer.outcomes = Outcome::spell_out(&answer.outcomes);
+        }
         if growth > 0 {
             self.neighbours.note_growth(tenant, growth);
         }

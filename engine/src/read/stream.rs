@@ -19,6 +19,7 @@ use super::missed::Expected;
 use super::plan::Plan;
 use super::trie::Subscription;
 use crate::Shard;
+use crate::cache::Map;
 use crate::gaps::Edge;
 use crate::log::Found;
 use crate::retention::{Offsets, StandIn};
@@ -453,7 +454,7 @@ impl Read {
         // A snapshot may be longer than its anchor, so those cannot be put in place.
         let mut apart = self.shard.has_snapshots(topic.id).then(Vec::new);
         let (deadline, conflate) = (self.deadline(), is_live && self.selection.conflate);
-        let mut stride = Stride::default();
+        let (mut stride, mut newest_kept) = (Stride::default(), Map::default());
         while taken < found.len() {
             let record = Stored::decode(&mut Reader::new(&found[taken..]))?;
             if deadline.is_some_and(|until| record.stamp.time >= until) {
@@ -474,7 +475,9 @@ impl Read {
                 let newest =
                     self.shard.newest_below(topic.id, record.body.key, head, topic.visible());
                 wanted = match if in_time { newest.await? } else { None } {
-                    Some((_, at)) if at > record.stamp.offset => !self.will_keep(topic, at).await?,
+                    Some((_, at)) if at > record.stamp.offset => {
+                        !self.will_keep(topic, at, &mut newest_kept).await?
+                    }
                     _ => true,
                 };
             }
@@ -520,18 +523,29 @@ impl Read {
         Ok(apart.unwrap_or(found))
     }
 
-    /// Whether its filters are sure to keep the record at `offset`.
-    async fn will_keep(&self, topic: &Topic, offset: Offset) -> Result<bool> {
+    /// Whether its filters are sure to keep the record at `offset`. What is `known` is not tried again.
+    async fn will_keep(
+        &self,
+        topic: &Topic,
+        offset: Offset,
+        known: &mut Map<Offset, bool>,
+    ) -> Result<bool> {
         let Some(filters) = &self.filters else { return Ok(true) };
         if !self.shard.remains.has(topic.id, |it| &it.readable, offset) {
             return Ok(false);
         }
-        Ok(match self.shard.log.fetch_sound(topic.id, &[offset], 0).await? {
+        if let Some(&is_kept) = known.get(&offset) {
+            return Ok(is_kept);
+        }
+        let is_kept = match self.shard.log.fetch_sound(topic.id, &[offset], 0).await? {
             Found::Records(bytes) => {
                 filters.keep(&Stored::decode(&mut Reader::new(&bytes))?) == Ok(true)
             }
             Found::Unreadable(_) => false,
-        })
+        };
+        known.insert(offset, is_kept);
+        self.shard.runtime().pause().await;
+        Ok(is_kept)
     }
 
     /// Adds `record` to `out`, or the snapshot that stands in for it. Says whether the read may move past it.

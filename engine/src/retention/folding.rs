@@ -21,6 +21,8 @@ use crate::topic::Topic;
 
 /// How long a record stays as it is, so that a follower still gets it.
 const DELAY: Duration = Duration::from_secs(1);
+/// How long one topic starts folds before the others have a turn.
+const SLICE: Duration = Duration::from_secs(1);
 /// The keys whose failure a topic remembers.
 const FAILED_KEYS: usize = 1024;
 /// The keys that a sweep looks at in one round.
@@ -47,8 +49,6 @@ pub(crate) struct Folding {
 pub(crate) struct Folds {
     /// The topics that have keys to fold or to sweep.
     busy: RefCell<BTreeMap<TopicId, Rc<Topic>>>,
-    /// How many keys those had at the last round, and have got since.
-    noted: Cell<usize>,
     /// How far each table has committed.
     copied: RefCell<Map<u32, Position>>,
     changed: Signal,
@@ -96,21 +96,19 @@ impl Shard {
     }
 
     pub(super) fn note_key(&self, topic: &Rc<Topic>, folding: &Folding, key: &[u8], at: Offset) {
-        let (due, noted) = (&mut *folding.due.borrow_mut(), &self.folds.noted);
+        let (is_full, due) = (self.has_noted_enough(folding), &mut *folding.due.borrow_mut());
         match due.contains_key(key) {
             true => return,
-            // Each topic has room for one, so that none starves.
-            false if self.has_noted_enough() && !due.is_empty() => folding.has_missed.set(true),
-            false => {
-                due.insert(key.to_vec(), at);
-                noted.set(noted.get() + 1);
-            }
+            false if is_full => folding.has_missed.set(true),
+            false => _ = due.insert(key.to_vec(), at),
         }
         self.stir_folds(topic);
     }
 
-    fn has_noted_enough(&self) -> bool {
-        self.folds.noted.get() >= (self.options.budget.windows / 2048).clamp(64, 16_384)
+    /// Each topic has its share, so that one whose keys wait for a table holds up no other.
+    fn has_noted_enough(&self, folding: &Folding) -> bool {
+        let all = (self.options.budget.windows / 2048).clamp(64, 16_384);
+        folding.due.borrow().len() > all / self.folds.busy.borrow().len().max(1)
     }
 
     fn stir_folds(&self, topic: &Rc<Topic>) {
@@ -145,19 +143,17 @@ impl Shard {
             let start = self.runtime().uptime();
             let topics: Vec<_> = folds.busy.borrow().values().cloned().collect();
             let ends = topics.iter().map(|topic| (topic.id, topic.visible())).collect();
-            let (ripe, mut noted) = (std::mem::replace(&mut ripe, ends), 0);
+            let ripe = std::mem::replace(&mut ripe, ends);
             for topic in topics {
                 let end = ripe.binary_search_by_key(&topic.id, |it| it.0);
                 let end = end.map_or(Offset(0), |at| ripe[at].1);
                 self.fold_topic(&topic, end).await;
                 let folding = topic.folding.borrow().clone().filter(|_| !topic.deleted.get());
-                match folding.filter(|folding| folding.has_work()) {
-                    Some(folding) => noted += folding.due.borrow().len(),
-                    None => _ = folds.busy.borrow_mut().remove(&topic.id),
+                if folding.is_none_or(|folding| !folding.has_work()) {
+                    folds.busy.borrow_mut().remove(&topic.id);
                 }
                 self.runtime().pause().await;
             }
-            folds.noted.set(noted);
             let rest =
                 self.runtime().sleep((start + DELAY).saturating_sub(self.runtime().uptime()));
             futures_lite::future::or(rest, self.until_stopping()).await;
@@ -167,13 +163,15 @@ impl Shard {
     /// Folds the noted keys of `topic` up to `end`, and sweeps on.
     async fn fold_topic(self: &Rc<Self>, topic: &Rc<Topic>, end: Offset) {
         let Some(folding) = topic.folding.borrow().clone() else { return };
-        let noted: Vec<_> =
+        let mut noted: Vec<_> =
             folding.due.borrow().iter().map(|(key, &at)| (key.clone(), at)).collect();
+        noted.sort_unstable_by_key(|&(_, at)| at);
+        let deadline = self.runtime().uptime() + SLICE;
+        let has_time = || self.runtime().uptime() <= deadline && !self.stopping.get();
         let fold = async |(key, wanted): (Vec<u8>, Offset)| {
             let end = end.min(self.copied_end(topic, &key));
-            if wanted < end && !self.stopping.get() && !topic.deleted.get() {
+            if wanted < end && has_time() && !topic.deleted.get() {
                 folding.due.borrow_mut().remove(&key);
-                self.folds.noted.set(self.folds.noted.get().saturating_sub(1));
                 self.fold_key(topic, &folding, &key, end).await;
             }
             self.runtime().pause().await;
@@ -191,7 +189,7 @@ impl Shard {
         let Some(mut after) = after else { return Ok(()) };
         let mut heads = self.index.heads(topic.id, b"", Some(&*after).filter(|it| !it.is_empty()));
         for _ in 0..SWEEP_KEYS {
-            if self.has_noted_enough() && !folding.due.borrow().is_empty() {
+            if self.has_noted_enough(folding) {
                 break;
             }
             self.check_running()?;

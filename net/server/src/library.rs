@@ -54,6 +54,7 @@ impl Library {
         // Where it has to share a core, the shards go first. It works without that too.
         rustix::process::setpriority_process(Some(rustix::thread::gettid()), 10).ok();
         chores.into_iter().map_while(|chore| chore).for_each(|chore| chore(self));
+        self.lock().clear();
     }
 
     pub fn close(&self) {

@@ -218,4 +218,10 @@ fn only_a_record_that_passes_stands_in_for_older_ones() {
         rig.append(None, &drafts(keys, value)).unwrap();
     }
     assert_eq!(names(&read(&rig, &mut follower).0), "a1 b2");
+
+    // The newest is not fetched again for each that it stands in for.
+    rig.append(None, &drafts(&"c ".repeat(200), "y")).unwrap();
+    let before = rig.count("records_examined");
+    assert_eq!(names(&read(&rig, &mut follower).0), "c200");
+    assert!(rig.count("records_examined") - before < 220);
 }

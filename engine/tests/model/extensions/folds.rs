@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use strandlog_engine::Batch;
 use strandlog_engine::catalog::Wish;
 use strandlog_model::{
     GroupChange, Key, Offset, Position, Selection, TableSettings, TopicChange, Version,
 };
 
 use super::named;
-use crate::rig::{Record, Rig, SECOND, TENANT, drafts, names, pattern};
+use crate::rig::{Record, Rig, SECOND, TENANT, drafts, encode, names, pattern};
 use crate::seeds;
 
 fn start(seed: u64, after: u64) -> Rig {
@@ -137,4 +138,23 @@ fn a_fold_leaves_what_a_table_has_not_committed() {
     rig.wish("copy", &Wish::DeleteTable);
     rest(&rig);
     assert_eq!(names(&rig.records()), "a6 b2");
+}
+
+#[test]
+fn keys_that_wait_for_a_table_hold_up_no_other_topic() {
+    let mut rig = start(0, 2);
+    let settings = TableSettings::new(pattern("held/**"), "sink");
+    rig.wish("copy", &Wish::CreateTable { tenant: None, settings });
+    let settings = TopicChange::new().fold(named("toy")).fold_after(2);
+    rig.wish("held", &Wish::CreateTopic { settings });
+    let twice =
+        |topic, keys| (0..2 * keys).map(|n| (format!("{topic}/{}", n / 2), vec![])).collect();
+    let (held, own): (Vec<_>, Vec<_>) = (twice("held", 100), twice("t", 30));
+    let topic = rig.catalog.topics.get(TENANT, "held").unwrap().id;
+    let batch = Batch { tenant: TENANT, topic, sender: None, records: &encode(&held) };
+    rig.finish(rig.shard().append(&batch)).unwrap();
+    rest(&rig);
+    rig.append(None, &own).unwrap();
+    rest(&rig);
+    assert_eq!(rig.count("snapshots_stored"), 30);
 }

@@ -131,7 +131,10 @@ fn the_largest_batch_can_be_refused_record_by_record_and_sent_again() {
     let first = rig.append(sender, &all).unwrap();
     let mut expected = vec![Err(ErrorKind::BadInput); limits::BATCH_RECORDS - 1];
     expected.push(Ok(Outcome::Stored(Version(1))));
-    assert!(outcomes(&first) == expected && first.outcomes.len() < 2 << 20);
+    assert!(outcomes(&first) == expected && first.outcomes.len() < limits::BATCH_BYTES);
+    // Clients know one form of refusal: a 3 and an error.
+    let mut answer = Reader::new(&first.outcomes);
+    assert!(expected[1..].iter().all(|_| answer.u8() == Ok(3) && answer.sized().is_ok()));
     rig.crash();
     assert!(rig.append(sender, &all).unwrap().outcomes == first.outcomes);
     rig.restart();
@@ -146,4 +149,14 @@ fn a_hook_cannot_take_a_value_or_a_batch_past_its_limit() {
     assert_eq!(append(&[of(5)]), [Err(ErrorKind::BadInput)]);
     assert_eq!(append(&[of(2), of(3)]), [Ok(Outcome::Stored(Version(1))), Err(ErrorKind::Limit)]);
     assert_eq!(rig.records()[0].value.len(), 4 << 20);
+}
+
+#[test]
+fn reasons_push_out_no_answer_that_a_resend_may_need() {
+    let rig = Rig::with_memory(0, TopicChange::new().on_append(named("toy")), 64 << 20);
+    let all = vec![(format!("t/{}", "k".repeat(500)), b"n".to_vec()); 60];
+    let send = |number| rig.append(Some(Sender { number, ..Sender::default() }), &all).unwrap();
+    let first = send(1);
+    (2..200).for_each(|number| _ = send(number));
+    assert_eq!(send(1).outcomes, first.outcomes);
 }
