@@ -105,7 +105,7 @@ fn text_of(bytes: &[u8]) -> Result<String> {
     }
     // A byte order mark overrules this. Only a comment can have what is not ASCII.
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
-    let is_binary = |line: &str| line.contains(|it: char| it == '\u{fffd}' || it == '\0');
+    let is_binary = |line: &str| line.contains(['\u{fffd}', '\0']);
     let is_binary = lines(&text).any(is_binary);
     match is_binary {
         false => Ok(text.into_owned()),

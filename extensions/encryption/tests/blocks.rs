@@ -83,7 +83,7 @@ fn a_former_key_reads_and_a_missing_one_is_named() {
 }
 
 fn log_block(coding: &Coding, position: usize, entries: &[u8]) -> Vec<u8> {
-    let (mut header, flags) = ([3; HEADER], CODED | LAST * (position % 2) as u32);
+    let (mut header, flags) = ([3; HEADER], CODED | (LAST * (position % 2) as u32));
     header[4..8].copy_from_slice(&flags.to_le_bytes());
     header[24..28].copy_from_slice(&(position as u32).to_le_bytes());
     let mut block = header.to_vec();
