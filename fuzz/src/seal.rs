@@ -34,7 +34,9 @@ pub fn unseal(file: &[u8]) -> Vec<Vec<u8>> {
     }
     let (mut rest, mut first, mut pieces) = (Reader::new(&file[HEADER_BYTES..]), None, Vec::new());
     let at = |rest: &Reader<'_>| file.len() - rest.rest().len();
-    while let Ok(contents) = header.take_block(&Coding::PLAIN, place(header, first, at(&rest)), &mut rest) {
+    while let Ok(contents) =
+        header.take_block(&Coding::PLAIN, place(header, first, at(&rest)), &mut rest)
+    {
         first.get_or_insert(at(&rest));
         pieces.push(contents.to_vec());
     }
