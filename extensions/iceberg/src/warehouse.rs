@@ -38,7 +38,9 @@ impl Warehouse {
         }
         let url = Url::parse(text).ok();
         let has_user = |url: &Url| !url.username().is_empty() || url.password().is_some();
-        if url.as_ref().is_some_and(|url| has_user(url) || url.query().is_some()) {
+        // A slash in a secret makes it no URL, and the message for that would repeat the secret.
+        let seems_to = !text.starts_with('/') && text.contains('@');
+        if url.as_ref().map_or(seems_to, |url| has_user(url) || url.query().is_some()) {
             return Err(bad("takes no credentials or options; give them in the environment"));
         }
         let path = match url {

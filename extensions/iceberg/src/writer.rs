@@ -32,11 +32,12 @@ impl Writer for TableWriter {
     }
 
     fn commit(&mut self, mark: &str) -> Result<()> {
-        if self.batch.is_empty() {
+        // A put makes its folders, so it would bring back a removed table or a missing mount.
+        if self.batch.is_empty() || !self.runtime.block_on(self.table.is_in_place()) {
             self.runtime.block_on(self.table.refresh())?;
-            if self.mark().as_deref() == Some(mark) {
-                return Ok(());
-            }
+        }
+        if self.batch.is_empty() && self.mark().as_deref() == Some(mark) {
+            return Ok(());
         }
         let (schema, files) = self.batch.encode(self.table.metadata())?;
         self.runtime.block_on(self.table.commit(schema, files, Some(mark)))

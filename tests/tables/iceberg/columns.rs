@@ -109,6 +109,24 @@ fn fields_beyond_the_limit_leave_their_values_raw() {
     check(&rows[1], &[("f0000", "1"), ("value", &hex(values[1]))]);
 }
 
+#[test]
+fn a_long_name_or_many_empty_lists_of_wide_records_leave_a_value_raw() {
+    let (lake, long, whole) = (Lake::new(), "n".repeat(1025), json!({"type": "integer"}));
+    let wide: Map<_, _> = (0..200).map(|it| (format!("f{it}"), whole.clone())).collect();
+    let list = |items: Value| json!({"type": "array", "items": items});
+    let lists = list(list(json!({"type": "object", "properties": wide})));
+    let schema = version(1, SchemaFormat::Json, object(json!({&long: whole, "lists": lists})));
+    let values = [3, 6000].map(|count| json!({"lists": vec![json!([]); count]}).to_string());
+    let values = [&values[0], &values[1], &json!({&long: 1}).to_string()];
+    let mut writer = lake.open();
+    (1..).zip(values).for_each(|(at, value)| write(&mut *writer, at, 0, value, Some(&schema)));
+    writer.commit("m").unwrap();
+    let rows = reader::read(&lake.location());
+    check(&rows[0], &[("lists", "[[], [], []]"), ("value", "")]);
+    check(&rows[1], &[("lists", ""), ("value", &hex(values[1]))]);
+    check(&rows[2], &[(&long, ""), ("value", &hex(values[2]))]);
+}
+
 /// A random schema of awkward names, and a value of it. Each leaf is a number from `leaves`.
 fn random_shape(random: &mut fastrand::Rng, depth: u32, leaves: &mut Vec<u32>) -> (Value, Value) {
     const NAMES: [&str; 12] = [

@@ -86,6 +86,7 @@ fn a_bad_table_is_refused_with_its_cause() {
     for (args, code, cause) in [
         ("t t/** --warehouse ftp://127.0.0.1/x", 2, "is no absolute path"),
         ("t t/** --warehouse file://lake", 2, "is no absolute path"),
+        ("t t/** --warehouse s3://me:se/cret@lake", 2, "takes no credentials"),
         ("t t/** --warehouse file/lake", 1, "cannot use the warehouse"),
         ("t t/** --warehouse a#b", 2, "must have no '#'"),
         ("t t/** --warehouse lake --catalog lake", 2, "--catalog must be a URL"),

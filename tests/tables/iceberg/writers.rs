@@ -129,13 +129,9 @@ fn metadata_stays_small_and_a_writer_that_slept_through_it_all_cannot_commit() {
     assert!(commit(&mut *sleeper, 2).unwrap_err().message().contains("another writer"));
     let metadata = reader::metadata(&lake.location());
     assert!(metadata["snapshots"].as_array().unwrap().len() <= 14);
-    // The sleeper's file stays, since nobody can tell any more what became of its commit.
-    let data = reader::files_in(&lake.0.path().join("t/data/1970-01-01"));
-    let of_sleeper = data.iter().filter(|it| it.to_str().unwrap().contains("-0000-0002-"));
-    fs::remove_file(
-        of_sleeper.max_by_key(|it| it.metadata().unwrap().modified().unwrap()).unwrap(),
-    )
-    .unwrap();
+    // Commit 101 has made the tenth manifest of ten files, and all its own have been merged since.
+    let files = reader::files_in(&lake.0.path().join("t/metadata"));
+    assert_eq!(files.iter().find(|it| it.to_str().unwrap().contains("-0000-0065-")), None);
     assert_eq!(lake.versions(), (1..=125).collect::<Vec<_>>());
 
     let tagged = &metadata["refs"]["old"]["snapshot-id"];
@@ -147,6 +143,60 @@ fn metadata_stays_small_and_a_writer_that_slept_through_it_all_cannot_commit() {
     let mut snapshots = metadata["snapshots"].as_array().unwrap().iter();
     let newest = snapshots.find(|it| it["snapshot-id"] == metadata["current-snapshot-id"]).unwrap();
     assert_eq!(newest["summary"]["total-records"], "2");
+}
+
+#[test]
+fn rows_that_wait_bring_back_no_removed_table_or_warehouse() {
+    let lake = Lake::new();
+    for gone in [lake.0.path().join("t"), lake.0.path().to_owned()] {
+        let mut writer = lake.open();
+        commit(&mut *writer, 1).unwrap();
+        fs::remove_dir_all(&gone).unwrap();
+        assert!(commit(&mut *writer, 2).is_err());
+        assert!(!gone.exists());
+    }
+}
+
+#[test]
+fn expiry_spares_the_manifests_of_tags_that_follow_each_other() {
+    let lake = Lake::new();
+    lake.change(|it| it["properties"]["history.expire.min-snapshots-to-keep"] = "1".into());
+    for (version, tag) in [(1, "one"), (2, "two")] {
+        commit(&mut *lake.open(), version).unwrap();
+        lake.change(|it| {
+            it["refs"][tag] = json!({"type": "tag", "snapshot-id": it["current-snapshot-id"]});
+        });
+    }
+    let mut writer = lake.open();
+    (3..=24).for_each(|version| commit(&mut *writer, version).unwrap());
+    let has_manifest = |number| {
+        let files = reader::files_in(&lake.0.path().join("t/metadata"));
+        let mut names = files.iter().map(|it| it.to_str().unwrap());
+        names.any(|it| it.contains(&format!("-0000-000{number}-")) && it.ends_with("-m0.avro"))
+    };
+    assert_eq!([1, 2, 3].map(has_manifest), [true, true, false]);
+}
+
+#[test]
+fn a_sweep_after_a_rollback_spares_the_files_of_another_programs_branch() {
+    let lake = Lake::new();
+    let mut writer = lake.open();
+    (1..=2).for_each(|version| commit(&mut *writer, version).unwrap());
+    lake.change(|metadata| {
+        let all = metadata["snapshots"].as_array().unwrap();
+        let [first, mut other] =
+            [1, 2].map(|at| all.iter().find(|it| it["sequence-number"] == at).unwrap().clone());
+        other["parent-snapshot-id"] = other["snapshot-id"].clone();
+        (other["snapshot-id"], other["sequence-number"]) = (json!(77), json!(3));
+        other["summary"] = json!({"operation": "append"});
+        set_current(metadata, &first["snapshot-id"]);
+        metadata["refs"]["side"] = json!({"type": "branch", "snapshot-id": 77});
+        (metadata["snapshots"], metadata["last-sequence-number"]) =
+            (json!([first, other]), json!(3));
+    });
+    assert_eq!(lake.open().mark().as_deref(), Some("1"));
+    lake.change(|metadata| set_current(metadata, &json!(77)));
+    assert_eq!(lake.versions(), [1, 2]);
 }
 
 #[test]

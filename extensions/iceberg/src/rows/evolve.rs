@@ -21,6 +21,8 @@ use crate::cannot;
 pub(crate) const COLUMNS: usize = 1000;
 /// How deep they nest.
 const DEPTH: usize = 16;
+/// A column's whole name. Memory and each file repeat it for every column within that one.
+const NAME_BYTES: usize = 1024;
 
 struct Growth {
     last_id: i32,
@@ -153,7 +155,8 @@ impl Growth {
         kind: &Kind,
         depth: usize,
     ) -> Option<NestedFieldRef> {
-        self.room = self.room.checked_sub(1).filter(|_| depth < DEPTH)?;
+        let fits = depth < DEPTH && within.len() + name.len() <= NAME_BYTES;
+        self.room = self.room.checked_sub(1).filter(|_| fits)?;
         self.last_id = self.last_id.checked_add(1)?;
         let (id, inner, depth) = (self.last_id, format!("{within}{name}."), depth + 1);
         self.taken.insert(format!("{within}{name}"));

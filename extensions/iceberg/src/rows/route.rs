@@ -32,9 +32,17 @@ pub(super) struct Tally {
 }
 
 impl Route {
+    /// A null group or an empty list still takes a cell of each column within it.
+    fn cells(&self) -> usize {
+        match self {
+            Self::Plain(_) => 1,
+            Self::List(route) | Self::Map(route) => route.cells(),
+            Self::Struct { cells, .. } => *cells,
+        }
+    }
+
     pub fn fit(&self, datum: Datum, tally: &mut Tally) -> Datum {
-        // A null group costs as much as a full one.
-        tally.cells += if let Self::Struct { cells, .. } = self { *cells } else { 1 };
+        tally.cells += self.cells();
         tally.bytes += if let Datum::Text(text) = &datum { text.len() } else { 0 };
         let fitted = match (self, datum) {
             (_, Datum::Null) => Some(Datum::Null),
@@ -96,6 +104,8 @@ pub(super) fn nodes(kind: &Type) -> usize {
         Type::Struct(group) => {
             1 + group.fields().iter().map(|it| nodes(&it.field_type)).sum::<usize>()
         }
+        Type::List(list) => nodes(&list.element_field.field_type),
+        Type::Map(map) => 1 + nodes(&map.value_field.field_type),
         _ => 1,
     }
 }

@@ -46,9 +46,11 @@ impl Table {
 
     async fn remove_files_of(&self, old: &[Snapshot]) -> Result<()> {
         let (metadata, mut unused) = (self.metadata(), HashSet::new());
+        // A snapshot that stays, as a tagged one does, needs the manifests that it has written.
+        let has_gone = |stamp: Stamp| metadata.snapshot_by_id(stamp.snapshot).is_none();
         for snapshot in old {
             let list = self.manifests_of(snapshot).await?.into_iter().map(|it| it.manifest_path);
-            unused.extend(list.filter(|location| Stamp::of(metadata, location).is_some()));
+            unused.extend(list.filter(|it| Stamp::of(metadata, it).is_some_and(has_gone)));
         }
         // A snapshot gets older manifests only from its parent, so those with none tell it all.
         for snapshot in metadata.snapshots() {

@@ -59,7 +59,8 @@ impl Table {
         let Some(parent) = self.metadata().current_snapshot() else { return Ok(Vec::new()) };
         let mut list = self.manifests_of(parent).await?;
         list.retain(|it| it.has_added_files() || it.has_existing_files());
-        for digits in 1..=DIGITS {
+        // Large ones first. One that is made and merged again at once is in no list, and would stay.
+        for digits in (1..=DIGITS).rev() {
             let is_of_size = |it: &ManifestFile| {
                 let files = it.added_files_count?.checked_add(it.existing_files_count?)?;
                 Stamp::of(self.metadata(), &it.manifest_path)?;

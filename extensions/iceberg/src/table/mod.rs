@@ -68,6 +68,11 @@ impl Table {
         summaries.chain([self.metadata().properties()]).find_map(progress_of).unwrap_or_default()
     }
 
+    /// Whether the file of metadata that it knows is surely still there.
+    pub async fn is_in_place(&self) -> bool {
+        self.warehouse.exists(&self.state.location).await.unwrap_or(false)
+    }
+
     /// Takes in what others have done. It fails if that has moved the table's progress.
     pub async fn refresh(&mut self) -> Result<()> {
         let known = (self.metadata().uuid(), self.progress());

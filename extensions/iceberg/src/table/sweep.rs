@@ -6,6 +6,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use iceberg::spec::Snapshot;
 use strandlog_model::Result;
 
 use super::{Stamp, Table, number_of};
@@ -26,6 +27,13 @@ impl Table {
         }
         let taken = self.taken_numbers();
         commits.retain(|stamp, _| taken.contains(&stamp.number.into()));
+        if !commits.is_empty() {
+            let shared = self.last_in_others().await.unwrap_or_else(|error| {
+                tracing::warn!("the files of a table's failed commits stay: {error}");
+                u32::MAX
+            });
+            commits.retain(|stamp, _| stamp.number > shared);
+        }
         for (stamp, names) in commits {
             if let Err(error) = self.discard(stamp, &names).await {
                 tracing::warn!("some files of a table's failed commit stay: {error}");
@@ -36,11 +44,26 @@ impl Table {
 
     /// The numbers under which no commit has ever landed but one whose snapshot is still there.
     fn taken_numbers(&self) -> HashSet<u64> {
-        let line: HashSet<_> = self.ancestors().map(|it| it.snapshot_id()).collect();
-        // After a rollback, a snapshot beside the line may need files under the same numbers.
-        let beside = self.metadata().snapshots().filter(|it| !line.contains(&it.snapshot_id()));
-        let shared = beside.filter_map(|it| number_of(it)).max();
+        let shared = self.beside().filter_map(number_of).max();
         self.ancestors().filter_map(number_of).filter(|&number| Some(number) > shared).collect()
+    }
+
+    /// The last commit on which another program has built a snapshot beside the line, or 0.
+    async fn last_in_others(&self) -> Result<u32> {
+        let mut last = 0;
+        for snapshot in self.beside().filter(|it| number_of(it).is_none()) {
+            let list = self.manifests_of(snapshot).await?;
+            let stamps = list.iter().filter_map(|it| Stamp::of(self.metadata(), &it.manifest_path));
+            last = stamps.map(|stamp| stamp.number).fold(last, u32::max);
+        }
+        Ok(last)
+    }
+
+    /// The snapshots beside the line. After a rollback, they need files under its numbers.
+    fn beside(&self) -> impl Iterator<Item = &Snapshot> {
+        let line: HashSet<_> = self.ancestors().map(Snapshot::snapshot_id).collect();
+        let all = self.metadata().snapshots().map(|it| &**it);
+        all.filter(move |it| !line.contains(&it.snapshot_id()))
     }
 
     async fn discard(&self, stamp: Stamp, names: &[String]) -> Result<()> {
