@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use jiff::civil::{Date, DateTime, Time};
 use jiff::fmt::{rfc2822, strtime, temporal};
-use jiff::tz::{AmbiguousOffset, TimeZone};
+use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 use strandlog_model::{Error, Result, Timestamp};
 
 use super::spelling::{in_order, tidy};
@@ -15,6 +15,7 @@ use super::{DateOrder, duration, scale};
 
 const SECOND: u64 = 1_000_000_000;
 const DAY: u64 = 86_400 * SECOND;
+const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 
 /// Ways to write a date that leave no doubt about day and month.
 const DATES: [&str; 12] = [
@@ -101,6 +102,8 @@ impl FromStr for TimeFormat {
 pub struct TimeReader {
     /// How to read a date that may put the day or the month first.
     pub order: Option<DateOrder>,
+    /// Whether to pass over offsets, as a date is the same day in every zone.
+    pub drops_offsets: bool,
     zone: TimeZone,
     format: Option<TimeFormat>,
     /// The pattern that fitted last, which spares the next row the search.
@@ -112,7 +115,8 @@ pub struct TimeReader {
 impl TimeReader {
     /// A reader that puts times without an offset in `zone`.
     pub fn new(zone: TimeZone, format: Option<TimeFormat>) -> Self {
-        Self { order: None, zone, format, recent: String::new(), in_file: true }
+        let recent = String::new();
+        Self { order: None, drops_offsets: false, zone, format, recent, in_file: true }
     }
 
     /// Reads one time.
@@ -123,10 +127,9 @@ impl TimeReader {
         nanos.map(Timestamp).map_err(|why| refusal(text, &why))
     }
 
-    /// Reads a time that need not fit a record's.
+    /// Reads a time that need not fit a record's, as clocks in UTC show it.
     #[cfg(feature = "schemas")]
-    pub fn read_any_year(&mut self, text: &str) -> Result<jiff::Timestamp> {
-        let range = jiff::Timestamp::MIN.as_nanosecond()..=jiff::Timestamp::MAX.as_nanosecond();
+    pub fn read_any_year(&mut self, text: &str) -> Result<DateTime> {
         let time = self.nanos(text.trim()).and_then(|nanos| {
             // A year, a count or a price would else become a moment of 1970, or of the year 5000.
             let is_bare = self.format.is_none() && signed(text.trim(), 1).is_some();
@@ -137,8 +140,10 @@ impl TimeReader {
                     "is a number whose unit is in doubt; give --time-format, like epoch-s".into()
                 );
             }
-            let time = range.contains(&nanos).then(|| jiff::Timestamp::from_nanosecond(nanos).ok());
-            time.flatten().ok_or_else(|| "is out of range".into())
+            let (seconds, rest) = (nanos / i128::from(SECOND), nanos % i128::from(SECOND));
+            let span = i64::try_from(seconds).map(|it| jiff::SignedDuration::new(it, rest as i32));
+            let time = span.ok().and_then(|span| EPOCH.checked_add(span).ok());
+            time.ok_or_else(|| "is out of range".into())
         });
         time.map_err(|why| refusal(text, &why))
     }
@@ -185,8 +190,9 @@ impl TimeReader {
         if let Some(nanos) = self.iso(text) {
             return Some(nanos);
         }
-        if let Ok(time) = rfc2822::DateTimeParser::new().parse_timestamp(text) {
-            return Some(Ok(time.as_nanosecond()));
+        if let Ok(time) = rfc2822::DateTimeParser::new().parse_zoned_datetime(text) {
+            let offset = if self.drops_offsets { Offset::UTC } else { time.offset() };
+            return Some(Ok(since_epoch(time.datetime(), offset)));
         }
         for pattern in patterns(&DATES) {
             if let Some(nanos) = self.by_pattern(&pattern, text) {
@@ -230,6 +236,7 @@ impl TimeReader {
         let pieces = temporal::Pieces::parse(utc.or(closed_up.as_deref()).unwrap_or(text)).ok()?;
         let local = pieces.date().to_datetime(pieces.time().unwrap_or(Time::midnight()));
         Some(match (pieces.to_numeric_offset(), pieces.to_time_zone().ok()?) {
+            _ if self.drops_offsets => place(local, &TimeZone::UTC),
             (Some(offset), _) => place(local, &TimeZone::fixed(offset)),
             (None, Some(zone)) => place(local, &zone),
             (None, None) if utc.is_some() => place(local, &TimeZone::UTC),
@@ -239,7 +246,7 @@ impl TimeReader {
 
     fn by_pattern(&self, pattern: &str, text: &str) -> Option<Result<i128, String>> {
         let parts = strtime::parse(pattern, text).ok()?;
-        if parts.offset().is_some() || parts.timestamp().is_some() {
+        if parts.offset().is_some() && !self.drops_offsets || parts.timestamp().is_some() {
             return Some(Ok(parts.to_timestamp().ok()?.as_nanosecond()));
         }
         // `%Y` also takes two digits, which would not be the year that was meant.
@@ -299,13 +306,15 @@ fn signed(text: &str, unit: u64) -> Option<i128> {
     Some(sign * i128::try_from(scale(number, unit)?).ok()?)
 }
 
+/// It reaches 9999-12-31, which tables write for "no end", and which a timestamp does not.
+fn since_epoch(local: DateTime, offset: Offset) -> i128 {
+    (local.duration_since(EPOCH) - offset.duration_since(Offset::UTC)).as_nanos()
+}
+
 fn place(local: DateTime, zone: &TimeZone) -> Result<i128, String> {
     let name = zone.iana_name().unwrap_or("its time zone");
     match zone.to_ambiguous_timestamp(local).offset() {
-        AmbiguousOffset::Unambiguous { offset } => match offset.to_timestamp(local) {
-            Ok(time) => Ok(time.as_nanosecond()),
-            Err(_) => Err("is out of range".into()),
-        },
+        AmbiguousOffset::Unambiguous { offset } => Ok(since_epoch(local, offset)),
         AmbiguousOffset::Gap { .. } => {
             Err(format!("never happened in {name}, whose clocks skipped it; check --tz"))
         }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::Write;
 
-use jiff::civil::Time;
+use jiff::civil::{DateTime, Time};
 use jiff::tz::TimeZone;
 use serde::de::IgnoredAny;
 use strandlog_model::{Error, Result};
@@ -84,9 +84,9 @@ impl CellReader {
             }
             // As it stands, a time keeps its offset, and digits below a nanosecond are not dropped.
             Kind::Timestamp if time::is_rfc_3339(text) => put_string(out, text),
-            Kind::Timestamp => _ = write!(out, "\"{}\"", self.time(text, false, place)?),
+            Kind::Timestamp => _ = write!(out, "\"{}Z\"", self.time(text, false, place)?),
             Kind::Date => {
-                let local = TimeZone::UTC.to_datetime(self.time(text, true, place)?);
+                let local = self.time(text, true, place)?;
                 if local.time() != Time::midnight() {
                     return Err(refuse(
                         text,
@@ -173,11 +173,13 @@ impl CellReader {
         })
     }
 
-    fn time(&mut self, text: &str, is_date: bool, place: Place) -> Result<jiff::Timestamp> {
+    fn time(&mut self, text: &str, is_date: bool, place: Place) -> Result<DateTime> {
         let zone = self.zone.clone().filter(|_| !is_date).unwrap_or(TimeZone::UTC);
         if let Some(format) = &self.format {
             // It may be meant for another column. But no date is to be read against its order.
-            match TimeReader::new(zone.clone(), Some(format.clone())).read_any_year(text) {
+            let mut reader = TimeReader::new(zone.clone(), Some(format.clone()));
+            reader.drops_offsets = is_date;
+            match reader.read_any_year(text) {
                 Err(_) if self.order.is_some() || time::orders_of(text).is_empty() => {}
                 read => return read,
             }
@@ -197,7 +199,7 @@ impl CellReader {
             .times
             .entry((place.column, is_date))
             .or_insert_with(|| TimeReader::new(zone, None));
-        reader.order = order;
+        (reader.order, reader.drops_offsets) = (order, is_date);
         match text.len() == 8 && is_date && text.bytes().all(|byte| byte.is_ascii_digit()) {
             true => reader.read_any_year(&format!("{}-{}-{}", &text[..4], &text[4..6], &text[6..])),
             false => reader.read_any_year(text),

@@ -127,6 +127,26 @@ fn dates_and_times_may_be_spelled_in_many_ways() {
 }
 
 #[test]
+fn a_date_is_the_day_that_is_written_whatever_its_offset() {
+    let (day, late) = (r#""day":"2026-05-02""#, "has a time of day");
+    check("", "id;day\n1;2026-05-02T00:00:00+02:00\n2;2026-05-01T22:00:00-02:00\n", &[day, late]);
+    check("", "id;day\n1;Sat, 02 May 2026 00:00:00 +0200\n", &[day]);
+    check("--time-format %F_%R%z", "id;day\n1;2026-05-01_22:00-0200\n", &[late]);
+}
+
+#[test]
+fn the_first_and_the_last_day_may_stand_for_no_start_and_no_end() {
+    check(
+        "",
+        "day;at\n31.12.9999;9999-12-31 23:59:59.5\n0001-01-01;1969-12-31 23:59:59.5\n",
+        &[
+            r#"{"day":"9999-12-31","at":"9999-12-31T21:59:59.5Z"}"#,
+            r#"{"day":"0001-01-01","at":"1969-12-31T21:59:59.5Z"}"#,
+        ],
+    );
+}
+
+#[test]
 fn day_and_month_are_never_guessed() {
     check("", "id;day\n1;02/05/2026\n", &["--date-order dmy or mdy"]);
     check("", "id;day\n1;02/05/2026\n2;13/05/2026\n", &["2026-05-02", "2026-05-13"]);
