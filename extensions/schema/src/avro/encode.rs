@@ -63,6 +63,13 @@ impl Encoder<'_> {
                         .or_else(|_| node.is_not("within its type's years"))?,
                 ),
             },
+            // A default is the nearest float, as every reader of the schema takes it.
+            Form::Float if self.is_default && is_number => {
+                self.out.extend(node.raw().parse().unwrap_or(f32::NAN).to_le_bytes());
+            }
+            Form::Double if self.is_default && is_number => {
+                self.out.extend(node.raw().parse().unwrap_or(f64::NAN).to_le_bytes());
+            }
             Form::Float => self.out.extend(node.to_fraction::<f32>()?.to_le_bytes()),
             Form::Double => self.out.extend(node.to_fraction::<f64>()?.to_le_bytes()),
             Form::String => self.bytes(None, node.to_text()?.as_bytes())?,

@@ -12,6 +12,7 @@ use super::keywords::{Slot, types};
 use super::view::View;
 use crate::misfit::{Fit, brief, misfit};
 use crate::number::Exact;
+use crate::text::Buffers;
 
 const STEPS: usize = 2_000_000;
 const DEPTH: usize = 1000;
@@ -34,7 +35,8 @@ const OLD_RECORDS: &str = "which old records may not fit";
 impl Rules {
     pub fn check_follows(&self, earlier: &Self) -> Fit {
         let (new, old) = (&self.graph, &earlier.graph);
-        Comparison { new, old, seen: HashSet::new(), steps: 0, depth: 0 }.rules(&[0], &[0], false)
+        let (seen, patterns) = Default::default();
+        Comparison { new, old, seen, patterns, steps: 0, depth: 0 }.rules(&[0], &[0], false)
     }
 }
 
@@ -42,6 +44,8 @@ struct Comparison<'a> {
     new: &'a Graph,
     old: &'a Graph,
     seen: HashSet<(Vec<usize>, Vec<usize>, bool)>,
+    /// Those of `patternProperties`, each as a schema for names.
+    patterns: HashMap<String, Option<Rules>>,
     steps: usize,
     depth: usize,
 }
@@ -53,11 +57,7 @@ impl Comparison<'_> {
             return Ok(());
         }
         let (new, old) = (View::new(self.new, new), View::new(self.old, old));
-        for view in [&new, &old] {
-            let listed =
-                view.rules().flat_map(|it| it.facts.values()).filter_map(|it| it.as_array());
-            self.steps += view.ids.len() + view.edges.len() + listed.map(Vec::len).sum::<usize>();
-        }
+        self.steps += new.size() + old.size();
         if self.steps > STEPS || self.depth > DEPTH {
             return misfit("is too intricate to be compared with the earlier version");
         }
@@ -98,15 +98,47 @@ impl Comparison<'_> {
             }
             .map_err(|it| it.under(name))?;
         }
-        // Under a name that is new, old records may have held what was allowed for any name.
+        // Under a name that is new, old records may have held what its patterns allowed, or else
+        // what was allowed for any name.
         let rest = rest(old);
-        let is_typed = ![0, types::ALL].contains(&View::new(self.old, &rest).types);
-        for (name, ids) in fields.into_iter().collect::<BTreeMap<_, _>>() {
-            if is_typed || alike {
-                self.rules(&ids, &rest, alike).map_err(|it| it.under(name))?;
+        let is_typed = |ids: &[usize]| {
+            let allowed = ids.iter().fold(types::ALL, |set, &id| set & old.graph.rules[id].types);
+            ![0, types::ALL].contains(&allowed)
+        };
+        let [new_patterns, old_patterns] = [new, old].map(View::patterns);
+        for (name, mut ids) in fields.into_iter().collect::<BTreeMap<_, _>>() {
+            let matched = self.matching(&old_patterns, name);
+            let before = if matched.is_empty() { &rest } else { &matched };
+            if is_typed(before) || alike || self.steps > STEPS {
+                ids.extend(self.matching(&new_patterns, name));
+                self.rules(&ids, before, alike).map_err(|it| it.under(name))?;
             }
         }
         Ok(())
+    }
+
+    /// The rules of those `patterns` that match `name`.
+    fn matching(&mut self, patterns: &[(&str, usize)], name: &str) -> Vec<usize> {
+        let mut buffers = Buffers::default();
+        self.steps += patterns.len() * (1 + name.len());
+        let matches = |&(pattern, id): &(&str, usize)| {
+            let compile = || super::compile(&serde_json::json!({ "pattern": pattern }).to_string());
+            let rules = self.patterns.entry(pattern.into()).or_insert_with(|| compile().ok());
+            rules.as_ref().is_none_or(|it| it.check(&buffers.string(name)).is_ok()).then_some(id)
+        };
+        patterns.iter().filter_map(matches).collect()
+    }
+
+    /// Whether a value may fit two alternatives of the `oneOf` of `view`, and so not fit at all.
+    fn may_overlap(&mut self, view: &View<'_>) -> bool {
+        let ids = view.under("oneOf");
+        let mut pairs =
+            ids.iter().enumerate().flat_map(|(at, a)| ids[..at].iter().map(move |b| [a, b]));
+        pairs.any(|pair| {
+            let [a, b] = pair.map(|&id| View::new(view.graph, &[id]));
+            self.steps += a.size() + b.size();
+            self.steps > STEPS || !a.excludes(&b, view, &mut self.steps)
+        })
     }
 
     fn other_subschemas(&mut self, new: &View<'_>, old: &View<'_>, alike: bool) -> Fit {
@@ -116,6 +148,7 @@ impl Comparison<'_> {
                 pairs.entry((edge.keyword, &edge.slot)).or_default()[side].push(edge.to);
             }
         }
+        let may_overlap = self.may_overlap(new);
         for ((keyword, slot), [now, before]) in pairs {
             let is_rest = matches!(keyword, "additionalProperties" | "unevaluatedProperties");
             let was_closed = View::new(self.old, &before).types == 0;
@@ -135,6 +168,7 @@ impl Comparison<'_> {
                 )),
                 (_, slot) => {
                     let alike = alike || matches!(keyword, "not" | "if" | "contains");
+                    let alike = alike || keyword == "oneOf" && may_overlap;
                     let each = |(&now, &before)| self.rules(&[now], &[before], alike);
                     now.iter().zip(&before).try_for_each(each).map_err(|it| match (keyword, slot) {
                         ("prefixItems", Slot::Index(index)) => it.at(index),

@@ -79,6 +79,45 @@ impl<'a> View<'a> {
         list
     }
 
+    /// The rule of each pattern for names.
+    pub fn patterns(&self) -> Vec<(&'a str, usize)> {
+        let pattern = |&edge: &&'a Edge| match (edge.keyword, &edge.slot) {
+            ("patternProperties", Slot::Name(pattern)) => Some((pattern.as_str(), edge.to)),
+            _ => None,
+        };
+        self.edges.iter().filter_map(pattern).collect()
+    }
+
+    /// The steps that a look at it takes.
+    pub fn size(&self) -> usize {
+        let listed = self.rules().flat_map(|it| it.facts.values()).filter_map(Value::as_array);
+        self.ids.len() + self.edges.len() + listed.map(Vec::len).sum::<usize>()
+    }
+
+    /// Whether no value of `parent` fits both it and `other`, going by their types, their listed
+    /// values, or a required field that tells them apart.
+    pub fn excludes(&self, other: &Self, parent: &View<'_>, steps: &mut usize) -> bool {
+        let differs = |a: &Self, b: &Self| {
+            a.types & b.types & !types::NULL == 0
+                || a.symbols().zip(b.symbols()).is_some_and(|(a, b)| a.is_disjoint(&b))
+        };
+        let fields = [self, other].map(|it| it.properties().into_iter().collect::<HashMap<_, _>>());
+        let rest = [self, other].map(|it| match it.patterns().is_empty() {
+            true => it.under("additionalProperties"),
+            false => Vec::new(),
+        });
+        *steps += parent.ids.len();
+        let mut required =
+            [self.required(), other.required(), parent.required()].into_iter().flatten();
+        differs(self, other)
+            || required.any(|name| {
+                let [a, b] = [0, 1]
+                    .map(|it| View::new(self.graph, fields[it].get(name).unwrap_or(&rest[it])));
+                *steps += 1 + a.size() + b.size();
+                differs(&a, &b)
+            })
+    }
+
     pub fn required(&self) -> BTreeSet<&'a str> {
         self.facts("required")
             .filter_map(Value::as_array)

@@ -129,6 +129,16 @@ fn bytes_that_do_not_fit_are_refused_by_their_field() {
 }
 
 #[test]
+fn a_default_may_have_more_digits_than_its_float() {
+    let schema = crate::avro(
+        r#"{"name":"f","type":"float","default":3.14159265},
+           {"name":"d","type":"double","default":3.14159265358979323846}"#,
+    );
+    let json = crate::show(&schema, &crate::encode(&schema, "{}"));
+    assert_eq!(json, r#"{"f":3.1415927,"d":3.141592653589793}"#);
+}
+
+#[test]
 fn a_bad_schema_is_refused_by_its_field() {
     for (fields, cause) in [
         (r#"{"name":"a","type":"Other"}"#, r#""a" has the type "Other", which is not defined"#),

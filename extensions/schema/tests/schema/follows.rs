@@ -56,6 +56,48 @@ fn json_schemas_may_gain_optional_fields_and_loosen_limits() {
 }
 
 #[test]
+fn alternatives_of_one_of_may_be_loosened_only_if_they_stay_apart() {
+    for (first, second, cause) in [
+        (r#""maximum":5"#, r#""minimum":10"#, "within a condition"),
+        (r#""type":"integer","maximum":5"#, r#""type":"string""#, ""),
+        (
+            r#""required":["t"],"properties":{"t":{"const":"a"},"n":{"maximum":5}}"#,
+            r#""properties":{"t":{"const":"b"}}"#,
+            "",
+        ),
+        (
+            r#""required":["n"],"properties":{"n":{"maximum":5}}"#,
+            r#""properties":{"m":{}},"additionalProperties":false"#,
+            "",
+        ),
+        (
+            r#""required":["n"],"properties":{"n":{"maximum":5}}"#,
+            r#""properties":{"n":{"minimum":10}}"#,
+            r#""n" changes within a condition"#,
+        ),
+    ] {
+        let old = format!(r#"{{"oneOf":[{{{first}}},{{{second}}}]}}"#);
+        expect(json(&old.replace('5', "50")).check_follows(&json(&old)), cause);
+        expect(json(&old).check_follows(&json(&old)), "");
+    }
+}
+
+#[test]
+fn a_new_field_keeps_to_the_pattern_that_its_name_matched() {
+    let old = r#"{"properties":{"a":{}},"patternProperties":{"^x":{"type":"string"}},
+        "additionalProperties":false}"#;
+    for (field, cause) in [
+        (r#""x1":{"type":"integer"}"#, r#""x1" changes its type from string"#),
+        (r#""x1":{"maxLength":3}"#, "stricter maxLength"),
+        (r#""x1":{"title":"t"}"#, ""),
+        (r#""y":{"type":"integer"}"#, ""),
+    ] {
+        let new = old.replace(r#""a""#, &format!(r#"{field},"a""#));
+        expect(json(&new).check_follows(&json(old)), cause);
+    }
+}
+
+#[test]
 fn avro_schemas_must_resolve_both_ways_and_keep_the_meaning_of_bytes() {
     let (a, b) =
         (r#"{"name":"a","type":"int"}"#, r#"{"name":"b","type":["null","int"],"default":null}"#);
