@@ -116,9 +116,9 @@ impl<'a> Input<'a> {
         FRAME + HEADER * self.headers + parts
     }
 
-    /// Lays it out in `buffer`, which the module knows by `address`.
+    /// Lays it out in `buffer`, which the module knows by `address`. Gives the bytes it took.
     #[inline]
-    pub(crate) fn write(&self, buffer: &mut [u8], address: u32) {
+    pub(crate) fn write(&self, buffer: &mut [u8], address: u32) -> usize {
         let (body, end) = (self.body, FRAME + HEADER * self.headers);
         let mut out = Writer { buffer, address, end };
         out.part(KEY, Some(body.key));
@@ -137,6 +137,7 @@ impl<'a> Input<'a> {
             out.part(FRAME + HEADER * index, Some(name.as_bytes()));
             out.part(FRAME + HEADER * index + 8, value);
         }
+        out.end
     }
 }
 

@@ -17,6 +17,8 @@ pub(crate) struct Instance {
     /// Where inputs go, and the room there. All of that lies in the memory, which cannot shrink.
     address: u32,
     room: usize,
+    /// How much of that the last input took.
+    used: usize,
 }
 
 /// What the memory may grow to in this call, and what it has grown to.
@@ -52,6 +54,7 @@ impl Instance {
             store,
             address: 0,
             room: 0,
+            used: 0,
         })
     }
 
@@ -70,7 +73,12 @@ impl Instance {
             self.make_room(len)?;
         }
         let buffer = &mut self.memory.data_mut(&mut self.store)[self.address as usize..];
-        input.write(buffer, self.address);
+        let used = input.write(buffer, self.address);
+        // The last input may be another user's, and a module may read past the end of this one.
+        if used < self.used {
+            buffer[used..self.used].fill(0);
+        }
+        self.used = used;
         let entry = self.entries[entry as usize].as_ref().expect("it exports that");
         call(&mut self.store, entry, self.address, len).map_err(|failure| match failure {
             Failure::Trap(trap, _) => Failure::Trap(trap, self.reason()),
@@ -99,6 +107,8 @@ impl Instance {
 
     #[cold]
     fn make_room(&mut self, len: usize) -> Result<(), Failure> {
+        let used = std::mem::take(&mut self.used);
+        self.memory.data_mut(&mut self.store)[self.address as usize..][..used].fill(0);
         // It grows seldom, and is never much too large.
         let room = len.next_power_of_two().min(len.next_multiple_of(1 << 20)).max(4096);
         let address = match &self.get_buffer {

@@ -8,6 +8,8 @@ const FUEL: u64 = 4_000_000;
 const FUEL_PER_BYTE: u64 = 256;
 /// Where that ends.
 const MOST_FUEL: u64 = 1_000_000_000;
+/// A call that has used up more than this is not made again, as its shard has waited enough.
+pub(crate) const RETRY_FUEL: u64 = 100_000_000;
 /// The fuel of a start: enough to copy the module's data, and to compile a regular expression.
 pub(crate) const START_FUEL: u64 = 50_000_000;
 

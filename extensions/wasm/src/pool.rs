@@ -73,11 +73,15 @@ impl Slot {
                     }
                     return Ok(answer);
                 }
-                // What earlier calls have left behind is not this one's fault.
-                Err(Failure::Memory { .. }) if before.is_some() => *held = None,
                 Err(failure) => {
                     *held = None;
-                    return Err(failure);
+                    // What earlier calls have left behind is not this one's fault, and may show
+                    // as any failure: a full arena traps, and a large cache takes fuel to grow.
+                    let was_long =
+                        matches!(failure, Failure::Fuel(fuel) if fuel > limits::RETRY_FUEL);
+                    if before.is_none() || was_long {
+                        return Err(failure);
+                    }
                 }
             }
         }

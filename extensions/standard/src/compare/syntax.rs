@@ -22,8 +22,17 @@ const SIGNS: [char; 4] = ['=', '!', '<', '>'];
 /// What a word processor makes of quotes.
 const CURLY_QUOTES: [char; 5] = ['“', '”', '„', '‘', '’'];
 
+/// And of a minus.
+const DASHES: [char; 3] = ['−', '–', '—'];
+
+/// What people put between the digits of a number.
+const SEPARATORS: [char; 4] = [',', '_', '\'', '’'];
+
 /// An error completes "the test …".
 pub(super) fn parse(mut text: &str) -> Result<Test, String> {
+    if text.trim_start().starts_with("$.") {
+        return Err("starts with $.; leave that out, or quote the $ if it is a name".into());
+    }
     let mut path = vec![take_step(&mut text)?];
     while let Some(rest) = text.strip_prefix('.') {
         text = rest;
@@ -74,13 +83,18 @@ fn operand(mut text: &str) -> Result<Operand, String> {
             _ => Err(format!("goes on after its value; {several}")),
         };
     }
-    let is_grouped = text.contains([',', '_'])
+    let is_grouped = text.contains(SEPARATORS)
         && text.contains(|c: char| c.is_ascii_digit())
-        && text.chars().all(|c| c.is_ascii_digit() || "+-.,_".contains(c));
+        && text.chars().all(|c| c.is_ascii_digit() || "+-.".contains(c) || SEPARATORS.contains(&c));
+    let is_dashed =
+        text.strip_prefix(DASHES).is_some_and(|rest| Decimal::parse(rest.as_bytes()).is_some());
     match text {
         "" => Err("lacks a value; the empty text is \"\"".into()),
         "null" => Ok(Operand::Null),
         _ if Decimal::parse(text.as_bytes()).is_some() => Ok(Operand::Number(text.to_owned())),
+        _ if is_dashed => {
+            Err("has a dash before a number; use a plain -, or quote it as text".into())
+        }
         _ if is_grouped => {
             Err("has separators in a number; write it like 78000.5, or quote it as text".into())
         }

@@ -65,12 +65,12 @@ impl Test {
         };
         let as_numbers = || Some(Decimal::parse(&text)?.compare(Decimal::parse(operand)?));
         let as_text = || (*text).cmp(operand);
-        if is_number || matches!(self.operand, Operand::Number(_)) {
+        if matches!(self.operand, Operand::Number(_)) || (is_number && self.operator.orders()) {
             as_numbers()
         } else if self.operator.orders() {
             as_numbers().or_else(|| Some(as_text()))
         } else {
-            // The id "007" is not the id "7".
+            // The id "007" is not the id "7", nor the id 7.
             Some(as_text())
         }
     }

@@ -42,7 +42,8 @@ fn numbers_compare_as_exact_decimals_also_in_strings() {
 #[test]
 fn text_stays_text() {
     check("x = bid", r#""bid" | "b\u0069d""#, r#""Bid" | "bid " | 1 | "\ud800""#);
-    check(r#"x = "007""#, r#""007" | 7"#, r#""7""#);
+    check(r#"x = "007""#, r#""007""#, r#""7" | 7"#);
+    check(r#"x != "1e3""#, "1000", r#""1e3" | 1e3"#);
     check("x >= '78000'", r#""100000""#, r#""9000""#);
     check(r#"x == "a \"b\" >""#, r#""a \"b\" >""#, r#""a""#);
     check("x < 2026-05-02T03:00", r#""2026-05-02T02:59:59Z""#, r#""2026-05-02T03:00:01Z" | 5"#);
@@ -92,6 +93,9 @@ fn a_bad_test_is_refused_with_its_cause() {
         ("bids[0] = 1", "bids.0"),
         ("price >=", "lacks a value"),
         ("price > 78,000", "separators"),
+        ("price > 78'000", "separators"),
+        ("price > −5", "a plain -"),
+        ("$.price > 5", "leave that out"),
         ("price > 1 and side = bid", "each test by itself"),
         ("side = 'bid' or 1", "each test by itself"),
         ("side = \"bid", "not closed"),

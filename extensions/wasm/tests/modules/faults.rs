@@ -84,8 +84,27 @@ fn each_call_has_its_own_fuel_and_memory_and_a_larger_record_brings_more() {
 
 #[test]
 fn no_record_pays_for_what_earlier_ones_have_leaked() {
-    let mut hook = counting("", "(drop (memory.grow (i32.const 100)))").hook().unwrap();
-    assert_eq!([0; 5].map(|_| count(&mut hook, b"!")), [1, 2, 1, 2, 1]);
+    let third =
+        |fault| format!("(if (i32.eq (i32.load8_u (i32.const 0)) (i32.const 3)) (then {fault}))");
+    let grow = "(drop (memory.grow (i32.const 100)))".to_owned();
+    for leak in [grow, third("unreachable"), third("(loop (br 0))")] {
+        let mut hook = counting("", &leak).hook().unwrap();
+        assert_eq!([0; 5].map(|_| count(&mut hook, b"!")), [1, 2, 1, 2, 1], "{leak}");
+    }
+}
+
+#[test]
+fn a_module_that_reads_past_its_input_finds_no_earlier_one() {
+    // Its buffer moves when it grows, and its output is all of its memory.
+    let buffer = r#"(func (export "strandlog_buffer") (param i32) (result i32) (local.get 0))"#;
+    let module = module(buffer, "(call $output (i32.const 0) (i32.const 65536)) (i32.const 1)");
+    let (mut one, mut other) = (module.hook().unwrap(), module.hook().unwrap());
+    let mut shows_secret = |value: &[u8]| {
+        check(&mut one, b"the secret").unwrap();
+        let memory = check(&mut other, value).unwrap().value.unwrap().unwrap();
+        memory.windows(6).any(|bytes| bytes == b"secret")
+    };
+    assert_eq!([&b"secret"[..], b"", &[1; 5000]].map(&mut shows_secret), [true, false, false]);
 }
 
 #[test]
