@@ -6,7 +6,7 @@ use strandlog_model::codec::{ENCRYPTION, Scheme};
 use strandlog_node::coding;
 
 use crate::exit::Done;
-use crate::output::{Facts, Out, count};
+use crate::output::{Facts, Out, count, tell};
 
 /// What to do about the keys of encryption at rest. None of it needs a server.
 #[derive(clap::Subcommand)]
@@ -63,13 +63,20 @@ fn list(Keys { data, store, key_file }: Keys, out: &mut Out, json: bool) -> Done
     let data = data.or_else(|| store.is_none().then(|| "strandlog-data".into()));
     let mut usage = coding::usage(data.as_deref(), store.as_deref())?;
     for &key in known.iter().flatten() {
-        usage.entry(Scheme { codec: ENCRYPTION.get(), key }).or_default();
+        usage.entry(Some(Scheme { codec: ENCRYPTION.get(), key })).or_default();
     }
-    for (Scheme { codec, key }, used) in usage {
+    let damaged = usage.remove(&None).inspect(|it| {
+        let example = &it.example;
+        tell("warning", format_args!("{example} has a damaged header, so any key may be needed"));
+    });
+    for (Scheme { codec, key }, used) in
+        usage.into_iter().filter_map(|(it, used)| Some((it?, used)))
+    {
         let state = match &known {
             _ if codec == 0 => "plain",
             Some(known) if codec != ENCRYPTION.get() || !known.contains(&key) => "missing",
             Some(known) if known.last() == Some(&key) => "present",
+            _ if used.files + used.objects == 0 && damaged.is_some() => "unknown",
             _ if used.files + used.objects == 0 => "unused",
             _ => "needed",
         };

@@ -65,7 +65,7 @@ pub(crate) fn blocks(bytes: &[u8]) -> Result<(Header, Vec<Block<'_>>)> {
         end = block.0.end;
         blocks.push(block);
     }
-    // A commit that is as short is written only after the one before it is durable, too.
+    // Under a codec, commits are padded to more than that.
     let longest_mark = if header.scheme.is_plain() { 0 } else { GROWTH as u32 };
     let is_mark = |at: usize| {
         Reader::new(&bytes[at + 4..]).u32().is_ok_and(|len| len <= longest_mark)
@@ -219,7 +219,11 @@ impl CatalogLog {
         if self.len > self.rewrite_at {
             self.shorten(catalog)?;
         }
-        let contents = encode(changes);
+        let mut contents = encode(changes);
+        if !self.header.scheme.is_plain() {
+            // Or it would pass for a mark, and a torn mark before it for damage.
+            contents.resize(contents.len().max(GROWTH + 1), b' ');
+        }
         let room = self.reserve(contents.len());
         let room = if changes.iter().any(Change::is_deletion) { Ok(()) } else { room };
         let (block, position) = match room.and_then(|()| self.append(&contents)) {

@@ -124,9 +124,10 @@ pub struct Usage {
 }
 
 /// What the directory `data` and a store have under each scheme, going by their headers.
+/// What has a damaged header is under `None`.
 ///
 /// The store is the one at `url`, or else the directory's. It needs no key, and a server may be running.
-pub fn usage(data: Option<&Path>, url: Option<&str>) -> Result<BTreeMap<Scheme, Usage>> {
+pub fn usage(data: Option<&Path>, url: Option<&str>) -> Result<BTreeMap<Option<Scheme>, Usage>> {
     let mut usage = BTreeMap::<_, Usage>::new();
     let mut count = |scheme, (files, objects), bytes, example: &dyn Fn() -> String| {
         let all =
@@ -137,7 +138,7 @@ pub fn usage(data: Option<&Path>, url: Option<&str>) -> Result<BTreeMap<Scheme, 
     let mut url = url.map(str::to_owned);
     if let Some(data) = data {
         directory::check_is_data(data)?;
-        for (path, scheme) in formats::schemes(data)? {
+        for (path, scheme) in formats::headers(data)? {
             let bytes = path.metadata().map_or(0, |facts| facts.len());
             count(scheme, (1, 0), bytes, &|| path.display().to_string());
         }
@@ -147,10 +148,9 @@ pub fn usage(data: Option<&Path>, url: Option<&str>) -> Result<BTreeMap<Scheme, 
         let bucket = Bucket::open(&url)?;
         for holding in block_on(bucket.holdings())? {
             let name = || strandlog_tier::Store::describe(&bucket, &holding.name);
-            holding
-                .schemes
-                .iter()
-                .for_each(|&it| count(it, (0, holding.objects), holding.bytes, &name));
+            let schemes = holding.schemes.iter().copied().map(Some);
+            (schemes.chain(holding.is_unreadable.then_some(None)))
+                .for_each(|it| count(it, (0, holding.objects), holding.bytes, &name));
         }
     }
     Ok(usage)

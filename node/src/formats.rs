@@ -5,6 +5,7 @@
 //! would write while another refuses, and a newer table would go unnoticed.
 
 use std::fs::File;
+use std::io::ErrorKind::{NotFound, UnexpectedEof};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
@@ -18,6 +19,11 @@ use crate::directory::failed;
 ///
 /// It fails for one of a newer format, or one that it may not read. Damage is left to the file's user.
 pub(crate) fn schemes(data: &Path) -> Result<Vec<(PathBuf, Scheme)>> {
+    Ok(headers(data)?.into_iter().filter_map(|(path, scheme)| Some((path, scheme?))).collect())
+}
+
+/// The same, and with no scheme those whose header cannot be read.
+pub(crate) fn headers(data: &Path) -> Result<Vec<(PathBuf, Option<Scheme>)>> {
     let in_shards =
         entries(data)?.into_iter().filter(|it| name(it).starts_with("shard-") && it.is_dir());
     let in_shards = in_shards.map(|shard| entries(&shard)).collect::<Result<Vec<_>>>()?;
@@ -28,15 +34,18 @@ pub(crate) fn schemes(data: &Path) -> Result<Vec<(PathBuf, Scheme)>> {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied && is_state(&path) => {
                 return Err(failed("read", &path)(error));
             }
-            Err(_) => continue,
-            Ok(()) => {}
+            Err(error) if matches!(error.kind(), NotFound | UnexpectedEof) => continue,
+            // After any other error, the zeros pass for no header.
+            _ => {}
         }
         match Header::decode_any(&header) {
             Err(error) if error.kind() == ErrorKind::Unsupported => {
                 return Err(error.at(path.display()));
             }
-            Ok(Header { kind: Kind::Identity | Kind::Store, .. }) | Err(_) => {}
-            Ok(header) => found.extend(is_state(&path).then_some((path, header.scheme))),
+            Ok(Header { kind: Kind::Identity | Kind::Store, .. }) => {}
+            header => {
+                found.extend(is_state(&path).then_some((path, header.ok().map(|it| it.scheme))))
+            }
         }
     }
     Ok(found)

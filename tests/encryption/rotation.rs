@@ -76,6 +76,17 @@ fn a_key_can_go_once_the_server_has_recoded() {
 }
 
 #[test]
+fn no_key_is_called_unused_while_a_header_is_damaged() {
+    let mut server = prepare(&[]);
+    let [first, _] = [(); 2].map(|()| new_key(&mut server));
+    server.restart();
+    server.stop();
+    assert_eq!(states(&server)[&first], "unused");
+    fs::write(server.data().join("shard-0000/checkpoint"), [0; 4096]).unwrap();
+    assert_eq!(states(&server)[&first], "unknown");
+}
+
+#[test]
 #[ignore = "takes over a minute"]
 fn a_key_can_go_from_the_store_too() {
     let mut server = prepare(&[]);

@@ -84,7 +84,8 @@ impl Shard {
         }
         self.index.sweep_outdated();
         self.upkeep.changed.notify();
-        self.upkeep.changed.until(|| !self.index.has_outdated() || self.stopping.get()).await;
+        let stopped = || self.stopping.get().then_some(Ok(()));
+        self.upkeep.changed.wait(|| self.index.outdated_outcome().or_else(stopped)).await?;
         self.check_running()?;
         self.remove_released(true).await.map(|()| damaged)
     }

@@ -93,13 +93,19 @@ impl Index {
     }
 
     /// Makes a merge of each tree due that has a table which is plain or under a former key.
+    ///
+    /// If such a merge fails, it is dropped and [`Index::compact`] succeeds, so that it holds up no other.
     pub fn sweep_outdated(&self) {
-        Tree::all().filter(|&tree| self.is_outdated(tree)).for_each(|it| self.request_sweep(it));
+        let outdated = Tree::all().filter(|&tree| self.is_outdated(tree));
+        let trees = outdated.fold(0, |trees, tree| trees | 1 << tree.0);
+        let state = &mut *self.state.borrow_mut();
+        (state.recodes, state.recode_failure) = (trees, None);
     }
 
-    /// Whether there is such a table.
-    pub fn has_outdated(&self) -> bool {
-        Tree::all().any(|tree| self.is_outdated(tree))
+    /// How that has ended, once no such table is left or a merge has failed.
+    pub fn outdated_outcome(&self) -> Option<Result<()>> {
+        let failure = || self.state.borrow().recode_failure.clone().map(Err);
+        if Tree::all().any(|tree| self.is_outdated(tree)) { failure() } else { Some(Ok(())) }
     }
 
     fn is_outdated(&self, tree: Tree) -> bool {
@@ -112,7 +118,7 @@ impl Index {
     }
 
     fn due_job(&self) -> Option<Job> {
-        let sweeps = self.state.borrow().sweeps;
+        let sweeps = self.state.borrow().sweeps | self.state.borrow().recodes;
         self.choose(|tree, runs| match sweeps >> tree.0 & 1 {
             1 => Some(0..runs.len()),
             _ => policy::due(tree, runs),
@@ -146,9 +152,17 @@ impl Index {
             // A sieve cannot forget the keys that are about to move to the oldest run.
             self.state.borrow_mut().sieves[number] = None;
         }
-        let output = match Run::join(inputs).filter(|_| sweep.taken == 0) {
+        let recode = self.state.borrow().recodes & u64::from(range.len() == before.len()) << tree.0;
+        self.state.borrow_mut().recodes &= !recode;
+        let output = match Run::join(inputs).filter(|_| sweep.taken | recode == 0) {
             Some(joined) => Some(joined),
-            None => self.merge(tree, inputs, is_oldest, live).await?,
+            None => match self.merge(tree, inputs, is_oldest, live).await {
+                Err(error) if recode != 0 => {
+                    self.state.borrow_mut().recode_failure = Some(error);
+                    return Ok(());
+                }
+                merged => merged?,
+            },
         };
         let shared = Run::shared_sieve(inputs).filter(|_| !is_oldest);
         let output = output.map(|run| Run { sieve: shared.or(run.sieve), ..run });

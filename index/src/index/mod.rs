@@ -74,6 +74,9 @@ pub(crate) struct State {
     freezes: u64,
     /// A bit for each tree that is to be merged whole.
     sweeps: u64,
+    /// The same for those that get only one try, and why the last such try has failed.
+    recodes: u64,
+    recode_failure: Option<strandlog_model::Error>,
     history: compact::HistoryMerges,
     is_flushing: Rc<Cell<bool>>,
     is_compacting: Rc<Cell<bool>>,
@@ -109,6 +112,8 @@ impl Index {
             sieves: Default::default(),
             freezes: 0,
             sweeps: 0,
+            recodes: 0,
+            recode_failure: None,
             history: compact::HistoryMerges::Due,
             is_flushing: Rc::default(),
             is_compacting: Rc::default(),

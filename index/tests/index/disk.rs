@@ -7,6 +7,7 @@ use std::rc::Rc;
 use futures_lite::future::yield_now;
 use futures_util::future::LocalBoxFuture;
 use strandlog_index::{Io, Storage, TableId, TableSink};
+use strandlog_model::codec::Coding;
 use strandlog_model::{Error, ErrorKind, Offset, Result, TopicId};
 
 #[derive(Default)]
@@ -22,6 +23,8 @@ pub struct Files {
     pub fails_after: Cell<Option<u32>>,
     /// The records below this offset are forgotten.
     pub remembered_from: Cell<Offset>,
+    /// `None` for plain tables.
+    pub coding: RefCell<Option<Coding>>,
     salts: Cell<u64>,
 }
 
@@ -61,6 +64,10 @@ impl Storage for Disk {
 
     fn is_forgotten(&self, _: TopicId, offset: Offset) -> bool {
         offset < self.0.remembered_from.get()
+    }
+
+    fn coding(&self) -> Coding {
+        self.0.coding.borrow().clone().unwrap_or(Coding::PLAIN)
     }
 
     fn salt(&self) -> u64 {

@@ -1,12 +1,14 @@
 //! Races, recovery, and what compaction drops.
 
+use std::num::NonZeroU16;
 use std::pin::pin;
 
 use futures_lite::future::block_on;
 use strandlog_index::{Head, PLAIN_KEY_BYTES, PLAIN_VALUE_BYTES};
-use strandlog_model::{KeyHash, Offset, Timestamp, TopicId, Version};
+use strandlog_model::codec::{Codec, Coding, Place};
+use strandlog_model::{KeyHash, Offset, Result, Timestamp, TopicId, Version};
 
-use crate::{NO_CACHES, ROOMY, Rig, TOPIC, TREE, key, poll};
+use crate::{NO_CACHES, ROOMY, Rig, TOPIC, TREE, Wanted, key, poll};
 
 #[test]
 fn a_load_that_a_flush_overtakes_installs_no_stale_head() {
@@ -160,4 +162,38 @@ fn a_history_passes_its_forgotten_runs_in_memory_and_in_tables() {
         assert_eq!(history.last(), Some(&(Version(700), Offset(699))));
         rig.save();
     }
+}
+
+struct Reversed;
+
+impl Codec for Reversed {
+    fn id(&self) -> NonZeroU16 {
+        NonZeroU16::MAX
+    }
+
+    fn encode(&self, _: &Place<'_>, contents: &[u8], out: &mut Vec<u8>) {
+        out.extend(contents.iter().rev());
+    }
+
+    fn decode(&self, _: &Place<'_>, stored: &[u8]) -> Result<Vec<u8>> {
+        Ok(stored.iter().rev().copied().collect())
+    }
+}
+
+#[test]
+fn a_recoding_that_fails_holds_up_no_other_merge() {
+    let plain = Rig::new(NO_CACHES);
+    plain.append(TOPIC, b"a", 0);
+    plain.save();
+    plain.files.coding.replace(Some(Coding::new(Reversed)));
+    let rig = plain.reopen(NO_CACHES);
+    rig.sweep_outdated();
+    assert_eq!(rig.outdated_outcome(), None);
+    rig.files.fails_after.set(Some(0));
+    block_on(rig.compact(&Wanted)).unwrap();
+    rig.settle();
+    assert!(rig.outdated_outcome().unwrap().is_err());
+    rig.sweep_outdated();
+    rig.settle();
+    assert_eq!(rig.outdated_outcome(), Some(Ok(())));
 }

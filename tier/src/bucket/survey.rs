@@ -26,6 +26,8 @@ pub struct Holding {
     pub bytes: u64,
     /// Their own scheme and, if it has another key, that of the file that they hold.
     pub schemes: Vec<Scheme>,
+    /// Its header is damaged, so it may have any.
+    pub is_unreadable: bool,
 }
 
 /// What the server's own objects are called: a link by its name, and a chunk by its replica's.
@@ -61,23 +63,25 @@ impl Client {
         }
     }
 
-    /// Nothing for an object that is gone or damaged, or that is a claim.
-    async fn schemes(&self, name: &str) -> Result<Vec<Scheme>> {
-        let start = self.stored(name, false).await?.unwrap_or_default();
+    /// None for an object that is gone or is a claim, and no list for one whose header is damaged.
+    async fn schemes(&self, name: &str) -> Result<Option<Vec<Scheme>>> {
+        let Some(start) = self.stored(name, false).await? else { return Ok(Some(Vec::new())) };
         let Ok(Header { scheme, inner, .. }) = Header::decode(&start, Kind::Object) else {
-            return Ok(Vec::new());
+            return Ok(None);
         };
         if scheme.is_plain() && holding_of(name) == Some(name) {
             let link = self.stored(name, true).await?.unwrap_or_default();
             let link = object::decode(&Coding::PLAIN, name, &link);
             if let Ok((_, Body::Claim(_))) = link.and_then(|it| Head::decode(u64::MAX / 2, &it)) {
-                return Ok(Vec::new());
+                return Ok(Some(Vec::new()));
             }
         }
-        Ok([scheme]
-            .into_iter()
-            .chain((!inner.is_plain() && inner != scheme).then_some(inner))
-            .collect())
+        Ok(Some(
+            [scheme]
+                .into_iter()
+                .chain((!inner.is_plain() && inner != scheme).then_some(inner))
+                .collect(),
+        ))
     }
 }
 
@@ -89,7 +93,13 @@ impl Bucket {
             let Some(whole) = holding_of(&name).filter(|_| bytes >= HEADER_BYTES as u64) else {
                 continue;
             };
-            let new = || Holding { name: name.clone(), objects: 0, bytes: 0, schemes: Vec::new() };
+            let new = || Holding {
+                name: name.clone(),
+                objects: 0,
+                bytes: 0,
+                schemes: Vec::new(),
+                is_unreadable: false,
+            };
             let holding: &mut Holding = holdings.entry(whole.to_owned()).or_insert_with(new);
             (holding.objects, holding.bytes) = (holding.objects + 1, holding.bytes + bytes);
             // Only chunk 0 has its file's header, and one life has put all the chunks.
@@ -100,7 +110,9 @@ impl Bucket {
         let read = stream::iter(holdings.into_values()).map(async |holding| {
             let schemes =
                 self.start(&holding.name, |it, name| async move { it.schemes(&name).await });
-            Ok::<_, Error>(Holding { schemes: schemes.await?, ..holding })
+            let schemes = schemes.await?;
+            let (is_unreadable, schemes) = (schemes.is_none(), schemes.unwrap_or_default());
+            Ok::<_, Error>(Holding { schemes, is_unreadable, ..holding })
         });
         read.buffered(HEADERS).try_collect().await
     }
