@@ -46,7 +46,7 @@ fn once_a_key_is_given_nothing_new_is_plain() {
     server.restart();
     write(&server, "only", 2500);
     server.restart();
-    assert_eq!(telling(&server), [PathBuf::new(); 0]);
+    assert_eq!(telling(&server), Vec::<PathBuf>::new());
     assert_eq!((server.json(&["read", "earlier/k"]).len(), read(&server).len()), (131, 2501));
 }
 
@@ -64,7 +64,7 @@ fn a_key_can_go_once_the_server_has_recoded() {
         states(&server),
         [(first.clone(), "unused".into()), (second, "present".into())].into()
     );
-    assert_eq!(telling(&server), [PathBuf::new(); 0]);
+    assert_eq!(telling(&server), Vec::<PathBuf>::new());
     remove_key(&server, &first);
     server.restart();
     assert!(read(&server) == records);

@@ -76,7 +76,7 @@ fn no_file_and_no_object_shows_anything_of_a_user() {
     let mut server = prepare(&[]);
     new_key(&mut server);
     let kinds = live(&mut server, true, |server| {
-        assert_eq!(telling(server), [PathBuf::new(); 0]);
+        assert_eq!(telling(server), Vec::<PathBuf>::new());
         // Compression could hide a marker, too.
         for (path, bytes) in files(&server.scratch().join("store")) {
             let is_claim = path.parent().unwrap().ends_with("chain") && bytes.len() < 128;
