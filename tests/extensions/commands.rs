@@ -112,3 +112,18 @@ fn schemas_come_back_from_the_store() {
     second.run(&["append", "t/a", "[]"]).fails(2, "does not fit the schema");
     second.run(&["append", "t/a", "{}"]).ok();
 }
+
+#[test]
+fn where_fails_on_a_binary_value_and_a_group_keeps_it() {
+    let server = Server::start();
+    let file = server.scratch().join("s.avsc");
+    let schema = json!({"type": "record", "name": "R", "fields": [{"name": "n", "type": "long"}]});
+    std::fs::write(&file, schema.to_string()).unwrap();
+    server.run(&["schema", "add", "s", file.to_str().unwrap()]).ok();
+    server.run(&["topic", "create", "t", "--schema", "s"]).ok();
+    server.run(&["append", "t/a", r#"{"n":1}"#]).ok();
+    server.run(&["read", "t/a", "--where", "n = 1"]).fails(1, "tests need JSON");
+    server.run(&["group", "create", "g", "t/**", "--where", "n = 1"]).ok();
+    let _consumer = server.spawn(&["consume", "g"]);
+    wait_until("it blocks", || server.json(&["group", "show", "g"])[0]["blocked_keys"] == 1);
+}

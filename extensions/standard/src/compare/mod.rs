@@ -69,6 +69,13 @@ impl Filter for Search {
             return Ok(true);
         }
         let text = json::unmarked(record.body.value.unwrap_or_default());
+        // Users see such a value as JSON, so passing over it would drop what they have asked for.
+        let is_binary = || !matches!(text, [b'{', .., b'}']) && json::check(text).is_err();
+        if record.stamp.schema != 0 && is_binary() {
+            return Err(Error::bad_input(
+                "its value is Avro or Protobuf, and tests need JSON; use --filter with a module",
+            ));
+        }
         self.visit(&mut Cursor::new(text), (1 << self.tests.len()) - 1, 0);
         let mut tests = self.tests.iter().zip(&self.fields);
         // Only a value that would be kept needs to be checked.
