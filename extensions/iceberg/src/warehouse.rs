@@ -140,15 +140,17 @@ impl Warehouse {
 
     /// Gives `false` if the file was there, perhaps from an earlier try of this same put.
     pub async fn put_new(&self, location: &str, bytes: Bytes) -> Result<bool> {
-        match self.store.put_opts(&self.path(location)?, bytes.into(), PutMode::Create.into()).await
-        {
+        let path = self.path(location)?;
+        let put = || self.store.put_opts(&path, bytes.clone().into(), PutMode::Create.into());
+        match twice(put).await {
             Err(StoreError::AlreadyExists { .. }) => Ok(false),
             done => done.map(|_| true).map_err(refusal("write", location)),
         }
     }
 
     pub async fn delete(&self, location: &str) -> Result<()> {
-        match self.store.delete(&self.path(location)?).await {
+        let path = self.path(location)?;
+        match twice(|| self.store.delete(&path)).await {
             Err(StoreError::NotFound { .. }) => Ok(()),
             done => done.map_err(refusal("delete", location)),
         }
@@ -161,6 +163,17 @@ impl Warehouse {
             picked.extend(file.location.filename().and_then(&pick));
         }
         Ok(picked)
+    }
+}
+
+/// Sends a request once more if no answer came. A store may close a connection that has just been
+/// reused, as MinIO does after a refused put, and the client repeats only what it knows to be safe.
+async fn twice<T, F: Future<Output = Result<T, StoreError>>>(
+    request: impl Fn() -> F,
+) -> Result<T, StoreError> {
+    match request().await {
+        Err(StoreError::Generic { .. }) => request().await,
+        answer => answer,
     }
 }
 
@@ -187,4 +200,26 @@ fn refusal(verb: &str, location: &str) -> impl FnOnce(StoreError) -> Error {
 
 pub(crate) fn random() -> Result<u64> {
     getrandom::u64().map_err(|error| failed(format!("cannot draw a random number: {error}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_request_on_a_closed_connection_is_sent_once_more() {
+        for (failures, succeeds, expected) in [(0, true, 1), (1, true, 2), (9, false, 2)] {
+            let tries = Cell::new(0);
+            let request = || async {
+                let closed = StoreError::Generic { store: "S3", source: "reset by peer".into() };
+                if tries.replace(tries.get() + 1) < failures { Err(closed) } else { Ok(()) }
+            };
+            let outcome = twice(request).now_or_never().unwrap();
+            assert_eq!((outcome.is_ok(), tries.get()), (succeeds, expected));
+        }
+    }
 }
