@@ -1,0 +1,1 @@
+//! Strandlog's Kafka gateway.
