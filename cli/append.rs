@@ -4,18 +4,17 @@ use std::ffi::OsString;
 use std::pin::pin;
 use std::time::Duration;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use serde_json::{Map, Value, json};
 use strandlog_client::{NewRecord, Replied, Reply};
-use strandlog_model::{Error, ErrorKind, Key, Result, limits};
+use strandlog_model::translation::Written;
+use strandlog_model::{Error, ErrorKind, Key, limits};
+use strandlog_text::input::append::header;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::args::Global;
 use crate::exit::Done;
 use crate::notation::duration;
-use crate::output::{self, Facts, Out, escape};
-use crate::schema::{self, Written};
+use crate::output::{self, Out, escape, results};
+use crate::schema::schemas;
 use crate::value;
 use crate::wait::Wait;
 
@@ -76,8 +75,7 @@ pub async fn run(args: Args, global: &Global) -> Done {
     let store = async {
         let client = global.connect().await?;
         let written = if args.raw { Written::Bytes } else { Written::Text(None) };
-        record =
-            schema::encode_for(&client, &args.key, record, &args.header, value, written).await?;
+        record = schemas().encode_for(&client, record, &args.header, value, written).await?;
         let mut producer = client.producer();
         if args.timeout.is_some() {
             record = record.wait_timeout(deadline - Instant::now());
@@ -120,23 +118,7 @@ fn print(key: &str, replied: &Replied, json: bool) -> Done {
     }
     let mut out = Out::open()?;
     if json {
-        let mut facts = Facts::default()
-            .with("key", key)
-            .with("version", appended.version.0)
-            .with("duplicate", appended.duplicate);
-        match (replied.text(), replied.value()) {
-            (Some(text), _) => facts = facts.with("reply", text),
-            (None, Some(bytes)) => {
-                facts = facts.with("reply_base64", BASE64_STANDARD.encode(bytes))
-            }
-            (None, None) => {}
-        }
-        if replies.len() > 1 {
-            let each =
-                replies.iter().map(|it| (it.group.clone(), it.value.as_deref().map(shown).into()));
-            facts = facts.with("replies", each.collect::<Map<_, _>>());
-        }
-        out.json(&facts);
+        out.json(&results::appended(key, replied));
     } else {
         let done = if appended.duplicate { "already had this id at" } else { "is at" };
         out.line(format_args!("{key} {done} version {}", appended.version));
@@ -147,16 +129,4 @@ fn print(key: &str, replied: &Replied, json: bool) -> Done {
         }
     }
     out.flush()
-}
-
-/// A reply in the form of a header's value.
-fn shown(reply: &[u8]) -> Value {
-    str::from_utf8(reply)
-        .map_or_else(|_| json!({"base64": BASE64_STANDARD.encode(reply)}), Value::from)
-}
-
-fn header(text: &str) -> Result<(String, String), &'static str> {
-    let (name, value) =
-        text.split_once('=').filter(|pair| !pair.0.is_empty()).ok_or("write NAME=VALUE")?;
-    Ok((name.to_owned(), value.to_owned()))
 }

@@ -5,7 +5,7 @@ use strandlog_model::Key;
 
 use crate::args::Global;
 use crate::exit::Done;
-use crate::output::{Facts, count};
+use crate::output::{Print, count, results};
 
 /// The flags of `delete`.
 #[derive(clap::Args)]
@@ -16,11 +16,11 @@ pub struct Args {
 
 /// Runs the command.
 pub async fn run(Args { key }: Args, global: &Global) -> Done {
-    let Deletion { version, records, .. } = global.connect().await?.delete(&key).await?;
+    let deletion = global.connect().await?.delete(&key).await?;
+    let Deletion { version, records, .. } = deletion;
     let sentence = match records {
         0 => format!("{key} had no records to read"),
         _ => format!("deleted {} of {key}, through version {version}", count(records, "record")),
     };
-    let done = Facts::default().with("key", key.as_str()).with("version", version.0);
-    done.with("records", records).print_or(global.json, sentence)
+    results::deleted(key.as_str(), &deletion).print_or(global.json, sentence)
 }

@@ -9,7 +9,7 @@ use strandlog_model::{Error, Result, limits};
 
 use crate::args::{Global, name_of};
 use crate::exit::Done;
-use crate::output::{Facts, time};
+use crate::output::{Facts, Print, time};
 
 /// What to do with extensions.
 #[derive(clap::Subcommand)]

@@ -2,7 +2,7 @@
 
 use crate::args::Global;
 use crate::exit::Done;
-use crate::output::Facts;
+use crate::output::{Facts, Print};
 
 /// Runs the command.
 pub async fn run(global: &Global) -> Done {

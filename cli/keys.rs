@@ -4,10 +4,9 @@ use strandlog_model::Pattern;
 
 use crate::args::Global;
 use crate::exit::Done;
-use crate::json::put_string;
 use crate::output::record::put_number;
 use crate::output::time::TimeWriter;
-use crate::output::{Facts, Out, escape, gap};
+use crate::output::{Facts, Out, Print, escape, gap, results};
 
 /// The flags of `keys`.
 #[derive(clap::Args)]
@@ -37,12 +36,7 @@ pub async fn run(args: Args, global: &Global) -> Done {
         let key = next?;
         let line = &mut out.buffer;
         if global.json {
-            line.extend_from_slice(b"{\"key\":");
-            put_string(line, &key.key);
-            put_number(line, ",\"version\":", Some(key.version.0));
-            line.extend_from_slice(b",\"time\":\"");
-            times.put(line, key.time);
-            line.extend_from_slice(b"\"}");
+            results::put_key(line, &key, &mut times);
         } else {
             escape::put(line, key.key.as_bytes());
             put_number(line, "  v", Some(key.version.0));

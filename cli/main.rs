@@ -12,10 +12,8 @@ mod extension;
 mod flush;
 mod group;
 mod import;
-mod json;
 mod keys;
 mod manual;
-mod notation;
 mod output;
 mod read;
 mod schema;
@@ -36,6 +34,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use strandlog_model::Error;
+use strandlog_text::{json, notation};
 use tokio::runtime::Builder;
 
 use crate::args::{Cli, Command};

@@ -6,7 +6,7 @@ use strandlog_model::Key;
 
 use crate::args::Global;
 use crate::exit::Done;
-use crate::output::Facts;
+use crate::output::{Print, results};
 use crate::value;
 
 /// The flags of `snapshot`.
@@ -26,7 +26,6 @@ pub struct Args {
 pub async fn run(Args { key, value, through }: Args, global: &Global) -> Done {
     let value = value::take(value, "compress it, or split the state over several keys")?;
     global.connect().await?.snapshot(&key, through, value).await?;
-    let done = Facts::default().with("key", key.as_str()).with("version", through);
-    done.with("snapshot", true)
+    results::snapshot(key.as_str(), through)
         .print_or(global.json, format_args!("{key} has a snapshot through version {through}"))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::args::Global;
 use crate::exit::Done;
-use crate::output::Facts;
+use crate::output::{Facts, Print};
 
 /// The flags of `stats`.
 #[derive(clap::Args)]

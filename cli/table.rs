@@ -8,7 +8,7 @@ use strandlog_model::{Error, Pattern, Result, TableInfo, TableSettings, TableSta
 use crate::args::Global;
 use crate::exit::Done;
 use crate::notation::duration;
-use crate::output::{Facts, count, tell};
+use crate::output::{Facts, Print, count, tell};
 
 /// How often, and how far apart, it asks again about tables that the server has yet to open.
 const LOOKS: (u32, Duration) = (150, Duration::from_millis(20));

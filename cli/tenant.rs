@@ -6,7 +6,7 @@ use crate::args::{Global, name_of};
 use crate::exit::Done;
 use crate::notation::limit::{Liftable, number, unless_none};
 use crate::notation::size;
-use crate::output::{Facts, confirm, count};
+use crate::output::{Facts, Print, confirm, count};
 
 const QUOTAS: [&str; 7] = [
     "name",

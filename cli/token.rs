@@ -4,7 +4,7 @@ use strandlog_model::{Allow, NewToken, Role, Token, TokenInfo};
 
 use crate::args::{Global, name_of};
 use crate::exit::Done;
-use crate::output::{Facts, time};
+use crate::output::{Facts, Print, time};
 
 /// What to do with tokens.
 #[derive(clap::Subcommand)]

@@ -9,7 +9,7 @@ use crate::args::{Global, name_of, name_or_none};
 use crate::exit::Done;
 use crate::notation::limit::{Liftable, number, unless_none};
 use crate::notation::{duration, size};
-use crate::output::{Facts, confirm, count, tell};
+use crate::output::{Facts, Print, confirm, count, tell};
 
 /// What to do with topics.
 #[derive(clap::Subcommand)]

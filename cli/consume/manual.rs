@@ -9,10 +9,10 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{Fuse, FusedFuture};
 use strandlog_client::{Consumer, Delivery};
+use strandlog_text::input::answer::{Answer, Verdict};
 use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
 
-use super::answers::{self, Answer, Verdict};
-use super::{Ends, Lines};
+use super::{Ends, Lines, stdin};
 use crate::exit::{Done, Stop};
 use crate::output::{self, Out};
 use crate::signal::GRACE;
@@ -37,7 +37,7 @@ struct Desk {
 /// Serves the program until stdin closes or one of `ends` comes. At most `keys` await an answer.
 pub async fn run(consumer: &mut Consumer, ends: &mut Ends, lines: Lines, keys: usize) -> Done {
     let mut desk = Desk { held: HashMap::new(), out: Out::open()?, lines, left: ends.left };
-    let (mut answers, mut write) = (answers::from_stdin()?, Box::pin(Fuse::terminated()));
+    let (mut answers, mut write) = (stdin::answers()?, Box::pin(Fuse::terminated()));
     let mut sweep = interval(ends.idle.clamp(Duration::from_millis(1), SWEEP));
     sweep.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut active = Instant::now();
@@ -94,7 +94,7 @@ impl Desk {
         self.held.insert(key, Held { deadline: Instant::now() + delivery.ack_wait(), delivery });
     }
 
-    fn settle(&mut self, Answer { key, version, verdict }: Answer) {
+    fn settle(&mut self, Answer { key, version, verdict, .. }: Answer) {
         let awaited =
             |held: &Held| held.delivery.unacked().first().is_some_and(|it| it.version() == version);
         if !self.held.get(&key).is_some_and(awaited) {

@@ -1,10 +1,10 @@
 //! `consume`: a member of a group. A record is acknowledged only after it was dealt with.
 
-mod answers;
 mod exec;
 mod manual;
 mod print;
 mod shell;
+mod stdin;
 
 use std::ffi::OsString;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use crate::notation::duration;
 use crate::output::gap::Told;
 use crate::output::record::{Form, RecordWriter, Shown};
 use crate::output::{self, count};
-use crate::schema::Decoder;
+use crate::schema::{Decoder, schemas};
 use crate::signal::Interrupts;
 
 /// Enough to hide a round trip at full speed, and little beside what a group usually owes.
@@ -90,7 +90,7 @@ pub async fn run(args: Args, global: &Global) -> Done {
     let ahead = ahead.min(usize::try_from(left).unwrap_or(usize::MAX));
     let client = global.connect().await?;
     let (gaps, consumer) = (Arc::new(Told::default()), client.consumer(&args.group));
-    let decoder = Decoder::new(&client, args.raw);
+    let decoder = schemas().decoder(&client, args.raw);
     let teller = gaps.clone();
     let mut consumer = consumer.prefetch(ahead).on_gap(move |gap| teller.tell(&gap)).await?;
 
@@ -144,7 +144,8 @@ struct Lines {
 
 impl Lines {
     fn new(form: Form, decoder: Decoder) -> Self {
-        Self { writer: RecordWriter::new(form), decoder, headers: Vec::new() }
+        let writer = RecordWriter::new(form, output::is_terminal());
+        Self { writer, decoder, headers: Vec::new() }
     }
 
     /// Must come before the first line of `delivery`.
@@ -159,11 +160,7 @@ impl Lines {
     #[inline]
     fn put(&mut self, out: &mut Vec<u8>, delivery: &Delivery, index: usize) {
         let record = &delivery.records()[index];
-        let shown = Shown {
-            attempt: Some(delivery.attempt_at(index)),
-            epoch: delivery.epoch(),
-            ..Shown::of(record, &mut self.headers)
-        };
+        let shown = Shown::delivered(delivery, index, &mut self.headers);
         self.decoder.show(record, shown, |shown| self.writer.put(out, shown));
     }
 }

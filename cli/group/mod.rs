@@ -13,7 +13,7 @@ pub use self::args::Command;
 use crate::args::Global;
 use crate::exit::Done;
 use crate::notation::{duration, time};
-use crate::output::{Facts, count, tell};
+use crate::output::{Facts, Print, count, tell};
 
 /// How far the server's clock and the request's delay may put a group's creation from our own reckoning.
 const CLOCK_SKEW: Duration = Duration::from_secs(60);

@@ -40,7 +40,7 @@ use self::typed::Typing;
 use self::untyped::Typing;
 use crate::args::Global;
 use crate::exit::Done;
-use crate::output::{Facts, count};
+use crate::output::{Facts, Print, count};
 
 /// Runs the command.
 pub async fn run(args: Args, global: &Global) -> Done {

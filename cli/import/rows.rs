@@ -75,11 +75,3 @@ fn looks_like_json(input: &mut Input<'_>) -> Result<bool> {
 pub fn fault_on(line: u64, fault: impl std::fmt::Display) -> Error {
     Error::bad_input(format!("line {line}: {fault}"))
 }
-
-/// The first few of `names`, for an error that has to say what there is.
-pub fn some_of<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
-    let mut names = names.into_iter();
-    let shown = |name: &String| format!("{:?}", name.chars().take(40).collect::<String>());
-    let list = names.by_ref().take(20).map(shown).collect::<Vec<_>>().join(", ");
-    if names.next().is_some() { list + ", …" } else { list }
-}

@@ -3,13 +3,13 @@
 use jiff::tz::TimeZone;
 use strandlog_client::Client;
 use strandlog_model::record::Body;
+use strandlog_model::translation::Written;
 use strandlog_model::{Error, ErrorKind, Result};
 
 use super::Args;
 use super::plan::Plan;
 use super::rows::Stream;
 use super::table::TableRow;
-use crate::schema::Written;
 
 /// Changes nothing.
 #[derive(Default)]

@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 use std::pin::pin;
 
 use futures_util::FutureExt;
-use strandlog_client::{Appended, Client, NewRecord, Producer, Ticket};
+use strandlog_client::{Appended, Client, Producer, Ticket};
 use strandlog_model::record::Body;
 use strandlog_model::{Error, ErrorKind, Result, Version};
+use strandlog_text::input::append::{make_snapshot, new_record};
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
@@ -140,8 +141,9 @@ impl Upload<'_> {
     fn take_snapshot(&mut self, line: u64, ticket: Ticket, body: &Body<'_>) {
         let (client, key) = (self.client.clone(), String::from_utf8_lossy(body.key).into_owned());
         let value = body.value.unwrap_or_default().to_vec();
-        let bytes = value.len();
-        let task = self.runtime.spawn(make_snapshot(client, ticket, key.clone(), value));
+        let (bytes, own) = (value.len(), key.clone());
+        let task =
+            self.runtime.spawn(async move { make_snapshot(&client, ticket, &own, &value).await });
         self.snapshots.push_back(Snapshot { task, key, bytes, source: self.source, line });
     }
 
@@ -208,12 +210,6 @@ impl Sink for Upload<'_> {
         if let Some(timeout) = self.args.timeout {
             record = record.wait_timeout(timeout);
         }
-        if body.is_snapshot {
-            // It replaces all before it, which must not be records that the file knows nothing of.
-            record = record
-                .expect_version(expect.unwrap_or_default())
-                .header("strandlog-snapshot", "true");
-        }
         let ticket = {
             let mut push = pin!(self.producer.push(record));
             // Nearly every push is done at once, and need not pay for entering the runtime.
@@ -237,50 +233,4 @@ impl Sink for Upload<'_> {
             self.progress.note(format_args!("{} {text}", source.name));
         }
     }
-}
-
-/// Makes the record of `ticket` the snapshot of `key`, also if no group has acknowledged it.
-async fn make_snapshot(
-    client: Client,
-    ticket: Ticket,
-    key: String,
-    value: Vec<u8>,
-) -> Result<Appended> {
-    let answer = ticket.await;
-    let (version, is_duplicate) = match &answer {
-        Ok(appended) => (appended.version, appended.duplicate),
-        Err(error) => {
-            error.unacknowledged().map(|it| (it.version, it.duplicate)).ok_or(error.clone())?
-        }
-    };
-    if is_duplicate {
-        // An earlier run may have stopped short of it, or it may have been replaced since.
-        let first = client.read(&key).limit(1).await?.next().await?;
-        if first.is_none_or(|it| (it.version(), it.is_snapshot()) > (version, false)) {
-            return answer;
-        }
-    }
-    client.snapshot(key, version, value).await.and(answer)
-}
-
-#[inline]
-fn new_record<'a>(expect: Option<Version>, body: &Body<'a>) -> NewRecord<'a> {
-    // The key was checked, so it is UTF-8.
-    let mut record = NewRecord::new(str::from_utf8(body.key).unwrap_or_default());
-    if let Some(value) = body.value {
-        record = record.value(value);
-    }
-    if let Some(time) = body.event_time {
-        record = record.event_time(time);
-    }
-    if let Some(id) = body.id {
-        record = record.id(id);
-    }
-    if let Some(version) = expect {
-        record = record.expect_version(version);
-    }
-    body.headers().fold(record, |record, (name, value)| match value {
-        Some(value) => record.header(name, value),
-        None => record.null_header(name),
-    })
 }

@@ -1,38 +1,37 @@
-//! Named values about one thing, which are listed once and printed in either form.
+//! Prints named values in either form.
 
-use serde::{Serialize, Serializer};
+use std::fmt::Display;
+
 use serde_json::Value;
 
-use super::{Out, table};
+use super::{Facts, Out, table};
 use crate::exit::Done;
 
-/// Names and values, in the order in which they are printed.
-#[derive(Default)]
-pub struct Facts(Vec<(String, Value)>);
-
-impl Facts {
-    /// The same, and one more.
-    pub fn with(mut self, name: &str, value: impl Into<Value>) -> Self {
-        self.0.push((name.to_owned(), value.into()));
-        self
-    }
-
+/// What a command does with its [`Facts`].
+pub trait Print: Sized {
     /// Prints one object, or a line for each name.
-    pub fn print(&self, json: bool) -> Done {
+    fn print(&self, json: bool) -> Done;
+
+    /// Prints a command's one result: the object, or else `sentence`.
+    fn print_or(&self, json: bool, sentence: impl Display) -> Done;
+
+    /// Prints an object for each of `list`, or a table of the names in `columns`.
+    fn print_list(list: &[Self], json: bool, columns: &[&str]) -> Done;
+}
+
+impl Print for Facts {
+    fn print(&self, json: bool) -> Done {
         let mut out = Out::open()?;
         if json {
             out.json(self);
         } else {
-            table::put(
-                &mut out,
-                self.0.iter().map(|(name, value)| vec![name.clone(), cell(value)]),
-            );
+            let rows = self.each().map(|(name, value)| vec![name.to_owned(), cell(value)]);
+            table::put(&mut out, rows);
         }
         out.flush()
     }
 
-    /// Prints a command's one result: the object, or else `sentence`.
-    pub fn print_or(&self, json: bool, sentence: impl std::fmt::Display) -> Done {
+    fn print_or(&self, json: bool, sentence: impl Display) -> Done {
         if json {
             return self.print(true);
         }
@@ -41,29 +40,22 @@ impl Facts {
         out.flush()
     }
 
-    /// Prints an object for each of `list`, or a table of the names in `columns`.
-    pub fn print_list(list: &[Self], json: bool, columns: &[&str]) -> Done {
+    fn print_list(list: &[Self], json: bool, columns: &[&str]) -> Done {
         let mut out = Out::open()?;
         if json {
             list.iter().for_each(|facts| out.json(facts));
         } else if !list.is_empty() {
             let titles = columns.iter().map(|name| name.to_uppercase()).collect();
             let rows =
-                list.iter().map(|facts| columns.iter().map(|name| facts.cell(name)).collect());
+                list.iter().map(|facts| columns.iter().map(|name| column(facts, name)).collect());
             table::put(&mut out, std::iter::once(titles).chain(rows));
         }
         out.flush()
     }
-
-    fn cell(&self, name: &str) -> String {
-        cell(self.0.iter().find(|fact| fact.0 == name).map_or(&Value::Null, |fact| &fact.1))
-    }
 }
 
-impl Serialize for Facts {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.iter().map(|(name, value)| (name, value)))
-    }
+fn column(facts: &Facts, name: &str) -> String {
+    cell(facts.each().find(|fact| fact.0 == name).map_or(&Value::Null, |fact| fact.1))
 }
 
 fn cell(value: &Value) -> String {

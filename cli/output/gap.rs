@@ -3,17 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use strandlog_model::{Error, Gap, GapReason, Result};
-
-use super::time;
-
-/// The gap in words, with the times that it lies between.
-pub fn text(gap: &Gap) -> String {
-    match (gap.since.map(time::text), gap.until.map(time::text)) {
-        (Some(since), Some(until)) => format!("{gap}, between {since} and {until}"),
-        (None, Some(until)) => format!("{gap}, up to {until}"),
-        (_, None) => gap.to_string(),
-    }
-}
+pub use strandlog_text::output::gap::text;
 
 /// Writes its line to stderr.
 pub fn tell(gap: &Gap) {

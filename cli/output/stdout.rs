@@ -2,13 +2,14 @@
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Serialize;
 use strandlog_model::Error;
+use strandlog_text::output::csv::Paper;
 
 use super::escape;
 use crate::exit::{Done, Stop};
@@ -73,6 +74,23 @@ impl Out {
         let is_file = self.file.metadata().is_ok_and(|facts| facts.is_file());
         if is_file { self.file.sync_data().map_err(refusal) } else { Ok(()) }
     }
+}
+
+impl Paper for Out {
+    type Error = Stop;
+
+    fn buffer(&mut self) -> &mut Vec<u8> {
+        &mut self.buffer
+    }
+
+    fn pass_on(&mut self) -> Done {
+        self.flush_if_full()
+    }
+}
+
+/// Whether stdout is a terminal, which users' bytes must not steer.
+pub fn is_terminal() -> bool {
+    io::stdout().is_terminal()
 }
 
 /// Whether stdout's reader has gone, which a command with nothing to write would never learn.

@@ -19,7 +19,7 @@ use crate::exit::{Done, Stop};
 use crate::output::gap::Told;
 use crate::output::record::{Form, RecordWriter, Shown};
 use crate::output::{self, Facts, Out, Sheet};
-use crate::schema::Decoder;
+use crate::schema::{Decoder, schemas};
 use crate::signal::Quit;
 
 /// How often a waiting read looks after its cursor and its pipe.
@@ -37,10 +37,10 @@ pub async fn run(args: Args, global: &Global) -> Done {
     let quit = if args.follow { Quit::on_signal()? } else { Quit::never() };
     let mut read = Read {
         reader,
-        decoder: Decoder::new(&client, args.raw),
+        decoder: schemas().decoder(&client, args.raw),
         out: Out::open()?,
-        lines: RecordWriter::new(Form::chosen(args.raw, global.json)),
-        sheet: args.csv.then(Sheet::new),
+        lines: RecordWriter::new(Form::chosen(args.raw, global.json), output::is_terminal()),
+        sheet: args.csv.then(|| Sheet::new(output::is_terminal())),
         streaming: !args.csv || args.pace.is_some(),
         headers: Vec::new(),
         file,
@@ -122,7 +122,7 @@ impl Read {
             }
             (Event::Record(record), Some(sheet)) => {
                 let shown = Shown::of(record, &mut self.headers);
-                self.decoder.show(record, shown, |shown| sheet.put(&mut self.out, shown))?;
+                self.decoder.show(record, shown, |shown| sheet.put(&mut self.out.buffer, shown))?;
             }
             (Event::Gap(gap), _) => {
                 // On a terminal, the line then stands where the records would have.

@@ -5,7 +5,7 @@ use strandlog_model::{SchemaInfo, SchemaVersion};
 use super::{Command, asyncapi, file};
 use crate::args::Global;
 use crate::exit::Done;
-use crate::output::{self, Facts, Out, time};
+use crate::output::{self, Facts, Out, Print, time};
 
 /// Runs the command.
 pub async fn run(command: Command, global: &Global) -> Done {

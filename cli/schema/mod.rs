@@ -1,5 +1,4 @@
-//! `schema`, and what other commands need of schemas: `show` for those that print values, and
-//! `fit` for those that write them. A build without schemas has `absent` in their place.
+//! `schema`, and the schemas of other commands. A build without them has `absent` in its place.
 
 #[cfg(not(feature = "schemas"))]
 mod absent;
@@ -9,20 +8,23 @@ mod asyncapi;
 mod commands;
 #[cfg(feature = "schemas")]
 mod file;
-#[cfg(feature = "schemas")]
-pub mod fit;
-#[cfg(feature = "schemas")]
-mod show;
-mod written;
 
 use std::path::PathBuf;
 
+use strandlog_node::Extensions;
+pub use strandlog_text::schema::Decoder;
+use strandlog_text::schema::Schemas;
+
 #[cfg(not(feature = "schemas"))]
-pub use self::absent::{Decoder, encode_for, run};
-pub use self::written::Written;
+pub use self::absent::run;
 #[cfg(feature = "schemas")]
-pub use self::{commands::run, fit::encode_for, show::Decoder};
+pub use self::commands::run;
 use crate::args::name_of;
+
+/// What a command prints and writes values with.
+pub fn schemas() -> Schemas {
+    Schemas::new(Extensions::translator())
+}
 
 /// What to do with schemas.
 #[derive(clap::Subcommand)]

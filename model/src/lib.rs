@@ -26,6 +26,7 @@ pub mod sink;
 mod table;
 mod tenant;
 mod token;
+pub mod translation;
 pub mod wait;
 
 pub use error::{Error, ErrorKind, Result};

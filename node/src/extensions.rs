@@ -7,6 +7,7 @@ use std::sync::Arc;
 use strandlog_engine::catalog::Catalog;
 use strandlog_model::extension::Extension;
 use strandlog_model::sink::Sink;
+use strandlog_model::translation::Translator;
 use strandlog_model::{Error, ErrorKind, Result, SchemaSource, SchemaVersion, check_name};
 use strandlog_server::Loader;
 
@@ -47,6 +48,14 @@ impl Extensions {
     pub fn register_sink(&mut self, name: &str, sink: impl Sink + 'static) -> &mut Self {
         self.sinks.insert(name.to_owned(), Arc::new(sink));
         self
+    }
+
+    /// What turns values under a schema into JSON and back, if this build has schemas.
+    pub fn translator() -> Option<Arc<dyn Translator>> {
+        #[cfg(feature = "schemas")]
+        return Some(Arc::new(strandlog_schema::Languages));
+        #[cfg(not(feature = "schemas"))]
+        None
     }
 
     /// Checks the names, and that no tenant of `catalog` would go without its rates.

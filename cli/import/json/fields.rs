@@ -1,9 +1,9 @@
 //! Takes the fields that the flags name out of a JSON object.
 
 use strandlog_model::{Error, Result};
+use strandlog_text::output::some_of;
 
 use super::malformed;
-use crate::import::rows::some_of;
 use crate::import::template::same_name;
 use crate::json;
 

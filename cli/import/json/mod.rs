@@ -2,20 +2,25 @@
 
 mod document;
 mod fields;
-mod record;
 
 use serde::de::IgnoredAny;
+use strandlog_model::Result;
 use strandlog_model::record::Body;
-use strandlog_model::{Error, Result};
+use strandlog_model::translation::Written;
+use strandlog_text::input::record::{Advice, RecordLine};
+use strandlog_text::input::{is_remark, malformed, row};
 
 use self::fields::Fields;
-use self::record::RecordLine;
 use super::Typing;
 use super::args::Format;
 use super::plan::{Labeller, Plan};
 use super::rows::Sink;
 use super::text::{Charset, Input, line_end};
-use crate::schema::Written;
+
+const ADVICE: Advice = Advice {
+    on_no_key: "to make keys from its fields, give a template like --key 'topic/{field}'",
+    on_other_fields: "give --key to store the row as the value",
+};
 
 /// Reads JSON to its end.
 pub fn read(
@@ -31,7 +36,7 @@ pub fn read(
         typing,
         labeller: Labeller::new(plan, stem),
         fields: Fields::new(&plan.fields),
-        whole: RecordLine::new(plan.times()),
+        whole: RecordLine::new(plan.times(), ADVICE),
     };
     let is_document = match plan.shape.format {
         Some(format) => format == Format::Json,
@@ -43,10 +48,7 @@ pub fn read(
     while input.begin_line()? {
         let len = input.find(0, line_end)?;
         let (line, bytes) = (input.line(), &input.rest()[..len]);
-        // Files that were joined end to end have a byte-order mark at each start.
-        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-        let start = bytes.trim_ascii_start();
-        if !(start.is_empty() || is_remark(start) || start == b"\x1a") {
+        if let Some(bytes) = row(bytes) {
             match charset.decode(bytes) {
                 Ok(text) => rows.take(text, line, line, sink)?,
                 Err(cause) => sink.bad(line, cause, bytes)?,
@@ -138,18 +140,4 @@ pub fn skip_remarks(input: &mut Input<'_>, mut at: usize) -> Result<usize> {
         }
         at = end;
     }
-}
-
-/// A comment or a Markdown fence, neither of which can start a value.
-fn is_remark(line: &[u8]) -> bool {
-    line.starts_with(b"//") || line.starts_with(b"#") || line.starts_with(b"```")
-}
-
-fn malformed(error: &serde_json::Error) -> Error {
-    Error::bad_input(if error.is_data() {
-        "the row is not a JSON object, so it has no fields".to_owned()
-    } else {
-        let fault = crate::json::fault(error);
-        format!("the row is not valid JSON: {fault} at its byte {}", error.column())
-    })
 }

@@ -4,9 +4,10 @@ use std::collections::HashSet;
 use std::io::Write;
 
 use strandlog_model::{Error, Result};
+use strandlog_text::output::some_of;
 
 use super::cells::Row;
-use crate::import::rows::{Sink, some_of};
+use crate::import::rows::Sink;
 use crate::import::template::same_name;
 use crate::json::put_string;
 

@@ -14,6 +14,7 @@ use std::collections::HashMap;
 use jiff::tz::TimeZone;
 use strandlog_client::Client;
 use strandlog_model::record::Body;
+use strandlog_model::translation::Written;
 use strandlog_model::{Error, Result, Version};
 
 use self::cell::CellReader;
@@ -24,7 +25,6 @@ use super::Args;
 use super::plan::Plan;
 use super::rows::{self, Sink, Stream};
 use super::table::TableRow;
-use crate::schema::Written;
 
 /// A survey reads this many rows, and goes on only while a cell is in doubt.
 const SURVEYED_ROWS: u64 = 1000;

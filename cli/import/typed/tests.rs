@@ -4,11 +4,10 @@ use std::sync::Arc;
 
 use clap::Parser;
 use strandlog_model::{SchemaFormat, SchemaSource};
-use strandlog_schema::Schema;
+use strandlog_schema::{Fitter, Schema};
 
 use super::*;
 use crate::import::tests::{Flags, Lines};
-use crate::schema::fit::Fitter;
 
 const SCHEMA: &str = r#"{"type":"object","properties":{
     "id":{"type":"integer"}, "price":{"type":"number","multipleOf":0.001}, "rate":{"type":"number"},

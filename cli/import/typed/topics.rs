@@ -6,11 +6,10 @@ use std::sync::Arc;
 use strandlog_client::Client;
 use strandlog_model::Result;
 use strandlog_model::record::Body;
-use strandlog_schema::Schema;
+use strandlog_model::translation::Written;
+use strandlog_schema::{Fitter, Schema};
+use strandlog_text::schema::{Demand, sources};
 use tokio::runtime::Handle;
-
-use crate::schema::Written;
-use crate::schema::fit::{Demand, Fitter};
 
 /// What the values of one topic must fit.
 #[derive(Clone, Copy)]
@@ -78,7 +77,8 @@ impl Topics {
             return Ok(None);
         };
         if !self.numbers.contains_key(&schema) {
-            self.fitters.push(Fitter::fetch(client, &schema).await?);
+            let sources = sources(client, client.schema(&schema, None).await?).await?;
+            self.fitters.push(Fitter::compile(&schema, &sources)?);
             self.numbers.insert(schema.clone(), self.fitters.len() - 1);
         }
         Ok(Some(Target { schema: self.numbers[&schema], has_hook }))

@@ -7,6 +7,7 @@
 //! Schemas and values are users' input, so all work on them is within [`limits`].
 
 mod avro;
+mod fit;
 mod json;
 pub mod limits;
 mod misfit;
@@ -24,6 +25,7 @@ use std::{fmt, thread};
 
 use strandlog_model::{Error, Result, SchemaFormat, SchemaSource};
 
+pub use self::fit::{Fitter, Languages};
 use self::misfit::Fit;
 use self::outline::Outline;
 pub use self::outline::{Blank, Cell};

@@ -19,22 +19,6 @@ mod import {
     use self::args::Args;
     pub use self::untyped::Typing;
 }
-#[path = "../../../cli/json.rs"]
-mod json;
-#[expect(dead_code, reason = "only the parsers are used")]
-#[path = "../../../cli/notation/mod.rs"]
-mod notation;
-#[path = "../../../cli/output"]
-mod output {
-    pub mod time;
-
-    /// Words a message, in place of the function beside the command's terminal code.
-    pub fn count(number: u64, noun: &str) -> String {
-        format!("{number} {noun}")
-    }
-}
-#[path = "../../../cli/schema/written.rs"]
-mod schema;
 #[expect(dead_code, reason = "only its flags are used")]
 #[path = "../../../cli/wait.rs"]
 mod wait;
@@ -50,6 +34,7 @@ mod files;
 use jiff::tz::TimeZone;
 use strandlog_fuzz::input;
 use strandlog_model::check_key;
+use strandlog_text::{json, notation, output};
 
 use crate::import::template::Template;
 use crate::notation::time::{self, TimeReader};

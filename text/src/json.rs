@@ -61,6 +61,7 @@ impl<'a> Visitor<'a> for Name<'_> {
 /// The text of a valid JSON value: a string's content, and anything else as it stands.
 ///
 /// `None` if it escapes half of a surrogate pair, which UTF-8 cannot hold.
+#[inline]
 pub fn text<'a>(value: &'a str, buffer: &'a mut String) -> Option<&'a str> {
     let Some(mut rest) = value.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) else {
         return Some(value);

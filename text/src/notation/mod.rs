@@ -2,25 +2,30 @@
 
 pub mod duration;
 pub mod limit;
-#[cfg(feature = "schemas")]
 pub mod number;
 pub mod size;
 mod spelling;
 pub mod time;
 
 /// What stands before the fraction of a number.
-#[derive(clap::ValueEnum, Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
 pub enum DecimalMark {
-    #[value(alias = ".", alias = "dot")]
+    /// As in 1.5
+    #[cfg_attr(feature = "clap", value(alias = ".", alias = "dot"))]
     Point,
-    #[value(alias = ",")]
+    /// As in 1,5
+    #[cfg_attr(feature = "clap", value(alias = ","))]
     Comma,
 }
 
 /// Whether the day or the month comes first in a date like 02/05/2026.
-#[derive(clap::ValueEnum, Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
 pub enum DateOrder {
+    /// The day
     Dmy,
+    /// The month
     Mdy,
 }
 

@@ -1,10 +1,10 @@
 //! One record as one line. This is the hot path of `read` and `consume`.
 
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 
 use base64::prelude::BASE64_STANDARD;
 use base64::write::EncoderWriter;
-use strandlog_client::Record;
+use strandlog_client::{Delivery, Record};
 use strandlog_model::record::{Body, put_header};
 use strandlog_model::{Timestamp, Version};
 
@@ -55,6 +55,13 @@ impl<'a> Shown<'a> {
             schema: None,
         }
     }
+
+    /// The record at `index` of `delivery`, as a consumer sees it.
+    #[inline]
+    pub fn delivered(delivery: &'a Delivery, index: usize, headers: &'a mut Vec<u8>) -> Self {
+        let (attempt, epoch) = (Some(delivery.attempt_at(index)), delivery.epoch());
+        Self { attempt, epoch, ..Self::of(&delivery.records()[index], headers) }
+    }
 }
 
 /// The form of the lines.
@@ -88,9 +95,8 @@ pub struct RecordWriter {
 }
 
 impl RecordWriter {
-    /// A writer for stdout.
-    pub fn new(form: Form) -> Self {
-        let terminal = std::io::stdout().is_terminal();
+    /// For a `terminal`, it escapes raw values too.
+    pub fn new(form: Form, terminal: bool) -> Self {
         Self { form, terminal, times: TimeWriter::default(), event_times: TimeWriter::default() }
     }
 
@@ -208,7 +214,7 @@ mod tests {
         let body = Body { key: b"orders/bid/42", headers: &list, value, ..Body::default() };
         let time = Timestamp(1_777_689_383_201_000_000);
         let record = Shown { body, version: Version(3), time, ..Shown::default() };
-        RecordWriter::new(form).put(&mut out, &record);
+        RecordWriter::new(form, false).put(&mut out, &record);
         String::from_utf8(out).unwrap()
     }
 

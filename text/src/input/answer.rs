@@ -1,6 +1,5 @@
-//! The lines that a program sends to `consume --manual`.
+//! The lines with which a program answers the records that it was delivered.
 
-use std::io::{self, BufRead, Read};
 use std::time::Duration;
 
 use base64::Engine;
@@ -9,13 +8,9 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use strandlog_model::wait::check_reply;
 use strandlog_model::{Error, Result, Version};
-use tokio::sync::mpsc;
 
 use crate::json;
 use crate::notation::duration;
-
-const LINE_BYTES: u64 = 1 << 20;
-const WAITING_ANSWERS: usize = 4096;
 
 /// What a program says about one record.
 pub struct Answer {
@@ -23,6 +18,8 @@ pub struct Answer {
     pub key: String,
     /// Its version.
     pub version: Version,
+    /// The takeover that it came under, if the line repeats that.
+    pub epoch: Option<u64>,
     /// What to do with it.
     pub verdict: Verdict,
 }
@@ -30,9 +27,17 @@ pub struct Answer {
 /// What to do with a record.
 pub enum Verdict {
     /// It is dealt with, and the append that waits for it gets `reply`.
-    Ack { reply: Option<Vec<u8>> },
+    Ack {
+        /// Up to 4,096 bytes.
+        reply: Option<Vec<u8>>,
+    },
     /// It failed, and is to come again after `delay` or the group's backoff.
-    Nack { reason: String, delay: Option<Duration> },
+    Nack {
+        /// What `group why` will tell.
+        reason: String,
+        /// How long its key is to wait.
+        delay: Option<Duration>,
+    },
     /// It needs another ack wait.
     Extend,
 }
@@ -40,58 +45,55 @@ pub enum Verdict {
 /// Other fields are let through, so that a program may add `op` to the record that it got.
 #[derive(Deserialize)]
 struct Line {
-    op: Op,
+    op: Option<Op>,
     key: String,
     version: Version,
+    epoch: Option<Box<RawValue>>,
     delay: Option<String>,
     reason: Option<String>,
     reply: Option<Box<RawValue>>,
     reply_base64: Option<String>,
 }
 
-#[derive(Deserialize)]
+/// The kind of an answer.
+#[derive(Clone, Copy, Deserialize, PartialEq, Eq)]
 #[serde(rename_all = "lowercase")]
-enum Op {
+pub enum Op {
+    /// A [`Verdict::Ack`].
     Ack,
+    /// A [`Verdict::Nack`].
     Nack,
+    /// A [`Verdict::Extend`].
     Extend,
 }
 
-/// The answers on stdin, until it closes or holds something else.
-pub fn from_stdin() -> Result<mpsc::Receiver<Result<Answer>>> {
-    let (sender, receiver) = mpsc::channel(WAITING_ANSWERS);
-    let read = move || {
-        let (mut stdin, mut line) = (io::stdin().lock(), Vec::new());
-        for number in 1u64.. {
-            line.clear();
-            let answer = match (&mut stdin).take(LINE_BYTES).read_until(b'\n', &mut line) {
-                Ok(0) => return,
-                Ok(len) if len as u64 == LINE_BYTES => {
-                    Err(Error::bad_input("it is over 1 MiB long"))
-                }
-                Ok(_) if line.trim_ascii().is_empty() => continue,
-                Ok(_) => parse(&line),
-                Err(error) => Err(Error::io("read it", &error)),
-            };
-            let answer = answer.map_err(|error| error.at(format_args!("stdin: line {number}")));
-            if sender.blocking_send(answer).is_err() {
-                return;
-            }
+impl Op {
+    /// Its name in a line.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ack => "ack",
+            Self::Nack => "nack",
+            Self::Extend => "extend",
         }
-    };
-    std::thread::Builder::new().spawn(read).map_err(|error| Error::io("start a thread", &error))?;
-    Ok(receiver)
+    }
 }
 
-fn parse(line: &[u8]) -> Result<Answer> {
+/// Reads one line. If it can be `only` of one kind, it need not say so.
+pub fn parse(line: &[u8], only: Option<Op>) -> Result<Answer> {
     let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
-    let Line { op, key, version, delay, reason, reply, reply_base64 } =
-        serde_json::from_slice(line).map_err(|error| {
-            Error::bad_input(format!(
-                r#"{}; an answer is like {{"op":"ack","key":"orders/42","version":1}}"#,
-                json::fault(&error)
-            ))
-        })?;
+    let misfit = |fault: String| {
+        let op = only.unwrap_or(Op::Ack).name();
+        Error::bad_input(format!(
+            r#"{fault}; an answer is like {{"op":"{op}","key":"orders/42","version":1}}"#
+        ))
+    };
+    let Line { op, key, version, epoch, delay, reason, reply, reply_base64 } =
+        serde_json::from_slice(line).map_err(|error| misfit(json::fault(&error)))?;
+    let op = op.or(only).ok_or_else(|| misfit("missing field `op`".to_owned()))?;
+    if only.is_some_and(|only| only != op) {
+        return Err(misfit(format!("the op {:?} does not belong here", op.name())));
+    }
+    let epoch = epoch.and_then(|epoch| epoch.get().parse().ok());
     let reply = decode_reply(reply.as_deref(), reply_base64.as_deref())?;
     let verdict = match op {
         Op::Ack => Verdict::Ack { reply },
@@ -104,7 +106,7 @@ fn parse(line: &[u8]) -> Result<Answer> {
             delay: delay.as_deref().map(duration::parse).transpose()?,
         },
     };
-    Ok(Answer { key, version, verdict })
+    Ok(Answer { key, version, epoch, verdict })
 }
 
 /// A string stands for its text, and any other JSON for itself.

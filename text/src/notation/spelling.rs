@@ -15,7 +15,6 @@ fn year_last(text: &str) -> Option<(u8, u8, char, &str)> {
 }
 
 /// The orders in which `text` may be meant, if they differ. With dots the day comes first.
-#[cfg(feature = "schemas")]
 pub fn orders_of(text: &str) -> &'static [DateOrder] {
     match year_last(text) {
         Some((13..=31, ..=12, '/' | '-', _)) => &[DateOrder::Dmy],
@@ -55,7 +54,6 @@ pub fn tidy(text: &str) -> String {
 }
 
 /// Whether `text` is laid out like `2026-05-02T02:36:23Z`, with any fraction and offset.
-#[cfg(feature = "schemas")]
 pub fn is_rfc_3339(text: &str) -> bool {
     let fits = |text: &[u8], form: &[u8]| {
         let each =

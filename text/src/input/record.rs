@@ -6,23 +6,33 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::value::RawValue;
 use strandlog_model::record::{Body, put_header};
+use strandlog_model::translation::Written;
 use strandlog_model::{Error, Result, Version};
 
 use super::malformed;
-use crate::import::rows::some_of;
 use crate::json;
 use crate::notation::time::TimeReader;
-use crate::schema::Written;
+use crate::output::some_of;
 
 /// The buffers that one line's record borrows.
 pub struct RecordLine {
     times: TimeReader,
+    advice: Advice,
     key: String,
     id: String,
     value: String,
     scratch: String,
     bytes: Vec<u8>,
     headers: Vec<u8>,
+}
+
+/// What to tell somebody whose rows are not records.
+#[derive(Clone, Copy)]
+pub struct Advice {
+    /// About a row without a key.
+    pub on_no_key: &'static str,
+    /// About a row with fields that a record does not have.
+    pub on_other_fields: &'static str,
 }
 
 /// A line's members, undecoded.
@@ -44,9 +54,9 @@ struct Members<'a> {
 
 impl RecordLine {
     /// Reads event times with `times`.
-    pub fn new(times: TimeReader) -> Self {
+    pub fn new(times: TimeReader, advice: Advice) -> Self {
         let [key, id, value, scratch] = Default::default();
-        Self { times, key, id, value, scratch, bytes: Vec::new(), headers: Vec::new() }
+        Self { times, advice, key, id, value, scratch, bytes: Vec::new(), headers: Vec::new() }
     }
 
     /// The expected version, the record and what its value is; `None` for a mark that `read` prints.
@@ -59,16 +69,15 @@ impl RecordLine {
             None if members.is_mark && members.unknown.is_empty() => return Ok(None),
             Some(key) if key.starts_with('"') => text("key", key, &mut self.key)?,
             _ => {
-                return Err(Error::bad_input(
-                    "the row has no \"key\" string; to make keys from its fields, \
-                     give a template like --key 'topic/{field}'",
-                ));
+                let advice = self.advice.on_no_key;
+                return Err(Error::bad_input(format!("the row has no \"key\" string; {advice}")));
             }
         };
         if !members.unknown.is_empty() {
             return Err(Error::bad_input(format!(
-                "a record has no field {}; remove it, or give --key to store the row as the value",
-                some_of(&members.unknown)
+                "a record has no field {}; remove it, or {}",
+                some_of(&members.unknown),
+                self.advice.on_other_fields
             )));
         }
         let value = match (members.value, members.value_base64) {
@@ -138,6 +147,8 @@ impl<'a> Members<'a> {
                 // The server that stores the copy decides these.
                 "version" | "time" | "seq" | "attempt" | "epoch" | "schema" => {}
                 "caught_up" | "cursor" => members.is_mark = true,
+                // An error names only the first few.
+                _ if members.unknown.len() > 20 => {}
                 _ => members.unknown.push(name.to_owned()),
             }
         })

@@ -5,11 +5,11 @@ use std::time::SystemTime;
 
 use jiff::civil::{Date, DateTime, Time};
 use jiff::fmt::{rfc2822, strtime, temporal};
-use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
+pub use jiff::tz::TimeZone;
+use jiff::tz::{AmbiguousOffset, Offset};
 use strandlog_model::{Error, Result, Timestamp};
 
 use super::spelling::{in_order, tidy};
-#[cfg(feature = "schemas")]
 pub use super::spelling::{is_rfc_3339, orders_of};
 use super::{DateOrder, duration, scale};
 
@@ -128,7 +128,6 @@ impl TimeReader {
     }
 
     /// Reads a time that need not fit a record's, as clocks in UTC show it.
-    #[cfg(feature = "schemas")]
     pub fn read_any_year(&mut self, text: &str) -> Result<DateTime> {
         let time = self.nanos(text.trim()).and_then(|nanos| {
             // A year, a count or a price would else become a moment of 1970, or of the year 5000.

@@ -5,7 +5,7 @@
 //! goes to the column `_other`. Nothing is left out either way.
 
 use std::collections::HashMap;
-use std::io::{self, BufReader, BufWriter, IsTerminal, Read, Seek, Write};
+use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 use std::ops::Range;
 
 use strandlog_model::Error;
@@ -13,8 +13,7 @@ use tempfile::SpooledTempFile;
 
 use super::record::{Shown, put_base64, put_number};
 use super::time::TimeWriter;
-use super::{Out, escape, headers};
-use crate::exit::Done;
+use super::{escape, headers};
 use crate::json;
 
 const FIXED: [&str; 4] = ["key", "version", "time", "event_time"];
@@ -23,6 +22,30 @@ const OTHER: &str = "_other";
 const COLUMNS: usize = 1024;
 /// Waiting rows stay in memory up to this size.
 const MEMORY_BYTES: usize = 8 << 20;
+
+/// Where a sheet's text goes.
+pub trait Paper {
+    /// Why it may take no more.
+    type Error: From<Error>;
+
+    /// What text is added to.
+    fn buffer(&mut self) -> &mut Vec<u8>;
+
+    /// Lets it pass on what it has, between two rows.
+    fn pass_on(&mut self) -> Result<(), Self::Error>;
+}
+
+impl Paper for Vec<u8> {
+    type Error = Error;
+
+    fn buffer(&mut self) -> &mut Vec<u8> {
+        self
+    }
+
+    fn pass_on(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+}
 
 /// A CSV file in the making.
 pub struct Sheet {
@@ -51,10 +74,10 @@ struct Row {
 }
 
 impl Sheet {
-    /// An empty sheet for stdout.
-    pub fn new() -> Self {
+    /// An empty sheet. For a `terminal`, it escapes control characters.
+    pub fn new(terminal: bool) -> Self {
         Self {
-            row: Row { terminal: io::stdout().is_terminal(), ..Row::default() },
+            row: Row { terminal, ..Row::default() },
             waiting: Some(BufWriter::with_capacity(64 << 10, SpooledTempFile::new(MEMORY_BYTES))),
             waiting_rows: 0,
             line: Vec::new(),
@@ -64,7 +87,7 @@ impl Sheet {
     }
 
     /// Adds a row.
-    pub fn put(&mut self, out: &mut Out, record: &Shown<'_>) -> Done {
+    pub fn put(&mut self, out: &mut Vec<u8>, record: &Shown<'_>) -> Result<(), Error> {
         self.row.fill(record);
         let line = &mut self.line;
         line.clear();
@@ -81,29 +104,30 @@ impl Sheet {
             line.extend_from_slice(&self.row.text[cell.clone().unwrap_or_default()]);
         }
         let Some(waiting) = &mut self.waiting else {
-            out.buffer.extend_from_slice(line);
-            out.buffer.push(b'\n');
+            out.extend_from_slice(line);
+            out.push(b'\n');
             return Ok(());
         };
         self.waiting_rows += 1;
         let sizes = [line.len(), self.row.cells.len()].map(usize::to_le_bytes);
         waiting.write_all(sizes.as_flattened()).map_err(spool_failed)?;
-        Ok(waiting.write_all(line).map_err(spool_failed)?)
+        waiting.write_all(line).map_err(spool_failed)
     }
 
     /// Fixes the columns and prints what has waited, if any row has. `more` may follow.
-    pub fn settle(&mut self, out: &mut Out, more: bool) -> Done {
+    pub fn settle<P: Paper>(&mut self, paper: &mut P, more: bool) -> Result<(), P::Error> {
         let Some(waiting) = self.waiting.take_if(|_| self.waiting_rows > 0) else { return Ok(()) };
         if more {
             self.row.place(OTHER);
         }
         self.row.settled = true;
-        out.buffer.extend_from_slice(FIXED.join(",").as_bytes());
+        let out = paper.buffer();
+        out.extend_from_slice(FIXED.join(",").as_bytes());
         for name in &self.row.names {
-            out.buffer.push(b',');
-            put_cell(&mut out.buffer, name, self.row.terminal);
+            out.push(b',');
+            put_cell(out, name, self.row.terminal);
         }
-        out.buffer.push(b'\n');
+        out.push(b'\n');
 
         let mut file = waiting.into_inner().map_err(|error| spool_failed(error.into_error()))?;
         file.rewind().map_err(spool_failed)?;
@@ -111,11 +135,12 @@ impl Sheet {
         for _ in 0..self.waiting_rows {
             let mut sizes = [0usize.to_le_bytes(); 2];
             file.read_exact(sizes.as_flattened_mut()).map_err(spool_failed)?;
-            let ([len, columns], start) = (sizes.map(usize::from_le_bytes), out.buffer.len());
-            out.buffer.resize(start + len + self.row.names.len() - columns, b',');
-            file.read_exact(&mut out.buffer[start..start + len]).map_err(spool_failed)?;
-            out.buffer.push(b'\n');
-            out.flush_if_full()?;
+            let out = paper.buffer();
+            let ([len, columns], start) = (sizes.map(usize::from_le_bytes), out.len());
+            out.resize(start + len + self.row.names.len() - columns, b',');
+            file.read_exact(&mut out[start..start + len]).map_err(spool_failed)?;
+            out.push(b'\n');
+            paper.pass_on()?;
         }
         Ok(())
     }
@@ -259,7 +284,7 @@ mod tests {
 
     /// The sheet of `early` and then `late`, without the fixed columns.
     fn sheet(early: &[&str], late: &[&str]) -> Vec<String> {
-        let (mut sheet, mut out) = (Sheet::new(), Out::open().unwrap());
+        let (mut sheet, mut out) = (Sheet::new(false), Vec::new());
         for values in [early, late] {
             for value in values {
                 let body = Body { key: b"t/k", value: Some(value.as_bytes()), ..Body::default() };
@@ -267,7 +292,7 @@ mod tests {
             }
             sheet.settle(&mut out, !late.is_empty()).unwrap();
         }
-        let text = String::from_utf8(out.buffer).unwrap();
+        let text = String::from_utf8(out).unwrap();
         text.lines().map(|line| line.splitn(5, ',').last().unwrap().to_owned()).collect()
     }
 
