@@ -67,6 +67,9 @@ pub(super) fn owner(topic: TopicId, tally: Option<&Arc<Tally>>) -> Owner {
     (topic, tally.map_or(0, |tally| Arc::as_ptr(tally).addr()))
 }
 
+/// What the batches that fail together have in common: a topic, and any independent producer.
+pub(super) type Kin = (Arc<str>, Option<usize>);
+
 /// A topic as it was known when a batch was begun.
 #[derive(Debug)]
 pub(super) struct Target {
@@ -116,6 +119,11 @@ impl Batch {
     #[inline]
     pub fn owner(&self) -> Owner {
         owner(self.topic.id, self.tally.as_ref())
+    }
+
+    pub fn kin(&self) -> Kin {
+        let tally = self.tally.as_ref().filter(|tally| tally.is_independent);
+        (self.topic.name.clone(), tally.map(|tally| Arc::as_ptr(tally).addr()))
     }
 
     #[inline]

@@ -1,7 +1,8 @@
 //! All of a client's unanswered appends: routed by topic, and bounded in bytes.
 //!
 //! Its promise is that no key is stored with a hole. Whatever stands behind a
-//! failed batch of the same topic on the same shard fails with it.
+//! failed batch of the same topic on the same shard fails with it. An independent
+//! producer has that promise for its own records alone.
 
 mod recovery;
 #[cfg(test)]

@@ -42,7 +42,19 @@ pub struct Producer {
 impl Client {
     /// Makes a producer. It costs no connection and no round trip.
     pub fn producer(&self) -> Producer {
-        let (client, tally) = (self.clone(), Arc::default());
+        self.producer_with(Tally::default())
+    }
+
+    /// Makes a producer for one of many callers who share this client, as in a gateway.
+    ///
+    /// A batch of its own that fails takes no other caller's records with it, nor theirs its.
+    /// Its records stop waiting for groups once their tickets are dropped.
+    pub fn independent_producer(&self) -> Producer {
+        self.producer_with(Tally::independent())
+    }
+
+    fn producer_with(&self, tally: Tally) -> Producer {
+        let (client, tally) = (self.clone(), Arc::new(tally));
         Producer { client, tally, pushed: 0, owes_turn: false, is_waiting: false }
     }
 }

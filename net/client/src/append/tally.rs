@@ -39,6 +39,8 @@ pub(super) struct Tally {
     counts: Mutex<Counts>,
     /// A batch failed as a whole, and no flush has told of it.
     halted: AtomicBool,
+    /// Its producer's failures and those of the client's other appends do not spread to each other.
+    pub is_independent: bool,
 }
 
 #[derive(Debug, Default)]
@@ -50,6 +52,10 @@ struct Counts {
 }
 
 impl Tally {
+    pub fn independent() -> Self {
+        Self { is_independent: true, ..Self::default() }
+    }
+
     pub fn succeed(&self, stored: u64, duplicates: u64) {
         let progress = &mut lock(&self.counts).progress;
         progress.stored += stored;

@@ -101,7 +101,8 @@ impl Task {
                 continue;
             }
             watch.change(|waiting| {
-                let is_counted = waiting.tally.is_some() && !hub.is_closed();
+                let is_counted = waiting.tally.as_ref().is_some_and(|tally| !tally.is_independent)
+                    && !hub.is_closed();
                 if deadline == Some(next_look) || (!is_counted && waiting.is_unwatched()) {
                     waiting.time_out();
                 }

@@ -25,6 +25,7 @@ pub struct ReadBuilder {
     after: Option<Cursor>,
     limit: Option<u64>,
     pace: Option<f64>,
+    buffer: u32,
 }
 
 impl Client {
@@ -40,7 +41,8 @@ impl Client {
     /// ```
     pub fn read(&self, pattern: impl AsRef<str>) -> ReadBuilder {
         let selection = Pattern::new(pattern.as_ref()).map(Selection::new);
-        ReadBuilder { client: self.clone(), selection, after: None, limit: None, pace: None }
+        let (after, limit, pace) = (None, None, None);
+        ReadBuilder { client: self.clone(), selection, after, limit, pace, buffer: u32::MAX }
     }
 }
 
@@ -110,6 +112,12 @@ impl ReadBuilder {
         self
     }
 
+    /// Fetches fewer bytes ahead than the default of 4 MiB, but at least 16 KiB from each shard.
+    pub fn buffer(mut self, bytes: u32) -> Self {
+        self.buffer = bytes;
+        self
+    }
+
     fn select(mut self, change: impl FnOnce(&mut Selection)) -> Self {
         if let Ok(selection) = &mut self.selection {
             change(selection);
@@ -118,7 +126,7 @@ impl ReadBuilder {
     }
 
     async fn open(self) -> Result<Reader> {
-        let Self { client, selection, after, limit, pace } = self;
+        let Self { client, selection, after, limit, pace, buffer } = self;
         let selection = selection?;
         selection.check()?;
         if let Some(factor) = pace.filter(|factor| factor.is_nan() || *factor <= 0.0) {
@@ -136,7 +144,8 @@ impl ReadBuilder {
             })
             .collect();
         let wanted = if selection.conflate { 0 } else { limit.unwrap_or(u64::MAX) };
-        let most = feed::window(shards.len());
+        let share = (buffer / shards.len().max(1) as u32).max(SMALL_WINDOW);
+        let most = feed::window(shards.len()).min(share);
         let window = wanted.saturating_mul(1024).clamp(SMALL_WINDOW.into(), most.into()) as u32;
 
         let bell = Arc::new(Notify::new());

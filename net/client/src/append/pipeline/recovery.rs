@@ -6,13 +6,13 @@ use foldhash::HashMap;
 use strandlog_model::{Error, ErrorKind, Result, ShardId, TopicInfo};
 
 use super::{Offer, Pipeline, Route, Topic, behind, not_total};
-use crate::append::batch::Batch;
+use crate::append::batch::{Batch, Kin};
 
 /// How often records may be turned away for no cause that the client can mend.
 const BOUNCES: u32 = 16;
 
-/// The topics that failed on one shard in one recovery, each with the first error.
-type Failed = HashMap<Arc<str>, Error>;
+/// What has failed on one shard in one recovery, each with its first error.
+type Failed = HashMap<Kin, Error>;
 
 impl Pipeline {
     /// Once a shard has answered everything, decides on each batch that it refused.
@@ -30,7 +30,7 @@ impl Pipeline {
                 matches!(error.kind(), ErrorKind::Moved | ErrorKind::EarlierBatchFailed)
                     && batch.bounces <= BOUNCES
             };
-            match (refusal, failed.get(&name)) {
+            match (refusal, failed.get(&batch.kin())) {
                 (Some(error), _) if !mendable(&error) => self.fail(batch, error, &mut failed),
                 (_, Some(cause)) => self.fail(batch, behind(cause), &mut failed),
                 (refusal, None) => {
@@ -68,19 +68,21 @@ impl Pipeline {
     }
 
     fn fail(&mut self, batch: Batch, error: Error, failed: &mut Failed) {
-        let cause = failed.entry(batch.topic.name.clone()).or_insert_with(|| error.clone());
-        self.failures += 1;
-        let topic = self.topics.entry(batch.topic.name.clone()).or_default();
-        topic.failure = Some((self.failures, cause.clone()));
+        let cause = failed.entry(batch.kin()).or_insert_with(|| error.clone());
+        if let (name, None) = batch.kin() {
+            self.failures += 1;
+            self.topics.entry(name).or_default().failure = Some((self.failures, cause.clone()));
+        }
         batch.fail(error);
         self.retire(batch);
     }
 
     /// Fails the batches that left `shard`'s queue with a move, from behind ones that failed.
     fn fail_parked(&mut self, shard: ShardId, mut failed: Failed) {
-        for (name, cause) in failed.clone() {
-            let Some(parked) = self.parked(&name) else { continue };
-            let doomed: Vec<_> = parked.extract_if(.., |parked| parked.0 == shard).collect();
+        for (kin, cause) in failed.clone() {
+            let Some(parked) = self.parked(&kin.0) else { continue };
+            let doomed = parked.extract_if(.., |parked| parked.0 == shard && parked.1.kin() == kin);
+            let doomed: Vec<_> = doomed.collect();
             for (_, batch) in doomed {
                 self.fail(batch, behind(&cause), &mut failed);
             }
