@@ -13,7 +13,8 @@ use super::logs::{Format, Logs};
 use crate::notation::{duration, size};
 
 const NAMES: &str = "data, listen, shards, cores, spin, memory, segment-size, store, local-disk, \
-    upload-after, restore, key-file, recode, auth, tls-cert, tls-key, http, insecure, log-level and log-format";
+    upload-after, restore, key-file, recode, auth, tls-cert, tls-key, http, http-hosts, \
+    insecure, log-level and log-format";
 /// The most that Linux can be built for.
 const CORES: usize = 8192;
 
@@ -75,9 +76,12 @@ pub struct Args {
     /// That certificate's key, in PEM
     #[arg(long, env = "STRANDLOG_TLS_KEY", value_name = "FILE")]
     tls_key: Option<PathBuf>,
-    /// Serve /metrics, /healthz and /readyz on this address
+    /// Serve HTTP on this address: records, the console, metrics and probes
     #[arg(long, env = "STRANDLOG_HTTP", value_name = "ADDR")]
     http: Option<String>,
+    /// The names that HTTP may also be reached by, like logs.example.com,localhost:8080
+    #[arg(long, env = "STRANDLOG_HTTP_HOSTS", value_name = "LIST")]
+    http_hosts: Option<String>,
     /// Listen beyond loopback without --auth and TLS
     #[arg(long, env = "STRANDLOG_INSECURE", value_name = "BOOL", num_args = 0..=1)]
     #[arg(require_equals = true, default_missing_value = "true", hide_possible_values = true)]
@@ -124,6 +128,8 @@ impl Args {
         config.tls_cert = self.tls_cert.or(file.tls_cert);
         config.tls_key = self.tls_key.or(file.tls_key);
         config.http = self.http.or(file.http);
+        let hosts = self.http_hosts.or(file.http_hosts).unwrap_or_default();
+        config.http_hosts = hosts.split_terminator(',').map(str::to_owned).collect();
         let level = self.log_level.or(file.log_level).unwrap_or(LevelFilter::INFO);
         Ok((
             config,
@@ -172,6 +178,7 @@ impl Args {
             "tls-cert" => self.tls_cert = Some(text.into()),
             "tls-key" => self.tls_key = Some(text.into()),
             "http" => self.http = Some(text.into()),
+            "http-hosts" => self.http_hosts = Some(text.into()),
             "log-format" => self.log_format = Some(text.parse()?),
             "log-level" => self.log_level = Some(level(text)?),
             _ => {

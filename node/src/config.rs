@@ -37,8 +37,10 @@ pub struct Config {
     pub tls_cert: Option<PathBuf>,
     /// That certificate's key, in PEM.
     pub tls_key: Option<PathBuf>,
-    /// The address for metrics and probes.
+    /// The address for HTTP: records, the console, metrics and probes.
     pub http: Option<String>,
+    /// The names that it may also be reached by, each perhaps with a port, as behind a proxy.
+    pub http_hosts: Vec<String>,
     /// Allows listening beyond loopback without tokens and TLS.
     pub insecure: bool,
     /// The object store: `s3://`, `gs://`, `az://` or `file://`. Its credentials come from the environment.
@@ -71,6 +73,7 @@ impl Default for Config {
             tls_cert: None,
             tls_key: None,
             http: None,
+            http_hosts: Vec::new(),
             insecure: false,
             store: None,
             local_disk: None,

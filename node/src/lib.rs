@@ -34,7 +34,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use rustls::ServerConfig;
 pub use strandlog_engine::verify::{Finding, Remedy, Report};
-use strandlog_http::{Http, Phase};
+use strandlog_http::{Hosts, Http, Phase};
 use strandlog_model::{Error, ErrorKind, Result};
 pub use strandlog_model::{codec, extension, record, sink};
 pub use strandlog_server::check_io_uring;
@@ -70,6 +70,7 @@ impl Node {
         let tls = certificate.as_ref().map(|certificate| certificate.config.clone());
         let address = config.address("--listen", &config.listen)?;
         let http = config.http.as_ref().map(|text| config.address("--http", text)).transpose()?;
+        let hosts = Hosts::new(&config.http_hosts).map_err(|error| error.at("--http-hosts"))?;
         let (segment_bytes, new_shards) =
             (config.segment_bytes()?, config.new_shards(cores.len())?);
         config.check_store()?;
@@ -81,7 +82,8 @@ impl Node {
 
         let directory = Directory::lock(&config.data, config.coding()?)?;
         let (listener, address) = bind("--listen", address)?;
-        let http = http.map(|address| serve_http(address, tls.clone())).transpose()?;
+        let http = http.map(|address| serve_http(address, tls.clone(), hosts, config.auth));
+        let http = http.transpose()?;
         // Before the directory is made, so that a store that refuses this start leaves it empty.
         let claim = Claim::make(&config, &directory)?;
         let identity = directory.identity(new_shards)?;
@@ -108,7 +110,7 @@ impl Node {
             tables: tables.clone(),
             auth: config.auth,
             tls,
-            other_files: http.as_ref().map_or(0, |_| strandlog_http::OPEN_FILES),
+            other_files: http.as_ref().map_or(0, |(http, _)| http.open_files()),
         };
         let (shards, cores) = (settings.shards.len(), settings.cores.clone());
         if !config.auth && catalog.tokens.after(None, None).next().is_some() {
@@ -140,17 +142,25 @@ impl Node {
 
     /// Answers what it has accepted, makes all of it durable, flushes to its store, and stops.
     pub fn stop(self) -> Result<()> {
-        self.http.iter().for_each(|(http, _)| http.enter(Phase::Stopping));
+        self.http.iter().for_each(|(http, _)| http.drain());
         self.tables.stop();
         self.server.stop()
     }
 }
 
-fn serve_http(address: SocketAddr, tls: Option<Arc<ServerConfig>>) -> Result<(Http, SocketAddr)> {
+fn serve_http(
+    address: SocketAddr,
+    tls: Option<Arc<ServerConfig>>,
+    hosts: Hosts,
+    auth: bool,
+) -> Result<(Http, SocketAddr)> {
     let (listener, address) = bind("--http", address)?;
     let url = format!("{}://{address}", if tls.is_some() { "https" } else { "http" });
-    let http = Http::start(listener, tls)?;
-    tracing::info!(%url, "serving metrics and probes");
+    let mut settings = strandlog_http::Settings::default();
+    (settings.tls, settings.hosts, settings.auth) = (tls, hosts, auth);
+    settings.translator = Extensions::translator();
+    let http = Http::start_with(listener, settings)?;
+    tracing::info!(%url, "serving HTTP");
     Ok((http, address))
 }
 

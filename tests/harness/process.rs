@@ -39,7 +39,8 @@ pub fn run(command: Command, input: &[u8]) -> Finished {
 pub struct Running {
     child: Child,
     stdin: Option<ChildStdin>,
-    lines: Receiver<Vec<u8>>,
+    /// Under a lock, so that the threads of a test can share a server.
+    lines: Mutex<Receiver<Vec<u8>>>,
     stderr: Arc<Mutex<Vec<u8>>>,
     stderr_reader: Option<JoinHandle<()>>,
 }
@@ -75,7 +76,7 @@ impl Running {
                 collected.lock().unwrap().extend_from_slice(&chunk[..len]);
             }
         }));
-        Self { stdin: child.stdin.take(), child, lines, stderr, stderr_reader }
+        Self { stdin: child.stdin.take(), child, lines: lines.into(), stderr, stderr_reader }
     }
 
     /// Its process id.
@@ -145,7 +146,7 @@ impl Running {
 
     #[track_caller]
     fn next_line(&self) -> Option<Vec<u8>> {
-        match self.lines.recv_timeout(PATIENCE) {
+        match self.lines.lock().unwrap().recv_timeout(PATIENCE) {
             Ok(line) => Some(line),
             Err(RecvTimeoutError::Disconnected) => None,
             Err(RecvTimeoutError::Timeout) => panic!("the process hangs: {}", self.stderr()),

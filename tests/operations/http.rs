@@ -174,6 +174,8 @@ fn a_server_that_is_starting_is_alive_and_not_ready() {
 #[test]
 fn silent_peers_keep_no_probe_out() {
     let mut server = prepare(&[]);
+    // That leaves the port 64 connections.
+    server.limit_open_files(256);
     server.restart();
     let mut crowd: Vec<_> = (0..200).map(|_| connect(&server)).collect();
     assert_eq!(get(&server, "/readyz", None), (200, "ready\n".to_owned()));

@@ -1,85 +1,106 @@
-//! What each path answers.
+//! All routes, and the way of a request to one of them.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::Router;
-use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode, header};
-use axum::response::IntoResponse;
-use axum::routing::get;
-use strandlog_model::{ErrorKind, Token};
-use strandlog_server::Handle;
-use tokio::sync::{Mutex, watch};
-use tokio::time::timeout;
+use axum::body::Body;
+use axum::extract::Request;
+use axum::http::{HeaderValue, Method, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodFilter, on};
+use hyper::body::Incoming;
+use hyper::service::Service;
+use hyper_util::service::TowerToHyperService;
+use strandlog_model::ErrorKind;
 
+use crate::call::{Call, Shared};
+use crate::guard::Guard;
+use crate::listener::Link;
 use crate::problem::Problem;
-use crate::{Phase, metrics};
+use crate::route::Route;
+use crate::{openapi, probes};
 
-/// A core that takes longer to answer is as good as stuck.
-const PROBE: Duration = Duration::from_secs(2);
+/// What every answer has unless its handler says otherwise. Records are users' text, which no
+/// browser is to run, to keep, or to lend to another page.
+const HEADERS: [(&str, &str); 4] = [
+    ("x-content-type-options", "nosniff"),
+    ("content-security-policy", "default-src 'none'; frame-ancestors 'none'"),
+    ("cross-origin-resource-policy", "same-origin"),
+    ("cache-control", "no-store"),
+];
 
-#[derive(Clone)]
-struct Shared {
-    phase: watch::Receiver<Phase>,
-    /// One survey at a time, so that scrapes cannot crowd the cores.
-    surveying: Arc<Mutex<()>>,
+fn all() -> Vec<Route> {
+    let mut routes = probes::routes();
+    #[cfg(feature = "api")]
+    {
+        routes.extend(crate::api::routes());
+    }
+    routes.push(openapi::route(&routes));
+    routes
 }
 
-impl Shared {
-    fn server(&self) -> Result<Handle, Problem> {
-        match &*self.phase.borrow() {
-            Phase::Starting => Err(Problem::unavailable("the server is starting")),
-            Phase::Serving(server) => Ok(server.clone()),
-            Phase::Stopping => Err(Problem::unavailable("the server is stopping")),
+/// What answers a port's requests.
+pub(crate) struct Site {
+    guard: Guard,
+    router: TowerToHyperService<Router>,
+}
+
+impl Site {
+    pub fn new(shared: &Arc<Shared>, guard: Guard) -> Self {
+        let mut router = Router::new();
+        for route in all().into_iter().map(Arc::new) {
+            let method = MethodFilter::try_from(route.method.clone()).expect("a common method");
+            let (template, shared) = (route.template, shared.clone());
+            let handler = move |request: Request| dispatch(shared.clone(), route.clone(), request);
+            router = router.route(template, on(method, handler));
         }
+        let router = router
+            .method_not_allowed_fallback(async |method: Method| {
+                let cause =
+                    format!("this path takes no {method}; the header Allow has its methods");
+                Problem::new(StatusCode::METHOD_NOT_ALLOWED, cause)
+            })
+            .fallback(async || {
+                Problem::new(StatusCode::NOT_FOUND, "there is no such path; see /openapi.json")
+            });
+        Self { guard, router: TowerToHyperService::new(router) }
     }
-}
 
-pub(crate) fn all(phase: watch::Receiver<Phase>) -> Router {
-    let unknown = "there are /metrics, /healthz and /readyz";
-    Router::new()
-        .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(ready))
-        .route("/metrics", get(scrape))
-        .method_not_allowed_fallback(async || {
-            Problem(StatusCode::METHOD_NOT_ALLOWED, "use GET".into())
-        })
-        .fallback(async || Problem(StatusCode::NOT_FOUND, unknown.into()))
-        .with_state(Shared { phase, surveying: Arc::default() })
-}
-
-async fn ready(State(shared): State<Shared>) -> Result<&'static str, Problem> {
-    let failed = timeout(PROBE, shared.server()?.failed_shards()).await;
-    match failed.map_err(|_| Problem::unavailable("a core does not answer"))??.first() {
-        None => Ok("ready\n"),
-        Some(shard) => Err(Problem::unavailable(format!(
-            "a write has failed on shard {shard}, which refuses appends until a restart"
-        ))),
-    }
-}
-
-async fn scrape(
-    State(shared): State<Shared>,
-    headers: HeaderMap,
-) -> Result<impl IntoResponse, Problem> {
-    let (server, token) = (shared.server()?, bearer(&headers));
-    let role = server.role_of(token.clone()).await.map_err(|error| match error.kind() {
-        ErrorKind::Denied if token.is_none() => {
-            error.with_message("this server needs a token in the header Authorization: Bearer")
+    pub async fn answer(&self, request: Request<Incoming>, link: Arc<Link>) -> Response {
+        let mut request = request.map(Body::new);
+        request.extensions_mut().insert(link);
+        let checked = self.guard.check(request.method(), request.uri(), request.headers());
+        let mut response = match checked {
+            Ok(()) => self.router.call(request).await.into_response(),
+            Err(problem) => problem.into_response(),
+        };
+        for (name, value) in HEADERS {
+            response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
         }
-        _ => error,
-    })?;
-    if !role.is_server_wide() {
-        let cause = "the metrics are of all tenants; make a token with `strandlog token create default --monitor`";
-        return Err(Problem(StatusCode::FORBIDDEN, cause.into()));
+        if response.status() == StatusCode::REQUEST_TIMEOUT {
+            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
+        response
     }
-    let _turn = shared.surveying.lock().await;
-    let page = metrics::render(server.survey().await?);
-    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page))
 }
 
-fn bearer(headers: &HeaderMap) -> Option<Token> {
-    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then(|| Token::new(token))
+async fn dispatch(shared: Arc<Shared>, route: Arc<Route>, request: Request) -> Response {
+    let call = match Call::new(shared.clone(), &route, request) {
+        Ok(call) => call,
+        Err(problem) => return problem.into_response(),
+    };
+    let token = call.token();
+    let mut problem = match (route.handler)(call).await {
+        Ok(response) => return response,
+        Err(problem) => problem,
+    };
+    // A token is trusted for a moment after it was last checked, and may have been revoked since.
+    if problem.status == StatusCode::FORBIDDEN
+        && let Ok(server) = shared.server()
+        && let Err(error) = server.role_of(token).await
+        && error.kind() == ErrorKind::Denied
+    {
+        problem.status = StatusCode::UNAUTHORIZED;
+    }
+    problem.into_response()
 }

@@ -1,0 +1,21 @@
+//! The HTTP gateway and the console, as their users meet them on the real binary.
+
+#![cfg(feature = "http")]
+
+#[path = "../harness/mod.rs"]
+pub mod harness;
+
+mod append;
+mod conform;
+mod connections;
+mod consume;
+mod curl;
+mod events;
+mod guard;
+mod openapi;
+pub mod peer;
+mod read;
+mod records;
+#[cfg(feature = "schemas")]
+mod schemas;
+mod tokens;
