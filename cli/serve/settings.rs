@@ -14,7 +14,7 @@ use crate::notation::{duration, size};
 
 const NAMES: &str = "data, listen, shards, cores, spin, memory, segment-size, store, local-disk, \
     upload-after, restore, key-file, recode, auth, tls-cert, tls-key, http, http-hosts, \
-    insecure, log-level and log-format";
+    kafka, kafka-advertise, insecure, log-level and log-format";
 /// The most that Linux can be built for.
 const CORES: usize = 8192;
 
@@ -82,6 +82,12 @@ pub struct Args {
     /// The names that HTTP may also be reached by, like logs.example.com,localhost:8080
     #[arg(long, env = "STRANDLOG_HTTP_HOSTS", value_name = "LIST")]
     http_hosts: Option<String>,
+    /// Serve Kafka clients on this address
+    #[arg(long, env = "STRANDLOG_KAFKA", value_name = "ADDR")]
+    kafka: Option<String>,
+    /// Tell Kafka clients to connect here [default: where each has reached the server]
+    #[arg(long, env = "STRANDLOG_KAFKA_ADVERTISE", value_name = "HOST:PORT")]
+    kafka_advertise: Option<String>,
     /// Listen beyond loopback without --auth and TLS
     #[arg(long, env = "STRANDLOG_INSECURE", value_name = "BOOL", num_args = 0..=1)]
     #[arg(require_equals = true, default_missing_value = "true", hide_possible_values = true)]
@@ -130,6 +136,8 @@ impl Args {
         config.http = self.http.or(file.http);
         let hosts = self.http_hosts.or(file.http_hosts).unwrap_or_default();
         config.http_hosts = hosts.split_terminator(',').map(str::to_owned).collect();
+        config.kafka = self.kafka.or(file.kafka);
+        config.kafka_advertise = self.kafka_advertise.or(file.kafka_advertise);
         let level = self.log_level.or(file.log_level).unwrap_or(LevelFilter::INFO);
         Ok((
             config,
@@ -179,6 +187,8 @@ impl Args {
             "tls-key" => self.tls_key = Some(text.into()),
             "http" => self.http = Some(text.into()),
             "http-hosts" => self.http_hosts = Some(text.into()),
+            "kafka" => self.kafka = Some(text.into()),
+            "kafka-advertise" => self.kafka_advertise = Some(text.into()),
             "log-format" => self.log_format = Some(text.parse()?),
             "log-level" => self.log_level = Some(level(text)?),
             _ => {

@@ -7,11 +7,12 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
-use rustls::ServerConfig;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::server::{ClientHello, NoServerSessionStorage, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
+use rustls::version::{TLS12, TLS13};
+use rustls::{ServerConfig, SupportedProtocolVersion};
 use strandlog_model::{Error, ErrorKind, Result};
 use strandlog_wire::tls;
 
@@ -21,6 +22,8 @@ const FILE_BYTES: u64 = 1 << 20;
 /// The server's side of TLS. Dropping it ends the watch on the files.
 pub(crate) struct Certificate {
     pub config: Arc<ServerConfig>,
+    /// The same, for peers that may have nothing newer than TLS 1.2.
+    pub lenient: Arc<ServerConfig>,
     _watching: mpsc::Sender<()>,
 }
 
@@ -46,20 +49,28 @@ impl Certificate {
         let files = Files { chain: chain.to_owned(), key: key.to_owned() };
         let first = files.read();
         let current = Arc::new(Current(RwLock::new(files.parse(&first)?)));
-        let mut config = ServerConfig::builder_with_provider(tls::provider())
-            .with_protocol_versions(&[&rustls::version::TLS13])
-            .map_err(|error| Error::new(ErrorKind::Failed, error.to_string()))?
-            .with_no_client_auth()
-            .with_cert_resolver(current.clone());
-        // A resumed session would outlive the certificate that it began under.
-        (config.session_storage, config.send_tls13_tickets) =
-            (Arc::new(NoServerSessionStorage {}), 0);
+        let config = configure(&[&TLS13], current.clone())?;
+        let lenient = configure(&[&TLS13, &TLS12], current.clone())?;
         let (watching, ended) = mpsc::channel();
         let run = move || files.follow(first, &current, &ended);
         let thread = std::thread::Builder::new().name("certificate".to_owned()).spawn(run);
         thread.map_err(|error| Error::io("start a thread", &error))?;
-        Ok(Self { config: Arc::new(config), _watching: watching })
+        Ok(Self { config, lenient, _watching: watching })
     }
+}
+
+fn configure(
+    versions: &[&'static SupportedProtocolVersion],
+    current: Arc<Current>,
+) -> Result<Arc<ServerConfig>> {
+    let mut config = ServerConfig::builder_with_provider(tls::provider())
+        .with_protocol_versions(versions)
+        .map_err(|error| Error::new(ErrorKind::Failed, error.to_string()))?
+        .with_no_client_auth()
+        .with_cert_resolver(current);
+    // A resumed session would outlive the certificate that it began under.
+    (config.session_storage, config.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
+    Ok(Arc::new(config))
 }
 
 impl Files {

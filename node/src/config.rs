@@ -41,6 +41,10 @@ pub struct Config {
     pub http: Option<String>,
     /// The names that it may also be reached by, each perhaps with a port, as behind a proxy.
     pub http_hosts: Vec<String>,
+    /// The address for Kafka clients.
+    pub kafka: Option<String>,
+    /// The `HOST:PORT` that they are told to connect to; by default, the one that each has reached.
+    pub kafka_advertise: Option<String>,
     /// Allows listening beyond loopback without tokens and TLS.
     pub insecure: bool,
     /// The object store: `s3://`, `gs://`, `az://` or `file://`. Its credentials come from the environment.
@@ -74,6 +78,8 @@ impl Default for Config {
             tls_key: None,
             http: None,
             http_hosts: Vec::new(),
+            kafka: None,
+            kafka_advertise: None,
             insecure: false,
             store: None,
             local_disk: None,

@@ -22,6 +22,8 @@ mod formats;
 #[doc(hidden)]
 pub mod fuzzing;
 mod inspection;
+#[cfg_attr(not(feature = "kafka"), path = "kafka/absent.rs")]
+mod kafka;
 mod store;
 mod tables;
 mod twin;
@@ -50,6 +52,8 @@ const HANDOVER: Duration = Duration::from_secs(1);
 
 /// A running server. Dropping it stops it.
 pub struct Node {
+    /// Before the server, which still has to answer what the gateway has begun.
+    kafka: Option<kafka::Running>,
     tables: Arc<tables::Keeper>,
     server: Server,
     address: SocketAddr,
@@ -74,6 +78,7 @@ impl Node {
         let (segment_bytes, new_shards) =
             (config.segment_bytes()?, config.new_shards(cores.len())?);
         config.check_store()?;
+        let kafka = kafka::Wanted::by(&config)?;
         check_io_uring()?;
         let mut files = getrlimit(Resource::Nofile);
         files.current = files.maximum;
@@ -84,6 +89,8 @@ impl Node {
         let (listener, address) = bind("--listen", address)?;
         let http = http.map(|address| serve_http(address, tls.clone(), hosts, config.auth));
         let http = http.transpose()?;
+        let lenient = certificate.as_ref().map(|certificate| certificate.lenient.clone());
+        let kafka = kafka.map(|wanted| wanted.bind(lenient)).transpose()?;
         // Before the directory is made, so that a store that refuses this start leaves it empty.
         let claim = Claim::make(&config, &directory)?;
         let identity = directory.identity(new_shards)?;
@@ -110,7 +117,8 @@ impl Node {
             tables: tables.clone(),
             auth: config.auth,
             tls,
-            other_files: http.as_ref().map_or(0, |(http, _)| http.open_files()),
+            other_files: http.as_ref().map_or(0, |(http, _)| http.open_files())
+                + kafka.as_ref().map_or(0, kafka::Bound::open_files),
         };
         let (shards, cores) = (settings.shards.len(), settings.cores.clone());
         if !config.auth && catalog.tokens.after(None, None).next().is_some() {
@@ -125,14 +133,28 @@ impl Node {
         }
         store.iter().try_for_each(|store| store.finish_start(&directory))?;
         http.iter().for_each(|(http, _)| http.enter(Phase::Serving(server.handle())));
+        let kafka = kafka.map(|bound| bound.start(server.handle())).transpose()?;
         let (data, auth, tls) = (config.data.display(), config.auth, certificate.is_some());
         tracing::info!(%data, %address, shards, ?cores, auth, tls, "serving");
-        Ok(Self { tables, server, address, http, _certificate: certificate, _directory: directory })
+        Ok(Self {
+            kafka,
+            tables,
+            server,
+            address,
+            http,
+            _certificate: certificate,
+            _directory: directory,
+        })
     }
 
     /// Where it serves HTTP, if it does.
     pub fn http_address(&self) -> Option<SocketAddr> {
         self.http.as_ref().map(|&(_, address)| address)
+    }
+
+    /// Where it serves Kafka clients, if it does.
+    pub fn kafka_address(&self) -> Option<SocketAddr> {
+        self.kafka.as_ref().map(kafka::Running::address)
     }
 
     /// Where it listens, with the real port if it was given port 0.
@@ -143,6 +165,7 @@ impl Node {
     /// Answers what it has accepted, makes all of it durable, flushes to its store, and stops.
     pub fn stop(self) -> Result<()> {
         self.http.iter().for_each(|(http, _)| http.drain());
+        drop(self.kafka);
         self.tables.stop();
         self.server.stop()
     }

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use strandlog_model::{Result, ShardId, Token, limits};
+use strandlog_model::{Result, Role, ShardId, TenantId, Token, limits};
 use strandlog_wire::call::Request;
 
 use crate::hub::Hub;
@@ -54,6 +54,16 @@ impl Client {
     /// The name of the server's data directory, which no other directory has.
     pub fn identity(&self) -> &str {
         &self.hub().welcome.identity
+    }
+
+    /// The id of the tenant that it acts for, unless the server is too old to say.
+    pub fn tenant_id(&self) -> Option<TenantId> {
+        self.hub().welcome.tenant
+    }
+
+    /// What its token may do, unless the server is too old to say.
+    pub fn role(&self) -> Option<&Role> {
+        self.hub().welcome.role.as_ref()
     }
 
     /// Makes one round trip to the server.

@@ -10,7 +10,8 @@ use strandlog_model::report::KeyStatus;
 use strandlog_model::wait::Resumption;
 use strandlog_model::{
     Error, GroupChange, GroupId, Key, Offset, Pattern, Position, Result, Role, SchemaFormat,
-    Selection, ShardId, Start, TableSettings, TenantChange, Token, TokenId, TopicChange, Version,
+    Selection, ShardId, Start, TableSettings, TenantChange, TenantId, Token, TokenId, TopicChange,
+    Version,
 };
 
 use crate::frame::{MAX_CONTROL_BODY, broken};
@@ -207,6 +208,16 @@ pub struct Welcome {
     /// The size that batches should keep to, if the tenant's rate calls for small ones.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub batch_bytes: Option<u32>,
+    /// The tenant that the connection acts for. An older server does not say.
+    #[serde(default)]
+    pub tenant: Option<TenantId>,
+    /// What it may do. A role that only a newer server knows counts as not said.
+    #[serde(default, deserialize_with = "if_known")]
+    pub role: Option<Role>,
+}
+
+fn if_known<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<Role>, D::Error> {
+    serde_json::Value::deserialize(input).map(|role| serde_json::from_value(role).ok())
 }
 
 /// The reply to [`Request::Join`].

@@ -15,6 +15,13 @@ impl Client {
         self.ask_catalog(Request::CreateTopic { name: checked("topic", name)?, settings }).await
     }
 
+    /// A topic as a first append finds it: made with the default settings, if it was missing.
+    ///
+    /// Unlike [`Client::create_topic`], it needs only the right to append to some of its keys.
+    pub async fn use_topic(&self, name: &str) -> Result<TopicInfo> {
+        self.ask_catalog(Request::UseTopic { name: checked("topic", name)? }).await
+    }
+
     /// Changes the settings that are named. The order cannot change once there are records.
     pub async fn set_topic(&self, name: &str, settings: TopicChange) -> Result<TopicInfo> {
         self.ask_catalog(Request::SetTopic { name: checked("topic", name)?, settings }).await

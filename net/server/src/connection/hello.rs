@@ -96,6 +96,8 @@ impl Connection {
             credit: FIRST_CREDIT as u32,
             window: FULL_CREDIT as u32,
             batch_bytes: account.frame_bytes(&account.appends).map(|bytes| bytes as u32),
+            tenant: Some(pass.tenant),
+            role: Some(pass.role.clone()),
         };
         self.standing.get_or_init(|| Standing { pass, account });
         self.send(|out| call::put_reply(out, id, &welcome));

@@ -57,6 +57,8 @@ impl Script {
             credit,
             window,
             batch_bytes: None,
+            tenant: None,
+            role: None,
         };
         self.pipeline.connected(SHARD, &welcome);
     }

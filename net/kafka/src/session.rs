@@ -1,0 +1,98 @@
+//! What handlers know: of the gateway, and of a connection that has said who it is.
+
+use std::net::SocketAddr;
+use std::slice;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use strandlog_gateway::{Clients, Lease};
+use strandlog_model::{Error, ErrorKind, Result, TenantId, Token};
+
+use crate::Settings;
+use crate::broker::Broker;
+use crate::room::{Pools, Room};
+
+/// What all connections share. It is made inside the gateway's runtime.
+pub(crate) struct Shared {
+    pub clients: Clients,
+    pub settings: Settings,
+    pools: Pools,
+}
+
+impl Shared {
+    pub fn new(clients: Clients, settings: Settings) -> Self {
+        Self { clients, settings, pools: Pools::default() }
+    }
+}
+
+/// What a connection keeps through all its sessions.
+pub(crate) struct Line {
+    peer: SocketAddr,
+    broker: Broker,
+    is_librdkafka: AtomicBool,
+}
+
+impl Line {
+    pub fn new(peer: SocketAddr, broker: Broker) -> Arc<Self> {
+        Arc::new(Self { peer, broker, is_librdkafka: AtomicBool::new(false) })
+    }
+
+    /// Notes what the client calls itself. Libraries that wrap librdkafka give their own name.
+    pub fn introduce(&self, name: &str, version: &str) {
+        let wraps = name.starts_with("confluent-kafka") || version.contains("rdkafka");
+        self.is_librdkafka.store(wraps || name.contains("rdkafka"), Relaxed);
+    }
+}
+
+/// A connection under one token. It gets a new session if it signs in again.
+pub(crate) struct Session {
+    /// Acts with that token's rights.
+    pub client: Lease,
+    pub tenant: TenantId,
+    pub peer: SocketAddr,
+    pub shared: Arc<Shared>,
+    pub room: Room,
+    pub line: Arc<Line>,
+    has_token: bool,
+}
+
+impl Session {
+    pub async fn open(
+        shared: Arc<Shared>,
+        line: Arc<Line>,
+        token: Option<Token>,
+    ) -> Result<Arc<Self>> {
+        let has_token = token.is_some();
+        let client = shared.clients.for_token(token).await?;
+        let tenant = client.tenant_id().ok_or_else(|| {
+            Error::new(ErrorKind::Unsupported, "the server is too old to name a token's tenant")
+        })?;
+        let room = shared.pools.room_of(tenant);
+        Ok(Arc::new(Self { client, tenant, peer: line.peer, shared, room, line, has_token }))
+    }
+
+    /// The node that this connection reaches. It leads every partition, and coordinates every group.
+    pub fn broker(&self) -> &Broker {
+        &self.line.broker
+    }
+
+    /// All nodes.
+    pub fn brokers(&self) -> &[Broker] {
+        slice::from_ref(self.broker())
+    }
+
+    /// Whether the client has said that it is librdkafka.
+    pub fn is_librdkafka(&self) -> bool {
+        self.line.is_librdkafka.load(Relaxed)
+    }
+
+    /// Whether it rests on a token, which may be revoked.
+    pub fn has_token(&self) -> bool {
+        self.has_token
+    }
+
+    /// Fails once its token is revoked.
+    pub async fn confirm(&self) -> Result<()> {
+        if self.has_token { self.client.confirm().await } else { Ok(()) }
+    }
+}

@@ -1,0 +1,8 @@
+//! The Kafka gateway, through its port.
+
+#![cfg(feature = "kafka")]
+
+#[path = "../harness/mod.rs"]
+pub mod harness;
+pub mod peer;
+pub mod scene;
