@@ -15,5 +15,6 @@ fi
 for target in "${targets[@]}"; do
   # The sanitizers need a nightly compiler.
   cargo fuzz run --sanitizer none --debug-assertions --codegen-units 16 "$target" -- \
-    -max_total_time="$seconds" -max_len=16384 -timeout=60 -malloc_limit_mb=256 -print_final_stats=1
+    -max_total_time="$seconds" -max_len=16384 -timeout=60 -malloc_limit_mb=256 -rss_limit_mb=1024 \
+    -print_final_stats=1
 done

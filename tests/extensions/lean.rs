@@ -21,3 +21,12 @@ fn each_missing_part_is_named_and_nothing_changes() {
     assert!(server.json(&["group", "list"]).is_empty());
     assert!(server.json(&["topic", "show", "t"])[0]["fold"].is_null());
 }
+
+#[test]
+#[cfg(not(feature = "kafka"))]
+fn a_missing_gateway_is_named_before_anything_is_made() {
+    let flags = ["--kafka", "127.0.0.1:0"];
+    let mut server = Server::prepare(env!("CARGO_TARGET_TMPDIR").as_ref(), &flags);
+    server.launch().wait().fails(1, "the feature kafka");
+    assert!(!server.data().exists());
+}

@@ -6,3 +6,8 @@
 pub mod harness;
 pub mod peer;
 pub mod scene;
+
+mod connections;
+mod signing_in;
+mod topics;
+mod versions;

@@ -5,12 +5,12 @@ use std::ops::RangeInclusive;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
-use kafka_protocol::messages::{SaslAuthenticateRequest, SaslHandshakeRequest};
+use kafka_protocol::messages::{ProduceRequest, SaslAuthenticateRequest, SaslHandshakeRequest};
 use kafka_protocol::protocol::Decodable;
 use strandlog_model::Result;
 
 use crate::call::Call;
-use crate::codec::{self, Frame, Head, broken};
+use crate::codec::{Frame, Head, broken};
 use crate::session::Line;
 use crate::{topics, unsupported};
 
@@ -59,14 +59,14 @@ macro_rules! apis {
             }
         }
 
-        /// Decodes `frame` as it would be for its handler, and gives the number of its fields.
-        pub(crate) fn count_fields(frame: &Frame) -> Result<usize> {
-            match frame.head.key {
-                $(ApiKey::$key => fields_for($handler, frame),)*
-                ApiKey::Produce => codec::produce::request(frame).map(|it| it.fields),
-                ApiKey::SaslHandshake => fields::<SaslHandshakeRequest>(frame),
-                ApiKey::SaslAuthenticate => fields::<SaslAuthenticateRequest>(frame),
-                _ => fields::<ApiVersionsRequest>(frame),
+        /// Has `visitor` visit the type of `key`'s requests.
+        pub(crate) fn visit<V: Visitor>(key: ApiKey, visitor: V) -> V::Outcome {
+            match key {
+                $(ApiKey::$key => visit_request_of($handler, visitor),)*
+                ApiKey::Produce => visitor.visit::<ProduceRequest>(),
+                ApiKey::SaslHandshake => visitor.visit::<SaslHandshakeRequest>(),
+                ApiKey::SaslAuthenticate => visitor.visit::<SaslAuthenticateRequest>(),
+                _ => visitor.visit::<ApiVersionsRequest>(),
             }
         }
     };
@@ -95,12 +95,18 @@ apis! {
     ConsumerGroupHeartbeat 0..=1 refuses => unsupported::consumer_group_heartbeat,
 }
 
-fn fields<T: Decodable>(frame: &Frame) -> Result<usize> {
-    frame.request::<T>().map(|counted| counted.fields)
+/// Work on a type of request. It lets the fuzzer and the tests cover whatever the table has.
+pub(crate) trait Visitor {
+    type Outcome;
+
+    fn visit<T: Decodable + PartialEq>(self) -> Self::Outcome;
 }
 
-fn fields_for<T: Decodable, F>(_: impl Fn(&'static Call, T) -> F, frame: &Frame) -> Result<usize> {
-    fields::<T>(frame)
+fn visit_request_of<T: Decodable + PartialEq, F, V: Visitor>(
+    _handler: impl Fn(&'static Call, T) -> F,
+    visitor: V,
+) -> V::Outcome {
+    visitor.visit::<T>()
 }
 
 pub(crate) fn all() -> impl Iterator<Item = &'static Api> {

@@ -9,7 +9,7 @@ use strandlog_model::Result;
 use super::{Counted, Frame, Head, metered};
 
 /// It differs from the version before only by the transactional id, which comes first.
-const FIRST_KNOWN: i16 = 3;
+pub(crate) const FIRST_KNOWN: i16 = 3;
 const NULL_STRING: [u8; 2] = (-1i16).to_be_bytes();
 
 pub(crate) fn request(frame: &Frame) -> Result<Counted<ProduceRequest>> {
