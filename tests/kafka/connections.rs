@@ -1,6 +1,6 @@
 //! The port, and what a connection may ask of it.
 
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::net::{Shutdown, TcpListener};
 
 use bytes::{Buf, BufMut};
@@ -10,13 +10,12 @@ use kafka_protocol::messages::*;
 use strandlog_kafka::fuzzing::batches;
 
 use crate::harness::{Server, command, run, wait_until};
-use crate::peer::{Peer, encode, topic};
+use crate::peer::{Peer, encode, framed, topic};
 use crate::scene::Scene;
 
 fn is_served(peer: &mut Peer) -> bool {
     // The write fails if the gateway has closed first.
-    let request = encode(0, 1, &ApiVersionsRequest::default());
-    let frame = [&(request.len() as u32).to_be_bytes(), &request[..]].concat();
+    let frame = framed(&encode(0, 1, &ApiVersionsRequest::default()));
     peer.socket.write_all(&frame).is_ok() && !peer.is_closed()
 }
 
@@ -55,7 +54,7 @@ fn a_bad_address_is_refused_before_anything_is_made() {
         assert!(!data.exists());
         let mut serve = command(&["serve", "--listen", "127.0.0.1:0"]);
         serve.args(flags).arg("--data").arg(&data);
-        run(serve, b"").fails(1, cause);
+        run(serve, b"").fails(if flags[1] == taken { 1 } else { 2 }, cause);
     }
 }
 
@@ -164,12 +163,39 @@ fn a_parked_request_ends_with_its_peer_or_with_the_server() {
         peer.send(11, &fetch_for_an_hour());
         peer.send(9, &MetadataRequest::default());
     }
+    assert!(is_served(&mut scene.peer()));
     scene.wait_for_rest();
+    going.socket.set_nonblocking(true).unwrap();
+    assert_eq!(going.socket.peek(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
+    going.socket.set_nonblocking(false).unwrap();
     going.socket.shutdown(Shutdown::Write).unwrap();
     assert!(going.is_closed());
 
     scene.server.stop();
     assert!(staying.is_closed());
+}
+
+#[test]
+fn a_peer_that_reads_no_answers_is_not_read_either() {
+    let scene = Scene::start(&[]);
+    let name = Some(topic(&"t".repeat(30_000)));
+    let echoed = vec![metadata_request::MetadataRequestTopic::default().with_name(name)];
+    let frame = framed(&encode(1, 1, &MetadataRequest::default().with_topics(Some(echoed))));
+    let (mut deaf, mut sent) = (scene.peer(), 0);
+    deaf.socket.set_nonblocking(true).unwrap();
+    wait_until("the gateway takes no more", || {
+        let before = sent;
+        while let Ok(len) = deaf.socket.write(&frame[sent % frame.len()..]) {
+            sent += len;
+            assert!(sent < 256 << 20, "the gateway reads on");
+        }
+        scene.wait_for_rest();
+        sent == before
+    });
+    assert!(is_served(&mut scene.peer()));
+
+    deaf.socket.set_nonblocking(false).unwrap();
+    assert!((0..sent / frame.len()).all(|_| deaf.receive_frame().is_some()));
 }
 
 #[test]

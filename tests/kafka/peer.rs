@@ -43,6 +43,11 @@ pub fn encode<R: Request>(version: i16, correlation: i32, request: &R) -> Vec<u8
     bytes
 }
 
+/// `bytes` with their size in front.
+pub fn framed(bytes: &[u8]) -> Vec<u8> {
+    [&(bytes.len() as u32).to_be_bytes(), bytes].concat()
+}
+
 impl Peer {
     /// Connects to a gateway.
     #[track_caller]
@@ -87,7 +92,7 @@ impl Peer {
     /// Sends `bytes` with their size in front.
     #[track_caller]
     pub fn send_frame(&mut self, bytes: &[u8]) {
-        self.socket.write_all(&[&(bytes.len() as u32).to_be_bytes(), bytes].concat()).unwrap();
+        self.socket.write_all(&framed(bytes)).unwrap();
     }
 
     /// The next frame without its size, or `None` if the gateway has closed the connection.

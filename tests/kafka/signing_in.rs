@@ -11,7 +11,7 @@ use rustls::version::{TLS12, TLS13};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
 use crate::harness::{Server, wait_until};
-use crate::peer::{Peer, encode, text};
+use crate::peer::{Peer, encode, framed, text};
 use crate::scene::Scene;
 
 const REFUSED: i16 = 58;
@@ -120,7 +120,7 @@ fn tls_of_both_versions_works_and_the_broker_has_the_name_that_was_asked_for() {
             .with_no_client_auth();
         let client = ClientConnection::new(Arc::new(config), "localhost".try_into().unwrap());
         let mut stream = StreamOwned::new(client.unwrap(), scene.peer().socket);
-        stream.write_all(&[&(request.len() as u32).to_be_bytes(), &request[..]].concat()).unwrap();
+        stream.write_all(&framed(&request)).unwrap();
         let mut size = [0; 4];
         stream.read_exact(&mut size).unwrap();
         let mut answer = vec![0; u32::from_be_bytes(size) as usize];
