@@ -39,7 +39,7 @@ pub use append::{
 pub use client::{Client, ClientBuilder, DEFAULT_SERVER};
 pub use consume::{Consumer, ConsumerBuilder, Delivery, Flushed, Job};
 pub use entity::{Entity, Fault, Sourced};
-pub use read::{Cursor, Event, KeyInfo, Keys, ReadBuilder, Reader, Setback};
+pub use read::{Child, Children, Cursor, Event, KeyInfo, Keys, ReadBuilder, Reader, Setback};
 pub use record::Record;
 pub use strandlog_model::extension::{ExtensionInfo, ModuleInfo, Point};
 pub use strandlog_model::report::{

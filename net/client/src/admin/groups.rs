@@ -6,7 +6,7 @@ use strandlog_model::{
 };
 use strandlog_wire::call::Request;
 
-use super::checked;
+use super::{checked, checked_start};
 use crate::Client;
 
 impl Client {
@@ -38,6 +38,11 @@ impl Client {
     /// All groups, sorted by name.
     pub async fn groups(&self) -> Result<Vec<GroupInfo>> {
         self.list(|after| Request::ListGroups { after }, |group: &GroupInfo| &group.name).await
+    }
+
+    /// The next 500 groups whose names sort after `after`, or fewer if they are the last.
+    pub async fn groups_after(&self, after: &str) -> Result<Vec<GroupInfo>> {
+        self.ask_catalog(Request::ListGroups { after: checked_start("group", after)? }).await
     }
 
     /// How far a group has come.

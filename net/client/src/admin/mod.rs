@@ -75,6 +75,11 @@ pub(crate) fn checked(what: &str, name: &str) -> Result<String> {
     check_name(what, name).map(|()| name.to_owned())
 }
 
+/// The same for the name that a page follows, which is empty for the first.
+fn checked_start(what: &str, after: &str) -> Result<String> {
+    if after.is_empty() { Ok(String::new()) } else { checked(what, after) }
+}
+
 /// Checks the size of a file here, for the same reason.
 fn checked_file(what: &str, file: &[u8], limit: usize) -> Result<Arc<[u8]>> {
     match file.len() {

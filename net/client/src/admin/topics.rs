@@ -4,7 +4,7 @@ use strandlog_model::report::TopicUsage;
 use strandlog_model::{ErrorKind, Result, TopicChange, TopicInfo};
 use strandlog_wire::call::Request;
 
-use super::checked;
+use super::{checked, checked_start};
 use crate::Client;
 
 impl Client {
@@ -35,6 +35,11 @@ impl Client {
     /// All topics, sorted by name.
     pub async fn topics(&self) -> Result<Vec<TopicInfo>> {
         self.list(|after| Request::ListTopics { after }, |topic: &TopicInfo| &topic.name).await
+    }
+
+    /// The next 500 topics whose names sort after `after`, or fewer if they are the last.
+    pub async fn topics_after(&self, after: &str) -> Result<Vec<TopicInfo>> {
+        self.ask_catalog(Request::ListTopics { after: checked_start("topic", after)? }).await
     }
 
     /// How much a topic holds.

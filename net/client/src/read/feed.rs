@@ -150,6 +150,20 @@ impl Feed {
         Some(record)
     }
 
+    /// Leaves out a listing's keys up to `last`. If all that has come is among them, it asks anew.
+    pub fn jump(&mut self, last: &str) -> Result<()> {
+        while self.peek(true)?.is_some_and(|record| record.key() <= last) {
+            self.take();
+        }
+        if let (Source::Keys { pattern, .. }, None, false) = (&self.source, &self.head, self.ended)
+        {
+            let source = Source::Keys { pattern: pattern.clone(), after: last.to_owned() };
+            *self =
+                Self::open(&self.client, self.shard, source, None, self.window, &self.mailbox.bell);
+        }
+        Ok(())
+    }
+
     /// Whether [`Feed::peek`] has stopped at a gap.
     pub fn is_at_gap(&self) -> bool {
         self.part.as_ref().is_some_and(|(part, _)| part.gap.is_some())

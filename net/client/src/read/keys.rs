@@ -38,9 +38,18 @@ impl Client {
     /// Lists the keys that match `pattern`. They are streamed, however many there are.
     pub async fn keys(&self, pattern: impl AsRef<str>) -> Result<Keys> {
         let pattern = Pattern::new(pattern.as_ref())?;
-        let (bell, window) = (Arc::new(Notify::new()), feed::window(self.shards().into()));
+        self.keys_after(pattern, "", feed::window(self.shards().into())).await
+    }
+
+    pub(super) async fn keys_after(
+        &self,
+        pattern: Pattern,
+        after: &str,
+        window: u32,
+    ) -> Result<Keys> {
+        let bell = Arc::new(Notify::new());
         let open = |shard| {
-            let source = Source::Keys { pattern: pattern.clone(), after: String::new() };
+            let source = Source::Keys { pattern: pattern.clone(), after: after.to_owned() };
             Feed::open(self, shard, source, None, window, &bell)
         };
         let mut keys = Keys { feeds: self.hub().shards().map(open).collect(), bell, failure: None };
@@ -105,6 +114,12 @@ impl Keys {
             let mut keys = keys?;
             Some(with_rest(keys.next().await.transpose()?, keys))
         }))
+    }
+
+    /// Leaves out the keys up to `last`.
+    pub(super) fn jump(&mut self, last: &str) -> Result<()> {
+        let jumped = self.feeds.iter_mut().try_for_each(|feed| feed.jump(last));
+        jumped.inspect_err(|error| self.failure = Some(error.clone()))
     }
 
     /// Waits until every shard's next key or gap is known.

@@ -1,6 +1,7 @@
 //! Reading: a stream from each shard, merged into one.
 
 mod builder;
+mod children;
 mod cursor;
 mod feed;
 mod keys;
@@ -10,6 +11,7 @@ mod reader;
 mod salvage;
 
 pub use builder::ReadBuilder;
+pub use children::{Child, Children};
 pub use cursor::Cursor;
 pub use keys::{KeyInfo, Keys};
 pub use reader::{Event, Reader};

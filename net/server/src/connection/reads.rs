@@ -85,6 +85,7 @@ impl Connection {
                     connection.turn_to_read().await
                 };
                 let (_turn, room) = or(turn, rest).await;
+                let room = room.min(flow.credit.get().max(0) as usize);
                 if connection.send_page(id, flow, &keys.next(room).await?) {
                     return Ok(());
                 }
