@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::args::Global;
 use crate::exit::Done;
-use crate::output::{Facts, Print};
+use crate::output::{Facts, Print, report};
 
 /// The flags of `stats`.
 #[derive(clap::Args)]
@@ -23,10 +23,7 @@ pub async fn run(args: Args, global: &Global) -> Done {
             with_all(Facts::default().with("shard", shard), stats.shard).print(global.json)
         });
     }
-    let mut stats = client.stats().await?;
-    stats.process.insert("shards".to_owned(), client.shards().into());
-    stats.process.append(&mut stats.shard);
-    with_all(Facts::default(), stats.process).print(global.json)
+    report::stats(client.stats().await?, client.shards()).print(global.json)
 }
 
 fn with_all(facts: Facts, figures: BTreeMap<String, u64>) -> Facts {

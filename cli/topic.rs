@@ -9,7 +9,7 @@ use crate::args::{Global, name_of, name_or_none};
 use crate::exit::Done;
 use crate::notation::limit::{Liftable, number, unless_none};
 use crate::notation::{duration, size};
-use crate::output::{Facts, Print, confirm, count, tell};
+use crate::output::{Facts, Print, confirm, count, report, tell};
 
 /// What to do with topics.
 #[derive(clap::Subcommand)]
@@ -108,7 +108,7 @@ pub async fn run(command: Command, global: &Global) -> Done {
         Command::Create(settings) => {
             let topic = client.create_topic(&settings.name, settings.change()).await?;
             check_commit_group(&client, &topic).await;
-            facts(&topic).print(json)
+            report::topic(&topic).print(json)
         }
         Command::Set(settings) if settings.change() == TopicChange::new() => {
             Err(Error::bad_input("name a setting; `strandlog topic set --help` lists them").into())
@@ -116,18 +116,14 @@ pub async fn run(command: Command, global: &Global) -> Done {
         Command::Set(settings) => {
             let topic = client.set_topic(&settings.name, settings.change()).await?;
             check_commit_group(&client, &topic).await;
-            facts(&topic).print(json)
+            report::topic(&topic).print(json)
         }
         Command::Show { name } => {
             let (topic, usage) = tokio::try_join!(client.topic(&name), client.topic_usage(&name))?;
-            let facts = facts(&topic).with("records", usage.records).with("bytes", usage.bytes);
-            facts
-                .with("kept_for_groups", usage.owed)
-                .with("fold_error", usage.fold_error)
-                .print(json)
+            report::topic_with_usage(&topic, Some(&usage)).print(json)
         }
         Command::List => {
-            let topics: Vec<_> = client.topics().await?.iter().map(facts).collect();
+            let topics: Vec<_> = client.topics().await?.iter().map(report::topic).collect();
             let columns =
                 ["name", "order", "durability", "retain_for", "retain_bytes", "keep_last"];
             Facts::print_list(&topics, json, &columns)
@@ -141,7 +137,7 @@ pub async fn run(command: Command, global: &Global) -> Done {
                 )?;
             }
             client.delete_topic(&name).await?;
-            let done = Facts::default().with("name", &*name).with("deleted", true);
+            let done = report::deleted(&name);
             done.print_or(json, format_args!("deleted the topic {name}"))
         }
     }
@@ -160,22 +156,4 @@ async fn check_commit_group(client: &Client, topic: &TopicInfo) {
         "warning",
         format_args!("the commit group {name:?} {fault}, so appends to {topic} are refused"),
     );
-}
-
-fn facts(topic: &TopicInfo) -> Facts {
-    Facts::default()
-        .with("name", &*topic.name)
-        .with("order", topic.settings.order.to_string())
-        .with("durability", topic.settings.durability.to_string())
-        .with("dedupe_window", duration::exact(topic.settings.dedupe_window))
-        .with("retain_for", topic.settings.retain_for.map(duration::exact))
-        .with("retain_bytes", topic.settings.retain_bytes)
-        .with("keep_last", topic.settings.keep_last)
-        .with("drop_unacked", topic.settings.drop_unacked)
-        .with("forget_after", topic.settings.forget_after.map_or("never".into(), duration::exact))
-        .with("commit_group", topic.settings.commit_group.clone())
-        .with("schema", topic.settings.schema.clone())
-        .with("on_append", topic.settings.on_append.clone())
-        .with("fold", topic.settings.fold.clone())
-        .with("fold_after", topic.settings.fold_after)
 }

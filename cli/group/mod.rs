@@ -1,22 +1,19 @@
 //! `group`: durable subscriptions, and the keys that are stuck in them.
 
 mod args;
-mod report;
 
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use strandlog_client::Client;
-use strandlog_model::{Error, ErrorKind, GroupChange, GroupInfo, Pattern, Result, Start, Version};
+use strandlog_model::{Error, ErrorKind, GroupChange, GroupInfo, Pattern, Version};
+use strandlog_text::input::start;
 
 pub use self::args::Command;
 use crate::args::Global;
 use crate::exit::Done;
-use crate::notation::{duration, time};
-use crate::output::{Facts, Print, count, tell};
+use crate::output::{Facts, Print, count, report, tell};
 
-/// How far the server's clock and the request's delay may put a group's creation from our own reckoning.
-const CLOCK_SKEW: Duration = Duration::from_secs(60);
 /// Groups whose status is asked for at once.
 const CALLS: usize = 16;
 /// Stuck keys that are aligned as one table. There may be millions.
@@ -28,16 +25,11 @@ pub async fn run(command: Command, global: &Global) -> Done {
     match command {
         Command::Create { group, pattern, from, settings } => {
             let mut change = settings.change();
-            change.from = from.as_deref().map(|text| start(text, global)).transpose()?;
-            // A duration ago is another instant each time, and creating a group again must succeed.
-            if let Some(Ok(ago)) = from.as_deref().map(duration::parse)
-                && let Ok(existing) = client.group(&group.name).await
-                && let Start::At(since) = existing.settings.from
-                && existing.created.since(since).abs_diff(ago) < CLOCK_SKEW
-            {
-                change.from = Some(existing.settings.from);
+            if let Some(from) = from {
+                let from = start::of_new_group(&client, &group.name, "--from", &from, &global.tz);
+                change.from = Some(from.await?);
             }
-            report::settings(&client.create_group(&group.name, pattern, change).await?).print(json)
+            report::group(&client.create_group(&group.name, pattern, change).await?).print(json)
         }
         Command::Set { group, settings } => {
             let change = settings.change();
@@ -47,13 +39,13 @@ pub async fn run(command: Command, global: &Global) -> Done {
                 )
                 .into());
             }
-            report::settings(&client.set_group(&group.name, change).await?).print(json)
+            report::group(&client.set_group(&group.name, change).await?).print(json)
         }
         Command::List => list(&client, json).await,
         Command::Show(group) => {
             let (group, status) =
                 tokio::try_join!(client.group(&group.name), client.group_status(&group.name))?;
-            report::status(&group, &status, json).print(json)
+            report::group_with_status(&group, &status, json).print(json)
         }
         Command::Delete(group) => {
             let info = client.group(&group.name).await;
@@ -70,7 +62,7 @@ pub async fn run(command: Command, global: &Global) -> Done {
                     ),
                 );
             }
-            let done = Facts::default().with("name", &*group.name).with("deleted", true);
+            let done = report::deleted(&group.name);
             done.print_or(json, format_args!("deleted the group {}", group.name))
         }
         Command::Stuck { group, older_than } => stuck(&client, &group.name, older_than, json).await,
@@ -79,38 +71,28 @@ pub async fn run(command: Command, global: &Global) -> Done {
         }
         Command::Retry { group, pattern } => {
             let keys = client.retry(&group.name, pattern).await?;
-            let done = Facts::default().with("retried", keys);
+            let done = report::retried(keys);
             done.print_or(json, format_args!("retrying {}", count(keys, "key")))
         }
         Command::Skip { group, key, version } => {
             let version = client.skip(&group.name, &key, version.map(Version)).await?;
-            let done = Facts::default().with("key", key.as_str()).with("version", version.0);
+            let done = report::skipped(key.as_str(), version);
             done.print_or(json, format_args!("skipped version {version} of {key}"))
         }
         Command::Reset { group, pattern, from } => {
-            let (pattern, from) = (pattern.as_ref().map(Pattern::as_str), start(&from, global)?);
+            let pattern = pattern.as_ref().map(Pattern::as_str);
+            let from = start::parse("--from", &from, &global.tz)?;
             client.reset_group(&group.name, pattern, from).await?;
+            let done = report::reset(&group.name, pattern, from);
             let (keys, from) = (pattern.unwrap_or("all keys"), report::start(from));
-            let done = Facts::default().with("name", &*group.name).with("pattern", pattern);
-            done.with("from", &*from)
-                .print_or(json, format_args!("{} starts over from {from} for {keys}", group.name))
-        }
-    }
-}
-
-fn start(text: &str, global: &Global) -> Result<Start> {
-    match text {
-        "earliest" => Ok(Start::Earliest),
-        "now" => Ok(Start::Now),
-        _ => {
-            time::argument("--from takes earliest, now or a time", text, &global.tz).map(Start::At)
+            done.print_or(json, format_args!("{} starts over from {from} for {keys}", group.name))
         }
     }
 }
 
 async fn list(client: &Client, json: bool) -> Done {
     let describe = async |group: GroupInfo| match client.group_status(&group.name).await {
-        Ok(status) => Ok(Some(report::status(&group, &status, json))),
+        Ok(status) => Ok(Some(report::group_with_status(&group, &status, json))),
         // It was deleted since it was listed.
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         Err(error) => Err(error),

@@ -11,7 +11,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 pub use strandlog_text::output::csv::Sheet;
-pub use strandlog_text::output::{Facts, count, escape, record, results, time};
+pub use strandlog_text::output::{Facts, count, escape, record, report, results, time};
 
 pub use self::confirm::confirm;
 pub use self::facts::Print;

@@ -3,6 +3,7 @@
 pub mod answer;
 pub mod append;
 pub mod record;
+pub mod start;
 
 use strandlog_model::Error;
 

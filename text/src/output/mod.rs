@@ -6,6 +6,7 @@ mod facts;
 pub mod gap;
 mod headers;
 pub mod record;
+pub mod report;
 pub mod results;
 pub mod time;
 
