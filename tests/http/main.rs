@@ -5,9 +5,12 @@
 #[path = "../harness/mod.rs"]
 pub mod harness;
 
+mod admin;
 mod append;
+mod browse;
 mod conform;
 mod connections;
+mod console;
 mod consume;
 mod curl;
 mod events;

@@ -13,8 +13,12 @@
 )]
 
 #[cfg(feature = "api")]
+mod admin;
+#[cfg(feature = "api")]
 mod api;
 mod call;
+#[cfg(feature = "api")]
+mod console;
 mod guard;
 mod listener;
 mod metrics;

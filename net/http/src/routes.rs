@@ -34,6 +34,8 @@ fn all() -> Vec<Route> {
     #[cfg(feature = "api")]
     {
         routes.extend(crate::api::routes());
+        routes.extend(crate::admin::routes());
+        routes.extend(crate::console::routes());
     }
     routes.push(openapi::route(&routes));
     routes
