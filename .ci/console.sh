@@ -10,9 +10,12 @@ export CONSOLE_TOOLS=${CONSOLE_TOOLS:-$(realpath -m "${CARGO_TARGET_DIR:-target}
 if [ ! -x "$CONSOLE_TOOLS/node_modules/.bin/eslint" ]; then
   mkdir -p "$CONSOLE_TOOLS"
   npm install --prefix "$CONSOLE_TOOLS" --ignore-scripts --no-audit --no-fund \
-    @eslint/js@9.39.1 eslint@9.39.1 globals@17.14.0 playwright-core@1.64.1 typescript@5.9.3
+    @eslint/js@9.39.1 eslint@9.39.1 globals@17.14.0 playwright-core@1.64.1 prettier@3.6.2 \
+    typescript@5.9.3
 fi
 
 git ls-files -z '*.js' '*.mjs' '*.cjs' |
   xargs -0 "$CONSOLE_TOOLS/node_modules/.bin/eslint" --config .ci/eslint.config.mjs --max-warnings 0
+"$CONSOLE_TOOLS/node_modules/.bin/prettier" --print-width 100 --check \
+  '{net,tests}/http/console/**/*.{js,mjs,ts}'
 "$CONSOLE_TOOLS/node_modules/.bin/tsc" --checkJs --strict --project net/http/console

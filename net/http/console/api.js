@@ -97,10 +97,16 @@ export async function open(path, { query = {}, method, headers, signal }) {
  * @returns {Promise<T[]>}
  */
 export async function list(path, terms = {}) {
-  const signal = AbortSignal.any([AbortSignal.timeout(PATIENCE_MS), ...(terms.signal ? [terms.signal] : [])]);
+  const signal = AbortSignal.any([
+    AbortSignal.timeout(PATIENCE_MS),
+    ...(terms.signal ? [terms.signal] : []),
+  ]);
   const response = await open(path, { ...terms, signal });
   const text = await response.text().catch(() => Promise.reject(noAnswer()));
-  const lines = text.split("\n").filter(Boolean).map((line) => parse(line));
+  const lines = text
+    .split("\n")
+    .filter(Boolean)
+    .map((line) => parse(line));
   // A stream that fails after its head says so in its last line.
   const error = lines.at(-1)?.error;
   if (error) throw new Problem(Number(error.status), error.detail);

@@ -26,10 +26,17 @@ export function linearAxis(base, tick) {
   const ticks = (/** @type {number[]} */ values) => {
     const least = Math.max(4, ...values) / 4;
     const unit = base ** Math.floor(Math.log(least) / Math.log(base));
-    const step = unit * ([1, 2, 5, 10, 20, 50, 100, 200, 500].find((it) => it * unit >= least) ?? base);
+    const step =
+      unit * ([1, 2, 5, 10, 20, 50, 100, 200, 500].find((it) => it * unit >= least) ?? base);
     return Array.from({ length: Math.ceil((4 * least) / step) + 1 }, (_, place) => place * step);
   };
-  return { ticks, scale: (value) => value, tick, reading: (value) => `${tick(value)}/s`, isStepped: false };
+  return {
+    ticks,
+    scale: (value) => value,
+    tick,
+    reading: (value) => `${tick(value)}/s`,
+    isStepped: false,
+  };
 }
 
 /**
@@ -45,7 +52,8 @@ export function bucketAxis(last, tick) {
     const high = Math.ceil(Math.max(low + 2, ...values.map(scale)));
     return Array.from({ length: high - low + 1 }, (_, place) => 10 ** (low + place));
   };
-  const reading = (/** @type {number} */ value) => (value > last ? `> ${tick(last)}` : `≤ ${tick(value)}`);
+  const reading = (/** @type {number} */ value) =>
+    value > last ? `> ${tick(last)}` : `≤ ${tick(value)}`;
   return { ticks, scale, tick, reading, isStepped: true };
 }
 
@@ -74,7 +82,9 @@ export class Chart {
       this.#pointer = x;
       this.#draw();
     };
-    this.#plot.addEventListener("pointermove", (event) => point(event.clientX - this.#plot.getBoundingClientRect().x));
+    this.#plot.addEventListener("pointermove", (event) =>
+      point(event.clientX - this.#plot.getBoundingClientRect().x),
+    );
     this.#plot.addEventListener("pointerleave", () => point(null));
     const resizes = new ResizeObserver(() => this.#draw());
     resizes.observe(this.#plot);
@@ -88,7 +98,11 @@ export class Chart {
    */
   show(lines, samples, seconds) {
     const end = samples.at(-1)?.time ?? 0;
-    this.#data = { lines, samples: samples.filter(({ time }) => end - time <= seconds * 1000), seconds };
+    this.#data = {
+      lines,
+      samples: samples.filter(({ time }) => end - time <= seconds * 1000),
+      seconds,
+    };
     this.#draw();
   }
 
@@ -96,11 +110,15 @@ export class Chart {
     const [{ lines, samples, seconds }, axis, pointer] = [this.#data, this.#axis, this.#pointer];
     const [width, newest] = [this.#plot.clientWidth - RIGHT, samples.at(-1)];
     if (width <= 0 || !newest) return;
-    const ticks = axis.ticks(lines.flatMap((line) => samples.flatMap((sample) => line.of(sample) ?? [])));
+    const ticks = axis.ticks(
+      lines.flatMap((line) => samples.flatMap((sample) => line.of(sample) ?? [])),
+    );
     const [low, high] = [axis.scale(ticks[0]), axis.scale(ticks[ticks.length - 1])];
     const x = (/** @type {number} */ time) => width * (1 - (newest.time - time) / (seconds * 1000));
-    const y = (/** @type {number} */ value) => TOP + ((HEIGHT - TOP - BOTTOM) * (high - axis.scale(value))) / (high - low);
+    const y = (/** @type {number} */ value) =>
+      TOP + ((HEIGHT - TOP - BOTTOM) * (high - axis.scale(value))) / (high - low);
 
+    /** @type {SVGElement[]} */
     const parts = ticks.flatMap((value) => [
       svg("line", { x2: width, y1: y(value), y2: y(value) }),
       svg("text", { x: width + 8, y: y(value) + 4 }, axis.tick(value)),
@@ -111,19 +129,45 @@ export class Chart {
       parts.push(svg("text", { x: x(time), y: HEIGHT - 5, "text-anchor": "middle" }, clock(time)));
     }
     // The first line is drawn last, so that none hides it.
-    const paths = lines.map((line, place) => svg("path", { class: `line hue-${place}`, d: this.#trace(line, x, y) }));
+    const paths = lines.map((line, place) =>
+      svg("path", { class: `line hue-${place}`, d: this.#trace(line, x, y) }),
+    );
 
-    const distance = (/** @type {Sample} */ sample) => Math.abs(x(sample.time) - (pointer ?? width));
-    const read = samples.reduce((best, sample) => (distance(sample) < distance(best) ? sample : best));
+    const distance = (/** @type {Sample} */ sample) =>
+      Math.abs(x(sample.time) - (pointer ?? width));
+    const read = samples.reduce((best, sample) =>
+      distance(sample) < distance(best) ? sample : best,
+    );
     if (pointer !== null) {
-      parts.push(svg("line", { class: "pointer", x1: x(read.time), x2: x(read.time), y1: TOP, y2: HEIGHT - BOTTOM }));
+      parts.push(
+        svg("line", {
+          class: "pointer",
+          x1: x(read.time),
+          x2: x(read.time),
+          y1: TOP,
+          y2: HEIGHT - BOTTOM,
+        }),
+      );
+    }
+    if (!axis.isStepped && lines[0]) {
+      const area = this.#trace(lines[0], x, y).replace(/M(\S+)[^M]*/g, `$&V${y(0)}H$1Z`);
+      parts.push(svg("path", { class: "area", d: area }));
     }
     this.#plot.replaceChildren(...parts, ...paths.reverse());
     const entries = lines.map((line, place) => {
       const value = line.of(read);
-      return el("li", { class: `hue-${place}` }, line.label, el("b", {}, value === undefined ? "–" : axis.reading(value)));
+      return el(
+        "li",
+        { class: `hue-${place}` },
+        line.label,
+        el("b", {}, value === undefined ? "–" : axis.reading(value)),
+      );
     });
-    patch(this.#legend, ...entries, pointer !== null && el("li", { class: "when" }, `${clock(read.time)} UTC`));
+    patch(
+      this.#legend,
+      ...entries,
+      pointer !== null && el("li", { class: "when" }, `${clock(read.time)} UTC`),
+    );
   }
 
   /**

@@ -47,7 +47,10 @@ export async function report(action) {
     notice.append(el("p", {}, ...(await action())));
     setTimeout(() => notice.remove(), NOTICE_MS);
   } catch (error) {
-    notice.append(failure(error), button("Dismiss", () => notice.remove(), { class: "quiet" }));
+    notice.append(
+      failure(error),
+      button("Dismiss", () => notice.remove(), { class: "quiet" }),
+    );
   }
   const notices = byId("notices");
   notices.append(notice);

@@ -25,7 +25,8 @@ function dress(element, attributes, content) {
  * @param {Content[]} content
  * @returns {HTMLElementTagNameMap[Tag]}
  */
-export const el = (tag, attributes = {}, ...content) => dress(document.createElement(tag), attributes, content);
+export const el = (tag, attributes = {}, ...content) =>
+  dress(document.createElement(tag), attributes, content);
 
 /**
  * @template {keyof SVGElementTagNameMap} Tag

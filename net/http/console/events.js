@@ -19,7 +19,11 @@ export async function* events(path, terms) {
   let watchdog = setTimeout(() => over.abort(), SILENCE_MS);
   try {
     const headers = { ...terms.headers, accept: "text/event-stream" };
-    const { body } = await open(path, { ...terms, headers, signal: AbortSignal.any([terms.signal, over.signal]) });
+    const { body } = await open(path, {
+      ...terms,
+      headers,
+      signal: AbortSignal.any([terms.signal, over.signal]),
+    });
     const pieces = body?.pipeThrough(new TextDecoderStream()).getReader();
     /** @type {Record<string, string>} */
     let fields = {};

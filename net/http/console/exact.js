@@ -29,7 +29,15 @@ export function* tokens(text) {
     other.lastIndex = at;
     const found = other.exec(text);
     const end = found ? other.lastIndex : endOfString(text, at);
-    const kind = !found ? "string" : found[1] ? "number" : found[2] ? "space" : found[3] ? "mark" : "word";
+    const kind = !found
+      ? "string"
+      : found[1]
+        ? "number"
+        : found[2]
+          ? "space"
+          : found[3]
+            ? "mark"
+            : "word";
     yield { kind, text: text.slice(at, end) };
     at = end;
   }
@@ -42,6 +50,7 @@ export function* tokens(text) {
  */
 export function parse(text) {
   let quoted = "";
-  for (const token of tokens(text)) quoted += token.kind === "number" ? `"${token.text}"` : token.text;
+  for (const token of tokens(text))
+    quoted += token.kind === "number" ? `"${token.text}"` : token.text;
   return JSON.parse(quoted);
 }

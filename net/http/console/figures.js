@@ -49,7 +49,9 @@ export function between(before, now) {
     ]),
   );
   // A counter that has fallen means a restart, after which no difference says anything.
-  const isSound = [...Object.values(rates), ...Object.values(latencies).flat()].every((it) => it >= 0);
+  const isSound = [...Object.values(rates), ...Object.values(latencies).flat()].every(
+    (it) => it >= 0,
+  );
   return seconds > 0 && isSound ? { time: unknown.time, rates, latencies } : unknown;
 }
 
@@ -79,7 +81,8 @@ export class Figures extends EventTarget {
   /** @param {Stats} stats */
   take(stats) {
     const sample = between(this.#isBroken ? null : this.latest, stats);
-    const isRecent = (/** @type {Sample} */ { time }) => time < sample.time && sample.time - time <= KEPT_SECONDS * 1000;
+    const isRecent = (/** @type {Sample} */ { time }) =>
+      time < sample.time && sample.time - time <= KEPT_SECONDS * 1000;
     this.samples = [...this.samples.filter(isRecent), sample];
     [this.latest, this.#isBroken] = [stats, false];
     this.dispatchEvent(new Event("change"));

@@ -11,7 +11,8 @@ export const count = (digits) => BigInt(digits).toLocaleString("en-US");
  * @param {string} noun
  * @returns {string}
  */
-export const countOf = (digits, noun) => `${count(digits)} ${noun}${BigInt(digits) === 1n ? "" : "s"}`;
+export const countOf = (digits, noun) =>
+  `${count(digits)} ${noun}${BigInt(digits) === 1n ? "" : "s"}`;
 
 /**
  * @param {number} amount
@@ -26,10 +27,12 @@ function scaled(amount, step, units) {
 }
 
 /** @type {(amount: number) => string} */
-export const rate = (amount) => scaled(amount < 10 ? Math.round(amount * 10) / 10 : amount, 1000, ["", "k", "M", "G"]);
+export const rate = (amount) =>
+  scaled(amount < 10 ? Math.round(amount * 10) / 10 : amount, 1000, ["", "k", "M", "G"]);
 
 /** @type {(bytes: number | string) => string} */
-export const size = (bytes) => scaled(Math.round(Number(bytes)), 1024, [" B", " KiB", " MiB", " GiB", " TiB", " PiB"]);
+export const size = (bytes) =>
+  scaled(Math.round(Number(bytes)), 1024, [" B", " KiB", " MiB", " GiB", " TiB", " PiB"]);
 
 /** @type {(micros: number) => string} */
 export const latency = (micros) => scaled(micros, 1000, [" µs", " ms", " s"]);

@@ -48,9 +48,13 @@ function show(server, figures) {
   visit.abort();
   visit = new AbortController();
   const place = currentPlace();
-  const view = VIEWS.get(place.section) ?? (() => [el("h1", {}, "No such page"), empty("Pick a section above.")]);
+  const view =
+    VIEWS.get(place.section) ??
+    (() => [el("h1", {}, "No such page"), empty("Pick a section above.")]);
   byId("view").replaceChildren(...view({ place, signal: visit.signal, server, figures }));
-  document.title = [plain(place.name), plain(place.section), "Strandlog"].filter(Boolean).join(" · ");
+  document.title = [plain(place.name), plain(place.section), "Strandlog"]
+    .filter(Boolean)
+    .join(" · ");
   for (const link of document.querySelectorAll("[data-section]")) {
     link.ariaCurrent = link.getAttribute("data-section") === place.section ? "page" : null;
   }
@@ -61,9 +65,16 @@ function show(server, figures) {
  * @param {Problem | null} problem
  */
 function showState(server, problem) {
-  const about = server && [`v${server.version}`, countOf(server.shards, "shard"), hasToken() && `${server.role} token`];
+  const about = server && [
+    `v${server.version}`,
+    countOf(server.shards, "shard"),
+    hasToken() && `${server.role} token`,
+  ];
   patch(byId("server"), problem ? "offline" : about?.filter(Boolean).join(" · "));
-  patch(byId("lost"), problem && `Connection lost: ${problem.message}. What you see may be stale. Trying again…`);
+  patch(
+    byId("lost"),
+    problem && `Connection lost: ${problem.message}. What you see may be stale. Trying again…`,
+  );
   byId("lost").hidden = !problem;
   document.body.dataset.state = problem ? "lost" : server ? "live" : "";
 }
@@ -85,7 +96,10 @@ async function enter() {
   /** @type {Server | null} */
   let server = null;
   while (!signal.aborted) {
-    const [terms, beat] = [{ signal: AbortSignal.any([signal, AbortSignal.timeout(SILENCE_MS)]) }, sleep(BEAT_MS)];
+    const [terms, beat] = [
+      { signal: AbortSignal.any([signal, AbortSignal.timeout(SILENCE_MS)]) },
+      sleep(BEAT_MS),
+    ];
     try {
       if (!server) {
         const found = (server = /** @type {Server} */ (await ask("server", terms)));
@@ -134,7 +148,13 @@ byId("go").addEventListener("submit", (event) => {
   destination.value = "";
 });
 addEventListener("keydown", (event) => {
-  if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target instanceof HTMLInputElement) return;
+  if (
+    event.key !== "/" ||
+    event.ctrlKey ||
+    event.metaKey ||
+    event.target instanceof HTMLInputElement
+  )
+    return;
   event.preventDefault();
   destination.focus();
 });

@@ -27,7 +27,8 @@ export function failure(error) {
  * @param {string} [command] what to do about it
  * @returns {HTMLElement}
  */
-export const empty = (sentence, command) => el("p", { class: "empty" }, sentence, command && el("code", {}, command));
+export const empty = (sentence, command) =>
+  el("p", { class: "empty" }, sentence, command && el("code", {}, command));
 
 /**
  * @param {string} label
@@ -45,10 +46,13 @@ export const tile = (label, figure, look = "") =>
  * @returns {HTMLElement}
  */
 export function factList(facts, leftOut) {
-  const rows = Object.entries(facts).filter(([name]) => !leftOut.includes(name)).map(([name, fact]) => {
-    const value = fact === null ? el("span", { class: "faint" }, "–") : shown([fact].flat().join(" and "));
-    return el("div", {}, el("dt", {}, name.replaceAll("_", " ")), el("dd", {}, value));
-  });
+  const rows = Object.entries(facts)
+    .filter(([name]) => !leftOut.includes(name))
+    .map(([name, fact]) => {
+      const value =
+        fact === null ? el("span", { class: "faint" }, "–") : shown([fact].flat().join(" and "));
+      return el("div", {}, el("dt", {}, name.replaceAll("_", " ")), el("dd", {}, value));
+    });
   return el("dl", { class: "facts" }, ...rows);
 }
 
@@ -60,9 +64,19 @@ export function factList(facts, leftOut) {
  * @param {[string, string]} [labels]
  * @returns {Content}
  */
-export function pager({ section, name, options }, option, next, labels = ["First page", "Next page"]) {
-  const to = (/** @type {string | null} */ from) => ({ href: addressOf(section, name, { ...options, [option]: from }) });
-  const links = [options[option] && el("a", to(null), labels[0]), next && el("a", to(next), labels[1])];
+export function pager(
+  { section, name, options },
+  option,
+  next,
+  labels = ["First page", "Next page"],
+) {
+  const to = (/** @type {string | null} */ from) => ({
+    href: addressOf(section, name, { ...options, [option]: from }),
+  });
+  const links = [
+    options[option] && el("a", to(null), labels[0]),
+    next && el("a", to(next), labels[1]),
+  ];
   return links.some(Boolean) && el("nav", { class: "pager", "aria-label": "Pages" }, ...links);
 }
 
@@ -79,14 +93,21 @@ export class Panel {
    */
   constructor(title, ...tools) {
     const head = el("div", { class: "head" }, el("h2", {}, title), ...tools);
-    this.element = el("section", { class: "panel", "aria-label": title }, head, this.#fault, this.#body);
+    this.element = el(
+      "section",
+      { class: "panel", "aria-label": title },
+      head,
+      this.#fault,
+      this.#body,
+    );
   }
 
   /** @param {Content[]} content */
   show(...content) {
     // A table that is here already must not be taken out, or it would lose the focus.
     const [first, ...rest] = content;
-    if (!first || first !== this.#body.firstChild) this.#body.replaceChildren(first || el("div"), el("div"));
+    if (!first || first !== this.#body.firstChild)
+      this.#body.replaceChildren(first || el("div"), el("div"));
     patch(/** @type {Element} */ (this.#body.lastElementChild), ...rest);
   }
 

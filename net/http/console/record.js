@@ -17,10 +17,12 @@ export const VALUE_BYTES = 3 * 5462;
 const HEADERS = 200;
 
 /** @type {(record: LogRecord) => HeaderValue} */
-const valueOf = ({ value, value_base64 }) => (value_base64 === undefined ? (value ?? null) : { base64: value_base64 });
+const valueOf = ({ value, value_base64 }) =>
+  value_base64 === undefined ? (value ?? null) : { base64: value_base64 };
 
 /** @type {(value: HeaderValue) => Uint8Array<ArrayBuffer>} */
-const contentOf = (value) => (value instanceof Object ? bytesOf(value.base64) : new TextEncoder().encode(value ?? ""));
+const contentOf = (value) =>
+  value instanceof Object ? bytesOf(value.base64) : new TextEncoder().encode(value ?? "");
 
 /**
  * Cuts a long value, as the server does for a key's history.
@@ -30,11 +32,19 @@ const contentOf = (value) => (value instanceof Object ? bytesOf(value.base64) : 
 export function cut(record) {
   const { value, value_base64: base64 } = record;
   if (value && value.length > VALUE_BYTES) {
-    return { ...record, value: start(value, VALUE_BYTES), value_bytes: String(contentOf(value).length) };
+    return {
+      ...record,
+      value: start(value, VALUE_BYTES),
+      value_bytes: String(contentOf(value).length),
+    };
   }
   if (base64 && base64.length > (VALUE_BYTES / 3) * 4) {
     const bytes = (base64.length / 4) * 3 - (base64.slice(-2).split("=").length - 1);
-    return { ...record, value_base64: start(base64, (VALUE_BYTES / 3) * 4), value_bytes: String(bytes) };
+    return {
+      ...record,
+      value_base64: start(base64, (VALUE_BYTES / 3) * 4),
+      value_bytes: String(bytes),
+    };
   }
   return record;
 }
@@ -47,7 +57,8 @@ export function cut(record) {
 async function download({ key, version, time }) {
   /** @type {LogRecord | undefined} */
   const found = await ask(`keys/${segment(key)}`, { query: { "from-version": version, limit: 1 } });
-  if (found?.version !== version || found.time !== time) return [`Version ${version} has been removed.`];
+  if (found?.version !== version || found.time !== time)
+    return [`Version ${version} has been removed.`];
   const content = contentOf(valueOf(found));
   const file = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
   el("a", { href: file, download: `value-${version}.bin` }).click();
@@ -65,9 +76,17 @@ function details(record) {
   const headers = Object.entries(record.headers).flatMap(([name, values]) =>
     [values].flat().map((value) => ({ name, value })),
   );
-  const headerRows = headers.slice(0, HEADERS).map(({ name, value }) =>
-    el("li", {}, shown(name, "field"), ": ", typeof value === "string" && value ? shown(value) : whole(value)),
-  );
+  const headerRows = headers
+    .slice(0, HEADERS)
+    .map(({ name, value }) =>
+      el(
+        "li",
+        {},
+        shown(name, "field"),
+        ": ",
+        typeof value === "string" && value ? shown(value) : whole(value),
+      ),
+    );
   const bytes = countOf(record.value_bytes ?? contentOf(valueOf(record)).length, "byte");
   return el(
     "dl",
@@ -78,12 +97,18 @@ function details(record) {
     record.seq && row("seq", record.seq),
     record.schema && row("schema", shown(record.schema)),
     headers.length > 0 &&
-      row("headers", el("ul", {}, ...headerRows), headers.length > HEADERS && `and ${headers.length - HEADERS} more`),
+      row(
+        "headers",
+        el("ul", {}, ...headerRows),
+        headers.length > HEADERS && `and ${headers.length - HEADERS} more`,
+      ),
     row("value", el("div", { class: "value" }, whole(valueOf(record)))),
     valueOf(record) !== null &&
       row(
         "size",
-        record.value_bytes ? el("span", { class: "warning" }, `Cut: this is the start of ${bytes}. `) : `${bytes} `,
+        record.value_bytes
+          ? el("span", { class: "warning" }, `Cut: this is the start of ${bytes}. `)
+          : `${bytes} `,
         button("Download", () => report(() => download(record))),
       ),
   );
@@ -101,7 +126,13 @@ export function recordLine(record, isOfMany) {
     el("time", { class: "faint" }, instant(record.time).slice(isOfMany ? 11 : 0)),
     isOfMany && el("span", { class: "key" }, shown(record.key)),
     el("span", { class: "version" }, `v${record.version}`),
-    el("span", { class: "brief" }, record.snapshot && tag("snapshot"), record.value_bytes && tag("cut"), brief(valueOf(record))),
+    el(
+      "span",
+      { class: "brief" },
+      record.snapshot && tag("snapshot"),
+      record.value_bytes && tag("cut"),
+      brief(valueOf(record)),
+    ),
   );
   const line = el("details", { class: "record" }, summary);
   line.addEventListener("toggle", () => line.append(details(record)), { once: true });

@@ -61,7 +61,10 @@ export interface Gap {
   detail: string;
 }
 
-export type Child = { key: string; version: Digits; time: string } | { prefix: string } | { gap: Gap };
+export type Child =
+  | { key: string; version: Digits; time: string }
+  | { prefix: string }
+  | { gap: Gap };
 
 export type HeaderValue = string | null | { base64: string };
 

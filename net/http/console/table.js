@@ -38,7 +38,12 @@ export class Table {
     const rows = new Map();
     for (const item of items) {
       const row = this.#rows.get(this.#idOf(item)) ?? el("tr");
-      patch(row, ...this.#columns.map(([, look, cell]) => el("td", { class: look }, cell(item))));
+      patch(
+        row,
+        ...this.#columns.map(([title, look, cell]) =>
+          el("td", { class: look, "data-title": title }, cell(item)),
+        ),
+      );
       rows.set(this.#idOf(item), row);
     }
     for (const [id, row] of this.#rows) if (!rows.has(id)) row.remove();

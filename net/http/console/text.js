@@ -14,7 +14,10 @@ const NAMES = { "\n": "\\n", "\r": "\\r", "\t": "\\t" };
 function spell(run) {
   return Array.from(run, (character) => {
     const code = character.codePointAt(0) ?? 0;
-    return NAMES[character] ?? (code < 0x80 ? `\\x${code.toString(16).padStart(2, "0")}` : `\\u{${code.toString(16)}}`);
+    return (
+      NAMES[character] ??
+      (code < 0x80 ? `\\x${code.toString(16).padStart(2, "0")}` : `\\u{${code.toString(16)}}`)
+    );
   }).join("");
 }
 
@@ -23,7 +26,11 @@ function spell(run) {
  * @param {string} text
  * @returns {string}
  */
-export const plain = (text) => text.split(UNSEEN).map((part, place) => (place % 2 ? spell(part) : part)).join("");
+export const plain = (text) =>
+  text
+    .split(UNSEEN)
+    .map((part, place) => (place % 2 ? spell(part) : part))
+    .join("");
 
 /**
  * Right-to-left letters in it reorder nothing outside it. What is spelled out is marked, so that
@@ -56,5 +63,7 @@ export const link = (address, text) => el("a", { href: address }, shown(text));
  * @returns {string}
  */
 export function start(text, most) {
-  return text.length <= most ? text : Array.from(text.slice(0, most).replace(/\p{Cs}$/u, "")).join("");
+  return text.length <= most
+    ? text
+    : Array.from(text.slice(0, most).replace(/\p{Cs}$/u, "")).join("");
 }

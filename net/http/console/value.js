@@ -64,9 +64,12 @@ function coloured(text, isIndented) {
     const [before, after] = [all[place - 1]?.text, all[place + 1]?.text];
     const [hasOpened, closes] = [before === "{" || before === "[", text === "}" || text === "]"];
     depth += Number(hasOpened) - Number(closes);
-    if (isIndented && (before === "," || hasOpened !== closes)) made.append(`\n${"  ".repeat(Math.min(depth, DEEPEST))}`);
+    if (isIndented && (before === "," || hasOpened !== closes))
+      made.append(`\n${"  ".repeat(Math.min(depth, DEEPEST))}`);
     if (isIndented && before === ":") made.append(" ");
-    made.append(kind === "mark" ? text : shown(text, kind === "string" && after === ":" ? "field" : kind));
+    made.append(
+      kind === "mark" ? text : shown(text, kind === "string" && after === ":" ? "field" : kind),
+    );
   });
   made.classList.add("json");
   return made;
@@ -80,10 +83,21 @@ export function brief(value) {
   if (value === null || value === "") return tag(value === null ? "null" : "empty");
   if (typeof value !== "string") {
     const more = value.base64.length > (LINE_BYTES / 3) * 4;
-    return el("span", {}, tag("binary"), ` ${hex(bytesOf(value.base64.slice(0, (LINE_BYTES / 3) * 4)))}`, more && " …");
+    return el(
+      "span",
+      {},
+      tag("binary"),
+      ` ${hex(bytesOf(value.base64.slice(0, (LINE_BYTES / 3) * 4)))}`,
+      more && " …",
+    );
   }
   const line = start(value, LINE_CHARACTERS);
-  return el("span", {}, /^[{[]/.test(line) ? coloured(line, false) : shown(line), line !== value && "…");
+  return el(
+    "span",
+    {},
+    /^[{[]/.test(line) ? coloured(line, false) : shown(line),
+    line !== value && "…",
+  );
 }
 
 /**

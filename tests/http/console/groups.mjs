@@ -43,7 +43,10 @@ async function aRefreshKeepsTheFocusAndRetryFreesOneKey({ page, requests }) {
   await eventually(() => assert.ok(refreshes() >= before + 2));
   await page.keyboard.press("Enter");
   await shows(page, "td.name", [FIRST]);
-  assert.deepEqual([FIRST, SECOND].map(standing), [["blocked", 1], ["ready", 1]]);
+  assert.deepEqual([FIRST, SECOND].map(standing), [
+    ["blocked", 1],
+    ["ready", 1],
+  ]);
 }
 
 /** @param {Stage} stage */
@@ -75,4 +78,9 @@ async function skipSparesAKeyThatHasMovedOn({ page }) {
   await says(page, "main .failure", /no group/i);
 }
 
-await perform(aStuckKeyShowsItsReason, aRefreshKeepsTheFocusAndRetryFreesOneKey, skipAsksFirst, skipSparesAKeyThatHasMovedOn);
+await perform(
+  aStuckKeyShowsItsReason,
+  aRefreshKeepsTheFocusAndRetryFreesOneKey,
+  skipAsksFirst,
+  skipSparesAKeyThatHasMovedOn,
+);

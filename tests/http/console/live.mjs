@@ -16,14 +16,19 @@ async function anEmptyServerSaysWhatToDo({ page }) {
 
 /** @param {Stage} stage */
 async function theChartsMove({ page }) {
-  const [throughput, latency] = ["Throughput in records", "Latency"].map((name) => `[aria-label="${name}"]`);
-  const heights = async (chart) => new Set((await page.locator(`${chart} path.hue-0`).getAttribute("d")).match(/ [\d.]+/g));
+  const [throughput, latency] = ["Throughput in records", "Latency"].map(
+    (name) => `[aria-label="${name}"]`,
+  );
+  const heights = async (chart) =>
+    new Set((await page.locator(`${chart} path.hue-0`).getAttribute("d")).match(/ [\d.]+/g));
   await says(page, `${throughput} li.hue-0`, /^appended0\/s$/);
   assert.equal((await heights(throughput)).size, 1);
   assert.equal((await heights(latency)).size, 0);
   append(Array.from({ length: 500 }, (_, number) => ({ key: `warm/${number}`, value: "x" })));
   await says(page, ".tile", /^Records500$/m);
-  await eventually(async () => assert.ok((await heights(throughput)).size > 1 && (await heights(latency)).size > 0));
+  await eventually(async () =>
+    assert.ok((await heights(throughput)).size > 1 && (await heights(latency)).size > 0),
+  );
 }
 
 /** @param {Stage} stage */
@@ -37,7 +42,9 @@ async function percentilesAreOfTheLastSecond({ page }) {
     });
     const before = at(0, "9007199254740993", ["1000000", "0", "0"]);
     const { rates, latencies } = between(before, at(2, "9007199254740996", ["1000050", "49", "1"]));
-    const shares = [0.5, 0.99, 0.999].map((share) => percentile(latencies.append, ["25", "50"], share));
+    const shares = [0.5, 0.99, 0.999].map((share) =>
+      percentile(latencies.append, ["25", "50"], share),
+    );
     return [rates, shares, between(before, at(2, "5", ["5", "0", "0"])).rates];
   });
   assert.deepEqual(found, [{ records_appended: 1.5 }, [25, 50, Infinity], {}]);
@@ -72,7 +79,13 @@ async function aRestartIsNoticedAndLosesNothing({ page }) {
 
 /** @param {Stage} stage */
 async function aFloodTakesNoMoreRoom({ page }) {
-  append(Array.from({ length: 30_000 }, (_, number) => ({ key: "quotes/a", value: String(number) })));
+  // With its clock held, all of them come in one second, however slow this machine is.
+  await page.evaluate(() => (performance.now = () => 0));
+  append(
+    Array.from({ length: 20_100 }, (_, number) => ({ key: "quotes/a", value: String(number) })),
+  );
+  await says(page, ".gap", /Some are skipped here/);
+  await page.evaluate(() => delete performance.now);
   await eventually(async () => {
     cli("append", "quotes/a", "calm");
     assert.equal(await page.locator(".record .brief").first().textContent(), "calm");
@@ -87,7 +100,9 @@ async function leavingEndsTheStream({ page, streams }) {
   await eventually(() => assert.equal(streams.size, 0));
   // The line is broken where the counters began anew.
   await eventually(async () => {
-    const path = await page.locator('[aria-label="Throughput in records"] path.hue-0').getAttribute("d");
+    const path = await page
+      .locator('[aria-label="Throughput in records"] path.hue-0')
+      .getAttribute("d");
     assert.ok(path.match(/M/g).length >= 2 && !path.includes("-"), path);
   });
 }

@@ -13,7 +13,20 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 import { background, cli, perform, visit } from "./stage.mjs";
 
-const SYMBOLS = ["ALDR", "BRCH", "CEDR", "ELMS", "FIRS", "HAZL", "LRCH", "MAPL", "OAKS", "PINE", "ROWN", "WILW"];
+const SYMBOLS = [
+  "ALDR",
+  "BRCH",
+  "CEDR",
+  "ELMS",
+  "FIRS",
+  "HAZL",
+  "LRCH",
+  "MAPL",
+  "OAKS",
+  "PINE",
+  "ROWN",
+  "WILW",
+];
 const REFUSALS = {
   "orders/CEDR/7": "price 412.0050 is off the tick of 0.01",
   "orders/MAPL/21": "account 4471 is over its limit",
@@ -25,7 +38,16 @@ const below = (count) => Math.floor(Math.random() * count);
 
 async function serve() {
   const data = mkdtempSync("target/screenshot-");
-  const flags = ["--data", data, "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--shards", "2"];
+  const flags = [
+    "--data",
+    data,
+    "--listen",
+    "127.0.0.1:0",
+    "--http",
+    "127.0.0.1:0",
+    "--shards",
+    "2",
+  ];
   const server = spawn(process.env.STRANDLOG, ["serve", ...flags]);
   process.once("exit", () => {
     server.kill("SIGKILL");
@@ -49,7 +71,12 @@ function trade() {
     const lines = Array.from({ length: Math.round(pace + burst) }, () => {
       const [place, kind] = [below(SYMBOLS.length), below(20)];
       const [symbol, price] = [SYMBOLS[place], (40 + 31 * place + below(200) / 100).toFixed(2)];
-      const key = kind < 13 ? `quotes/${symbol}` : kind < 19 ? `orders/${symbol}/${below(40)}` : `fills/${symbol}`;
+      const key =
+        kind < 13
+          ? `quotes/${symbol}`
+          : kind < 19
+            ? `orders/${symbol}/${below(40)}`
+            : `fills/${symbol}`;
       const value = `{"side":"${below(2) ? "buy" : "sell"}","price":${price},"size":${100 * (1 + below(9))}}`;
       return `${JSON.stringify({ key, value })}\n`;
     });
@@ -58,7 +85,10 @@ function trade() {
 }
 
 function consume() {
-  for (const [group, pattern] of [["pricing", "quotes/**"], ["positions", "fills/**"]]) {
+  for (const [group, pattern] of [
+    ["pricing", "quotes/**"],
+    ["positions", "fills/**"],
+  ]) {
     cli("group", "create", group, pattern);
     background("consume", group).stdout.resume();
   }
@@ -69,7 +99,9 @@ function consume() {
     const { key, version } = JSON.parse(line);
     const reason = version === 3 ? REFUSALS[key] : undefined;
     const delay = reason?.endsWith("timed out") ? "5m" : undefined;
-    risk.stdin.write(`${JSON.stringify({ op: reason ? "nack" : "ack", key, version, reason, delay })}\n`);
+    risk.stdin.write(
+      `${JSON.stringify({ op: reason ? "nack" : "ack", key, version, reason, delay })}\n`,
+    );
   });
   background("read", "orders/**", "--follow").stdout.resume();
 }

@@ -27,12 +27,20 @@ export const cli = (...words) => pipe("", ...words);
  * @returns {any[]}
  */
 export function pipe(input, ...words) {
-  const output = execFileSync(process.env.STRANDLOG, ["--json", ...words], { input, encoding: "utf8", maxBuffer: 64 << 20 });
-  return output.split("\n").filter(Boolean).map((line) => JSON.parse(line));
+  const output = execFileSync(process.env.STRANDLOG, ["--json", ...words], {
+    input,
+    encoding: "utf8",
+    maxBuffer: 64 << 20,
+  });
+  return output
+    .split("\n")
+    .filter(Boolean)
+    .map((line) => JSON.parse(line));
 }
 
 /** @type {(records: object[]) => unknown} */
-export const append = (records) => pipe(records.map((record) => JSON.stringify(record)).join("\n"), "import", "-");
+export const append = (records) =>
+  pipe(records.map((record) => JSON.stringify(record)).join("\n"), "import", "-");
 
 /**
  * Starts a command that ends with this script at the latest.
@@ -40,8 +48,10 @@ export const append = (records) => pipe(records.map((record) => JSON.stringify(r
  * @returns {import("node:child_process").ChildProcess}
  */
 export function background(...words) {
-  const child = spawn(process.env.STRANDLOG, ["--json", ...words], { stdio: ["pipe", "pipe", "inherit"] });
-  process.once("exit", () => child.kill());
+  const child = spawn(process.env.STRANDLOG, ["--json", ...words], {
+    stdio: ["pipe", "pipe", "inherit"],
+  });
+  process.prependOnceListener("exit", () => child.kill("SIGKILL"));
   return child;
 }
 
@@ -72,11 +82,15 @@ export async function eventually(check) {
 
 /** @type {(page: Page, selector: string, expected: string[]) => Promise<unknown>} */
 export const shows = (page, selector, expected) =>
-  eventually(async () => assert.deepEqual(await page.locator(selector).allTextContents(), expected));
+  eventually(async () =>
+    assert.deepEqual(await page.locator(selector).allTextContents(), expected),
+  );
 
 /** @type {(page: Page, selector: string, expected: RegExp) => Promise<unknown>} */
 export const says = (page, selector, expected) =>
-  eventually(async () => assert.match((await page.locator(selector).allTextContents()).join("\n"), expected));
+  eventually(async () =>
+    assert.match((await page.locator(selector).allTextContents()).join("\n"), expected),
+  );
 
 /** @type {(page: Page, address: string) => Promise<unknown>} */
 export const visit = (page, address) => page.goto(`${process.env.CONSOLE_URL}/#/${address}`);
@@ -90,30 +104,50 @@ export const visit = (page, address) => page.goto(`${process.env.CONSOLE_URL}/#/
  */
 export async function perform(...scenes) {
   const { chromium } = createRequire(`${process.env.CONSOLE_TOOLS}/`)("playwright-core");
-  const onPath = process.env.PATH.split(":").map((folder) => `${folder}/chromium`).find(existsSync);
+  const onPath = process.env.PATH.split(":")
+    .map((folder) => `${folder}/chromium`)
+    .find(existsSync);
   const browser = await chromium.launch({
     executablePath: process.env.CHROMIUM ?? onPath,
-    args: ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"],
+    args: [
+      "--disable-gpu",
+      "--disable-quic",
+      "--disable-background-networking",
+      "--disable-component-update",
+      "--disable-sync",
+    ],
   });
   try {
-    const page = await (await browser.newContext({ viewport: { width: 1280, height: 760 } })).newPage();
+    const page = await (
+      await browser.newContext({ viewport: { width: 1280, height: 790 } })
+    ).newPage();
     const [requests, streams, faults] = [[], new Set(), []];
     page.setDefaultTimeout(PATIENCE_MS);
     page.on("request", (request) => {
       requests.push(request.url());
       if (request.headers().accept === "text/event-stream") streams.add(request);
     });
-    for (const end of ["requestfinished", "requestfailed"]) page.on(end, (request) => streams.delete(request));
+    for (const end of ["requestfinished", "requestfailed"])
+      page.on(end, (request) => streams.delete(request));
     page.on("pageerror", (error) => faults.push(error.stack));
     page.on("dialog", (dialog) => faults.push(`a dialog: ${dialog.message()}`));
-    await page.exposeFunction("reportViolation", (directive) => faults.push(`a violation of ${directive}`));
-    await page.addInitScript(() => addEventListener("securitypolicyviolation", (event) => window.reportViolation(event.violatedDirective)));
+    await page.exposeFunction("reportViolation", (directive) =>
+      faults.push(`a violation of ${directive}`),
+    );
+    await page.addInitScript(() =>
+      addEventListener("securitypolicyviolation", (event) =>
+        window.reportViolation(event.violatedDirective),
+      ),
+    );
     for (const scene of scenes) {
       console.error(`scene: ${scene.name}`);
       await scene({ page, requests, streams }).finally(() => assert.deepEqual(faults, []));
     }
     assert.notEqual(requests.length, 0);
-    assert.deepEqual(requests.filter((url) => new URL(url).origin !== process.env.CONSOLE_URL), []);
+    assert.deepEqual(
+      requests.filter((url) => new URL(url).origin !== process.env.CONSOLE_URL),
+      [],
+    );
   } finally {
     await browser.close();
   }

@@ -29,8 +29,17 @@ async function checkValues({ page }) {
   await shows(page, ".brief .tag", ["cut", "binary", "empty", "null"]);
   for (const summary of await page.locator("summary").all()) await summary.click();
   await says(page, ".details", /Cut: this is the start of 200,003 bytes/);
-  await says(page, ".value", /{\n {2}"id": 9007199254740993123,\n {2}"price": 78000.10,\n {2}"e": 1e400\n}/);
-  await shows(page, ".details li", [`<b>: ${MARKUP}`, "<b>: null", "<b>: empty", `<b>: 0000  ${"ff".padEnd(47)}  ·`]);
+  await says(
+    page,
+    ".value",
+    /{\n {2}"id": 9007199254740993123,\n {2}"price": 78000.10,\n {2}"e": 1e400\n}/,
+  );
+  await shows(page, ".details li", [
+    `<b>: ${MARKUP}`,
+    "<b>: null",
+    "<b>: empty",
+    `<b>: 0000  ${"ff".padEnd(47)}  ·`,
+  ]);
   await says(page, ".details", new RegExp(cli("read", "odd/values", "--limit", "1")[0].time));
   assert.equal(await page.locator("main :is(img, script, b)").count(), 0);
 }
@@ -45,19 +54,29 @@ async function valuesStayText(stage) {
   await page.getByRole("link", { name: "History" }).click();
   await page.getByRole("region", { name: "History" }).waitFor();
   await checkValues(stage);
-  const [download] = await Promise.all([page.waitForEvent("download"), page.getByText("Download").first().click()]);
+  const [download] = await Promise.all([
+    page.waitForEvent("download"),
+    page.getByText("Download").first().click(),
+  ]);
   assert.equal(readFileSync(await download.path(), "utf8"), HUGE);
 }
 
 /** @param {Stage} stage */
 async function everyKeyCanBeReached({ page }) {
-  append([...NAMES.map((name, place) => ({ key: `../${name}`, value: `#${place}` })), { key: "..", value: "top" }]);
+  append([
+    ...NAMES.map((name, place) => ({ key: `../${name}`, value: `#${place}` })),
+    { key: "..", value: "top" },
+  ]);
   await visit(page, "topics");
   await page.getByRole("link", { name: "..", exact: true }).click();
   await says(page, ".tile", /^Records9$/m);
   await page.getByRole("link", { name: "Browse its keys" }).click();
   await shows(page, ".record .brief", ["top"]);
-  await shows(page, ".children .text", NAMES.map((name) => name.replace("\u202e", "\\u{202e}")));
+  await shows(
+    page,
+    ".children .text",
+    NAMES.map((name) => name.replace("\u202e", "\\u{202e}")),
+  );
   for (const place of NAMES.keys()) {
     await page.locator(".children a").nth(place).click();
     await shows(page, ".record .brief", [`#${place}`]);
@@ -78,14 +97,23 @@ async function everyKeyCanBeReached({ page }) {
 
 /** @param {Stage} stage */
 async function longListsArePaged({ page }) {
-  append(Array.from({ length: 120 }, (_, number) => [`many/${100 + number}/x`, "many"].map((key) => ({ key, value: "v" }))).flat());
-  const versions = (newest, count) => Array.from({ length: count }, (_, back) => `v${newest - back}`);
+  append(
+    Array.from({ length: 120 }, (_, number) =>
+      [`many/${100 + number}/x`, "many"].map((key) => ({ key, value: "v" })),
+    ).flat(),
+  );
+  const versions = (newest, count) =>
+    Array.from({ length: count }, (_, back) => `v${newest - back}`);
   await visit(page, "keys/many");
   await shows(page, ".version", versions(120, 50));
   await page.getByRole("link", { name: "Older" }).click();
   await shows(page, ".version", versions(70, 50));
   await page.getByRole("link", { name: "Next page" }).click();
-  await shows(page, ".children .text", Array.from({ length: 20 }, (_, number) => String(200 + number)));
+  await shows(
+    page,
+    ".children .text",
+    Array.from({ length: 20 }, (_, number) => String(200 + number)),
+  );
   await page.getByLabel("Names that start with").fill("21");
   await page.keyboard.press("Enter");
   await eventually(async () => assert.equal(await page.locator(".children a").count(), 10));
@@ -94,11 +122,21 @@ async function longListsArePaged({ page }) {
 /** @param {Stage} stage */
 async function aNarrowWindowNeedsNoScrollingSideways({ page }) {
   await page.setViewportSize({ width: 360, height: 700 });
-  for (const [address, loaded] of [["", ".line"], ["topics", "td"], ["keys/odd/values", ".record"], ["keys/..", ".leaf"]]) {
+  for (const [address, loaded] of [
+    ["", ".line"],
+    ["topics", "td"],
+    ["keys/odd/values", ".record"],
+    ["keys/..", ".leaf"],
+  ]) {
     await visit(page, address);
     await page.locator(loaded).first().waitFor({ state: "attached" });
     assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 360, address);
   }
 }
 
-await perform(valuesStayText, everyKeyCanBeReached, longListsArePaged, aNarrowWindowNeedsNoScrollingSideways);
+await perform(
+  valuesStayText,
+  everyKeyCanBeReached,
+  longListsArePaged,
+  aNarrowWindowNeedsNoScrollingSideways,
+);

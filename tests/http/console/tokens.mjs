@@ -76,8 +76,19 @@ async function aScopedTokenWorksUntilItIsRevoked({ page, requests, streams }) {
   cli("token", "revoke", id);
   await page.getByRole("heading", { name: "Sign in" }).waitFor();
   await eventually(() => assert.equal(streams.size, 0));
-  assert.deepEqual(await page.evaluate(() => [sessionStorage.length, localStorage.length, document.cookie]), [0, 0, ""]);
-  assert.deepEqual([...requests, page.url()].filter((url) => url.includes("slt_")), []);
+  assert.deepEqual(
+    await page.evaluate(() => [sessionStorage.length, localStorage.length, document.cookie]),
+    [0, 0, ""],
+  );
+  assert.deepEqual(
+    [...requests, page.url()].filter((url) => url.includes("slt_")),
+    [],
+  );
 }
 
-await perform(aDeepLinkOpensAfterSigningIn, aMonitorSeesOnlyFigures, aTenantSeesItsOwn, aScopedTokenWorksUntilItIsRevoked);
+await perform(
+  aDeepLinkOpensAfterSigningIn,
+  aMonitorSeesOnlyFigures,
+  aTenantSeesItsOwn,
+  aScopedTokenWorksUntilItIsRevoked,
+);

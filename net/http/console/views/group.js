@@ -43,14 +43,23 @@ function columns(retry, skip) {
     el(
       "div",
       { class: "choices" },
-      ["waiting", "blocked"].includes(state) && button("Retry", () => retry(key), { "aria-label": `Retry ${plain(key)}` }),
-      version && button("Skip", () => skip(key, version), { "aria-label": `Skip version ${version} of ${plain(key)}` }),
+      ["waiting", "blocked"].includes(state) &&
+        button("Retry", () => retry(key), { "aria-label": `Retry ${plain(key)}` }),
+      version &&
+        button("Skip", () => skip(key, version), {
+          "aria-label": `Skip version ${version} of ${plain(key)}`,
+        }),
     );
   /** @type {(status: KeyStatus) => string} */
-  const record = ({ key, version }) => addressOf("keys", key, { view: "history", before: version && String(BigInt(version) + 1n) });
+  const record = ({ key, version }) =>
+    addressOf("keys", key, { view: "history", before: version && String(BigInt(version) + 1n) });
   /** @type {(status: KeyStatus) => HTMLElement} */
   const state = ({ state, retry_at }) =>
-    el("span", { class: `pill ${state}`, title: retry_at && `until ${instant(retry_at)} UTC` }, state.replace("_", " "));
+    el(
+      "span",
+      { class: `pill ${state}`, title: retry_at && `until ${instant(retry_at)} UTC` },
+      state.replace("_", " "),
+    );
   return [
     ["Key", "name", (status) => link(record(status), status.key)],
     ["State", "", state],
@@ -59,7 +68,7 @@ function columns(retry, skip) {
     ["Behind", "figure", ({ behind }) => count(behind)],
     ["Age", "figure", ({ age_seconds }) => age(age_seconds)],
     ["Reason", "reason", ({ reason }) => (reason ? shown(reason, "lines") : "–")],
-    ["Actions", "figure", actions],
+    ["Actions", "figure actions", actions],
   ];
 }
 
@@ -83,7 +92,13 @@ export function groupView({ place: { name, options }, signal }) {
   // The version goes with the request, so a key that has moved on since loses no other record.
   const skip = async (/** @type {string} */ key, /** @type {string} */ version) => {
     const question = el("h2", {}, `Skip version ${version} of `, shown(key), "?");
-    const effect = el("p", {}, "The group ", shown(name), " gives that record up, and goes on with the key's next one. The record stays in the log.");
+    const effect = el(
+      "p",
+      {},
+      "The group ",
+      shown(name),
+      " gives that record up, and goes on with the key's next one. The record stays in the log.",
+    );
     if (!(await confirm(`Skip version ${version}`, signal, question, effect))) return;
     await report(async () => {
       await ask(`${path}/skip`, { method: "POST", query: { key, version } });
@@ -92,8 +107,17 @@ export function groupView({ place: { name, options }, signal }) {
     await refresh();
   };
 
-  const sought = el("input", { type: "search", "aria-label": "Look up a key", placeholder: "Look up a key", value: options.key, spellcheck: "false" });
-  const lookUp = form(() => (location.hash = addressOf("groups", name, { key: sought.value.toWellFormed() })), sought);
+  const sought = el("input", {
+    type: "search",
+    "aria-label": "Look up a key",
+    placeholder: "Look up a key",
+    value: options.key,
+    spellcheck: "false",
+  });
+  const lookUp = form(
+    () => (location.hash = addressOf("groups", name, { key: sought.value.toWellFormed() })),
+    sought,
+  );
   const retryAll = button("Retry all", () => retry(pattern), { disabled: true });
   const keys = options.key
     ? new Panel("One key", lookUp, el("a", { href: addressOf("groups", name) }, "All stuck keys"))
@@ -105,11 +129,21 @@ export function groupView({ place: { name, options }, signal }) {
       ? list(`${path}/why`, { query: { key: options.key }, signal })
       : list(`${path}/stuck`, { query: { "older-than": HELD, limit: STUCK + 1 }, signal });
   const refreshKeys = keys.watch(signal, loadKeys, (stuck) => [
-    stuck.length > 0 ? table.of(stuck.slice(0, STUCK)) : empty("No key is stuck. One that fails is listed here with its reason."),
-    stuck.length > STUCK && empty(`These are the oldest ${STUCK}. Look up any other, or list all:`, "strandlog group stuck NAME"),
+    stuck.length > 0
+      ? table.of(stuck.slice(0, STUCK))
+      : empty("No key is stuck. One that fails is listed here with its reason."),
+    stuck.length > STUCK &&
+      empty(
+        `These are the oldest ${STUCK}. Look up any other, or list all:`,
+        "strandlog group stuck NAME",
+      ),
   ]);
 
-  const [about, headline, facts] = [new Panel("Settings and counters"), el("dl", { class: "tiles" }), el("div")];
+  const [about, headline, facts] = [
+    new Panel("Settings and counters"),
+    el("dl", { class: "tiles" }),
+    el("div"),
+  ];
   /** @type {() => Promise<Group>} */
   const loadGroup = () => ask(path, { signal });
   const refreshGroup = about.watch(signal, loadGroup, (group) => {
@@ -120,6 +154,12 @@ export function groupView({ place: { name, options }, signal }) {
     return [facts];
   });
 
-  const heading = el("h1", {}, el("a", { href: addressOf("groups") }, "Groups"), " / ", shown(name));
+  const heading = el(
+    "h1",
+    {},
+    el("a", { href: addressOf("groups") }, "Groups"),
+    " / ",
+    shown(name),
+  );
   return [heading, headline, keys.element, about.element];
 }

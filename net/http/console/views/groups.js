@@ -20,7 +20,8 @@ const [RANKED, WORST] = [100, 6];
 export const lag = (group) => BigInt(group.unacked) + BigInt(group.unread);
 
 /** @type {(digits: string, look: string) => HTMLElement} */
-const alarm = (digits, look) => el("span", { class: digits === "0" ? "faint" : `pill ${look}` }, count(digits));
+const alarm = (digits, look) =>
+  el("span", { class: digits === "0" ? "faint" : `pill ${look}` }, count(digits));
 
 /** @type {Column<Group>[]} */
 const COLUMNS = [
@@ -34,7 +35,11 @@ const COLUMNS = [
   ["Consumers", "figure", (group) => count(group.consumers)],
 ];
 
-const none = () => empty("No groups here. A group is a durable subscription:", "strandlog group create billing 'orders/**'");
+const none = () =>
+  empty(
+    "No groups here. A group is a durable subscription:",
+    "strandlog group create billing 'orders/**'",
+  );
 
 /**
  * The groups with blocked keys, and then those furthest behind.
@@ -42,7 +47,10 @@ const none = () => empty("No groups here. A group is a durable subscription:", "
  * @returns {HTMLElement}
  */
 export function worstGroups({ signal, server }) {
-  const panel = new Panel("Groups furthest behind", el("a", { href: addressOf("groups") }, "All groups"));
+  const panel = new Panel(
+    "Groups furthest behind",
+    el("a", { href: addressOf("groups") }, "All groups"),
+  );
   if (server.role === "monitor") {
     panel.show(empty("A monitor token sees figures, but no topics, keys or groups."));
     return panel.element;
@@ -52,7 +60,9 @@ export function worstGroups({ signal, server }) {
   /** @type {() => Promise<Group[]>} */
   const load = () => list("groups", { query: { limit: RANKED + 1 }, signal });
   panel.watch(signal, load, (groups) => {
-    const ranked = groups.slice(0, RANKED).sort((a, b) => isBlocked(b) - isBlocked(a) || Number(lag(b) - lag(a)));
+    const ranked = groups
+      .slice(0, RANKED)
+      .sort((a, b) => isBlocked(b) - isBlocked(a) || Number(lag(b) - lag(a)));
     return [
       groups.length > 0 ? table.of(ranked.slice(0, WORST)) : none(),
       groups.length > RANKED && empty(`Of the first ${RANKED} groups by name.`),
@@ -68,7 +78,8 @@ export function worstGroups({ signal, server }) {
 export function groupsView({ place, signal }) {
   const [panel, table] = [new Panel("Groups"), new Table((group) => group.name, COLUMNS)];
   /** @type {() => Promise<Group[]>} */
-  const load = () => list("groups", { query: { after: place.options.after, limit: PAGE + 1 }, signal });
+  const load = () =>
+    list("groups", { query: { after: place.options.after, limit: PAGE + 1 }, signal });
   panel.watch(signal, load, (groups) => [
     groups.length > 0 ? table.of(groups.slice(0, PAGE)) : none(),
     pager(place, "after", groups[PAGE] && groups[PAGE - 1].name),

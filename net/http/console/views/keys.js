@@ -10,6 +10,7 @@ import { link, shown } from "../text.js";
 import { tailPanel } from "./tail.js";
 import { topicList } from "./topics.js";
 
+/** @import {Place} from "../address.js" */
 /** @import {Content} from "../dom.js" */
 /** @import {Visit} from "../main.js" */
 /** @import {Child, History} from "../replies.js" */
@@ -24,23 +25,53 @@ function breadcrumbs(name) {
   const levels = name.split("/");
   const steps = levels.flatMap((level, place) => [
     " / ",
-    place === levels.length - 1 ? shown(level) : link(addressOf("keys", levels.slice(0, place + 1).join("/")), level),
+    place === levels.length - 1
+      ? shown(level)
+      : link(addressOf("keys", levels.slice(0, place + 1).join("/")), level),
   ]);
   return el("h1", {}, el("a", { href: addressOf("keys") }, "Keys"), ...steps);
 }
 
 /**
- * @param {string} parent
+ * A prefix leads down a level. A key is picked where it stands, so that its neighbours stay at hand.
+ * @param {Place} place
  * @param {Child} child
  * @returns {HTMLElement}
  */
-function childLine(parent, child) {
+function childLine({ name: parent, options }, child) {
   if ("gap" in child) return el("li", {}, gapLine(child.gap.detail));
-  const path = "key" in child ? child.key : child.prefix.slice(0, -1);
-  const href = addressOf("keys", path, { view: "key" in child ? "history" : "live" });
-  const about = "key" in child ? el("span", { class: "faint" }, `v${child.version}  ${instant(child.time).slice(0, 19)}`) : null;
-  const name = el("span", {}, shown(path.slice(parent.length + 1)), "prefix" in child && el("span", { class: "faint" }, "/"));
-  return el("li", {}, el("a", { href, class: "key" in child ? "leaf" : "branch" }, name, about));
+  if ("prefix" in child) {
+    const href = addressOf("keys", child.prefix.slice(0, -1), { view: "live" });
+    const name = el(
+      "span",
+      {},
+      shown(child.prefix.slice(parent.length + 1, -1)),
+      el("span", { class: "faint" }, "/"),
+    );
+    return el("li", {}, el("a", { href, class: "branch" }, name));
+  }
+  const name = child.key.slice(parent.length + 1);
+  const href = addressOf("keys", parent, {
+    ...options,
+    child: name,
+    view: "history",
+    before: null,
+  });
+  const about = el(
+    "span",
+    { class: "faint" },
+    `v${child.version}  ${instant(child.time).slice(0, 19)}`,
+  );
+  return el(
+    "li",
+    {},
+    el(
+      "a",
+      { href, class: "leaf", "aria-current": name === options.child && "true" },
+      shown(name),
+      about,
+    ),
+  );
 }
 
 /**
@@ -49,25 +80,56 @@ function childLine(parent, child) {
  */
 function childrenPanel({ place, signal }) {
   const { name, options } = place;
-  const start = el("input", { type: "search", "aria-label": "Names that start with", placeholder: "Starts with", value: options.starts, spellcheck: "false" });
-  const filter = () => (location.hash = addressOf("keys", name, { view: options.view, starts: start.value.toWellFormed() }));
-  const query = { key: name, "starts-with": options.starts, after: options.after, limit: CHILDREN + 1 };
+  const start = el("input", {
+    type: "search",
+    "aria-label": "Names that start with",
+    placeholder: "Starts with",
+    value: options.starts,
+    spellcheck: "false",
+  });
+  const filter = () =>
+    (location.hash = addressOf("keys", name, {
+      ...options,
+      after: null,
+      starts: start.value.toWellFormed(),
+    }));
+  const query = {
+    key: name,
+    "starts-with": options.starts,
+    after: options.after,
+    limit: CHILDREN + 1,
+  };
   /** @type {() => Promise<Child[]>} */
   const load = () => list("children", { query, signal });
   /** @type {(lines: Child[]) => Content[]} */
   const draw = (lines) => {
-    const paths = lines.flatMap((child) => ("gap" in child ? [] : "key" in child ? child.key : child.prefix));
+    const paths = lines.flatMap((child) =>
+      "gap" in child ? [] : "key" in child ? child.key : child.prefix,
+    );
     const hasMore = paths.length > CHILDREN;
-    const items = lines.slice(0, hasMore ? -1 : undefined).map((child) => childLine(name, child));
+    const items = lines.slice(0, hasMore ? -1 : undefined).map((child) => childLine(place, child));
     return [
-      items.length > 0 ? el("ul", { class: "children" }, ...items) : empty(options.starts ? "No name here starts with that." : "No keys lie beneath this one."),
+      items.length > 0
+        ? el("ul", { class: "children" }, ...items)
+        : empty(
+            options.starts ? "No name here starts with that." : "No keys lie beneath this one.",
+          ),
       pager(place, "after", hasMore ? paths[CHILDREN - 1] : null),
     ];
   };
-  /** @type {() => unknown} */
+  /** @type {() => Promise<void>} */
   const fill = () => panel.fill(signal, load, draw);
-  const panel = new Panel("Children", form(filter, start), button("Refresh", fill, { "aria-label": "Refresh the children" }));
-  fill();
+  const panel = new Panel(
+    options.child ? "Siblings" : "Children",
+    form(filter, start),
+    button("Refresh", fill, { "aria-label": "Refresh the children" }),
+  );
+  fill().then(() => {
+    const picked = panel.element.querySelector("[aria-current]");
+    // The keyboard goes on from the link that it has just followed, unless it is elsewhere by now.
+    if (picked instanceof HTMLElement && document.activeElement?.closest("form, .panel") === null)
+      picked.focus();
+  });
   return panel.element;
 }
 
@@ -81,14 +143,27 @@ function historyPanel({ place, signal }, tabs, load) {
   /** @type {(history: History) => Content[]} */
   const draw = ({ version, removed, next, gaps, records }) => [
     version === "0"
-      ? empty("This key has no records of its own. Pick one of its children, or watch all of them under Live.")
-      : el("div", { class: "records" }, ...gaps.map(({ gap }) => gapLine(gap.detail)), ...records.map((record) => recordLine(record, false))),
-    next === null && removed !== "0" && gapLine(`Versions up to ${removed} were removed by retention, a snapshot or a delete.`),
+      ? empty(
+          "This key has no records of its own. Pick one of its children, or watch all of them under Live.",
+        )
+      : el(
+          "div",
+          { class: "records" },
+          ...gaps.map(({ gap }) => gapLine(gap.detail)),
+          ...records.map((record) => recordLine(record, false)),
+        ),
+    next === null &&
+      removed !== "0" &&
+      gapLine(`Versions up to ${removed} were removed by retention, a snapshot or a delete.`),
     pager(place, "before", next, ["Newest", "Older"]),
   ];
-  /** @type {() => unknown} */
+  /** @type {() => Promise<void>} */
   const fill = () => panel.fill(signal, load, draw);
-  const panel = new Panel("History", button("Refresh", fill, { "aria-label": "Refresh the history" }), tabs);
+  const panel = new Panel(
+    "History",
+    button("Refresh", fill, { "aria-label": "Refresh the history" }),
+    tabs,
+  );
   fill();
   return panel.element;
 }
@@ -99,16 +174,25 @@ function historyPanel({ place, signal }, tabs, load) {
  */
 export function keysView(visit) {
   const { place, signal } = visit;
-  const { name, options } = place;
+  const { options } = place;
+  const name = options.child ? `${place.name}/${options.child}` : place.name;
   if (name === "") return [el("h1", {}, "Keys"), topicList(visit, "keys")];
   if (name.includes("*")) return [breadcrumbs(name), tailPanel([name], signal)];
 
   /** @type {(limit: number) => Promise<History>} */
-  const history = (limit) => ask("history", { query: { key: name, before: options.before, limit }, signal });
+  const history = (limit) =>
+    ask("history", { query: { key: name, before: options.before, limit }, signal });
   /** @type {(view: string) => HTMLElement} */
   const recordsPanel = (view) => {
     const links = Object.entries({ history: "History", live: "Live" }).map(([it, label]) =>
-      el("a", { href: addressOf("keys", name, { ...options, view: it }), "aria-current": it === view && "true" }, label),
+      el(
+        "a",
+        {
+          href: addressOf("keys", place.name, { ...options, view: it }),
+          "aria-current": it === view && "true",
+        },
+        label,
+      ),
     );
     const tabs = el("nav", { class: "tabs", "aria-label": "Records" }, ...links);
     if (view === "history") return historyPanel(visit, tabs, () => history(VERSIONS));
@@ -120,7 +204,10 @@ export function keysView(visit) {
   if (options.view) split.append(recordsPanel(options.view === "live" ? "live" : "history"));
   else {
     // Without a choice, a key shows its history, and a mere level what goes on beneath it.
-    const view = history(1).then(({ version }) => (version === "0" ? "live" : "history"), () => "live");
+    const view = history(1).then(
+      ({ version }) => (version === "0" ? "live" : "history"),
+      () => "live",
+    );
     view.then((it) => signal.aborted || split.append(recordsPanel(it)));
   }
   return [breadcrumbs(name), split];

@@ -15,8 +15,18 @@ import { worstGroups } from "./groups.js";
 /** @import {Visit} from "../main.js" */
 /** @import {Stats} from "../replies.js" */
 
-const RECORDS = { records_appended: "appended", records_acked: "acked", records_read: "read", attempts_failed: "failed" };
-const BYTES = { bytes_appended: "appended", bytes_logged: "logged", bytes_written: "disk writes", device_bytes_read: "disk reads" };
+const RECORDS = {
+  records_appended: "appended",
+  records_acked: "acked",
+  records_read: "read",
+  attempts_failed: "failed",
+};
+const BYTES = {
+  bytes_appended: "appended",
+  bytes_logged: "logged",
+  bytes_written: "disk writes",
+  device_bytes_read: "disk reads",
+};
 const PERCENTILES = { p50: 0.5, p99: 0.99, "p99.9": 0.999 };
 const SPANS = { "1m": 60, "5m": 300, "15m": KEPT_SECONDS };
 const REQUESTS = ["append", "ack", "call"];
@@ -54,9 +64,11 @@ const rateLines = (counters, stats) =>
  */
 function tiles({ figures }, { rates }) {
   /** @type {(label: string, name: string, write: (perSecond: number) => string) => Content} */
-  const flow = (label, name, write) => name in figures && tile(label, rates[name] === undefined ? "–" : write(rates[name]));
+  const flow = (label, name, write) =>
+    name in figures && tile(label, rates[name] === undefined ? "–" : write(rates[name]));
   /** @type {(label: string, name: string, write?: (digits: string) => string) => Content} */
-  const level = (label, name, write = count) => name in figures && tile(label, write(figures[name]));
+  const level = (label, name, write = count) =>
+    name in figures && tile(label, write(figures[name]));
   const failed = figures.failed_shards ?? "0";
   return [
     failed !== "0" && tile("Failed shards", failed, "bad"),
@@ -80,10 +92,16 @@ function scope({ server }) {
   const panel = new Panel("What this token may do");
   const entries = server.allows.map((allow) => {
     const [action, pattern] = allow.split(/:(.*)/s);
-    const address = action === "read" ? addressOf("keys", pattern.replace(/\/\*\*$/, "")) : addressOf(action === "consume" ? "groups" : "topics");
+    const address =
+      action === "read"
+        ? addressOf("keys", pattern.replace(/\/\*\*$/, ""))
+        : addressOf(action === "consume" ? "groups" : "topics");
     return el("div", {}, el("dt", {}, action), el("dd", {}, link(address, pattern)));
   });
-  panel.show(el("dl", { class: "facts" }, ...entries), empty("The charts need a token that was made without --allow."));
+  panel.show(
+    el("dl", { class: "facts" }, ...entries),
+    empty("The charts need a token that was made without --allow."),
+  );
   return panel.element;
 }
 
@@ -99,7 +117,11 @@ export function overview(visit) {
   const [request, requests] = choice(visit, "request", REQUESTS);
   const seconds = SPANS[/** @type {keyof SPANS} */ (span)];
   const headline = el("dl", { class: "tiles" });
-  const panels = [new Panel("Throughput in records"), new Panel("Latency", requests), new Panel("Throughput in bytes")];
+  const panels = [
+    new Panel("Throughput in records"),
+    new Panel("Latency", requests),
+    new Panel("Throughput in bytes"),
+  ];
   const records = new Chart("Records a second", linearAxis(1000, rate), signal);
   const bytes = new Chart("Bytes a second", linearAxis(1024, size), signal);
   /** @type {Chart | undefined} */
@@ -113,7 +135,11 @@ export function overview(visit) {
     bytes.show(rateLines(BYTES, stats), samples, seconds);
     if (!(request in stats.latencies)) return;
     const bounds = stats.bounds_micros;
-    latencies ??= new Chart(`Latency of each ${request}`, bucketAxis(Number(bounds.at(-1)), latency), signal);
+    latencies ??= new Chart(
+      `Latency of each ${request}`,
+      bucketAxis(Number(bounds.at(-1)), latency),
+      signal,
+    );
     panels[1].show(latencies.element);
     const lines = Object.entries(PERCENTILES).map(([label, share]) => ({
       label,
@@ -123,10 +149,18 @@ export function overview(visit) {
   };
   panels[0].show(records.element);
   panels[2].show(bytes.element);
-  if (server.role === "tenant") panels[1].show(empty("Latencies are of all tenants, so they need an admin or a monitor token."));
+  if (server.role === "tenant")
+    panels[1].show(
+      empty("Latencies are of all tenants, so they need an admin or a monitor token."),
+    );
   figures.addEventListener("change", draw, { signal });
   draw();
 
-  const grid = el("div", { class: "grid" }, ...panels.map((panel) => panel.element), worstGroups(visit));
+  const grid = el(
+    "div",
+    { class: "grid" },
+    ...panels.map((panel) => panel.element),
+    worstGroups(visit),
+  );
   return [el("div", { class: "title" }, el("h1", {}, "Overview"), spans), headline, grid];
 }

@@ -16,7 +16,8 @@ export function signInView(refusal, enter) {
   const submit = () => {
     const token = input.value.trim();
     // A header cannot hold any other character.
-    if (!/^[!-~]{1,512}$/.test(token)) return patch(fault, failure(new Problem(400, "a token is one word, and starts with slt_")));
+    if (!/^[!-~]{1,512}$/.test(token))
+      return patch(fault, failure(new Problem(400, "a token is one word, and starts with slt_")));
     setToken(token);
     enter();
   };
@@ -29,6 +30,17 @@ export function signInView(refusal, enter) {
     el("code", {}, "strandlog token create"),
     " makes more. Only this tab keeps it.",
   );
-  const fields = [el("label", { for: "token" }, "Token"), input, fault, el("button", { class: "primary" }, "Sign in")];
-  return el("section", { class: "panel sign-in" }, el("h1", {}, "Sign in"), form(submit, ...fields), help);
+  const fields = [
+    el("label", { for: "token" }, "Token"),
+    input,
+    fault,
+    el("button", { class: "primary" }, "Sign in"),
+  ];
+  return el(
+    "section",
+    { class: "panel sign-in" },
+    el("h1", {}, "Sign in"),
+    form(submit, ...fields),
+    help,
+  );
 }

@@ -44,7 +44,8 @@ class Tail extends EventTarget {
     this.panel = new Panel("Live tail", this.#count, this.#state, this.#pause, tabs);
     this.panel.show(el("div", {}, this.#lines, this.#footer));
     // A record that is being read must not scroll away.
-    this.#lines.addEventListener("click", () => this.#setPaused(true));
+    for (const touch of ["pointerdown", "click"])
+      this.#lines.addEventListener(touch, () => this.#setPaused(true));
     // A browser has only six connections for all of its tabs.
     document.addEventListener("visibilitychange", () => this.#reconsider(), { signal });
     const painter = setInterval(() => this.#paint(), PAINT_MS);
@@ -65,9 +66,11 @@ class Tail extends EventTarget {
       const [second, stopped] = [sleep(1000), AbortSignal.any([signal, this.#stream.signal])];
       const problem = await this.#follow(pattern, stopped).catch(Problem.of);
       if (stopped.aborted) continue;
-      if (problem?.status === 410) this.#restart(`Records may be missing here: ${problem.message}.`);
+      if (problem?.status === 410)
+        this.#restart(`Records may be missing here: ${problem.message}.`);
       else if (problem?.isPassing || problem?.status === 429) this.#say("reconnecting", "warning");
-      else if (problem && others.length > 0 && this.#cursor === undefined) return void this.run(others, signal);
+      else if (problem && others.length > 0 && this.#cursor === undefined)
+        return void this.run(others, signal);
       else if (problem) return this.#fail(problem);
       await second;
     }
@@ -80,11 +83,16 @@ class Tail extends EventTarget {
    * @returns {Promise<Problem | null>}
    */
   async #follow(pattern, signal) {
-    const terms = { query: { since: "now" }, headers: { "last-event-id": this.#cursor ?? "" }, signal };
+    const terms = {
+      query: { since: "now" },
+      headers: { "last-event-id": this.#cursor ?? "" },
+      signal,
+    };
     let [began, records, characters] = [performance.now(), 0, 0];
     let isCalm = this.#state.textContent !== "sampling";
     for await (const piece of events(`keys/${segment(pattern)}`, terms)) {
-      if (performance.now() - began > 1000) [began, records, characters, isCalm] = [performance.now(), 0, 0, true];
+      if (performance.now() - began > 1000)
+        [began, records, characters, isCalm] = [performance.now(), 0, 0, true];
       for (const fields of piece) {
         this.#take(fields);
         [records, characters] = [records + 1, characters + (fields.data?.length ?? 0)];
@@ -127,7 +135,13 @@ class Tail extends EventTarget {
 
   #paint() {
     if (this.#isPaused || this.#fresh.length === 0) return;
-    this.#lines.prepend(...this.#fresh.splice(0).slice(-LINES).reverse().map((line) => line()));
+    this.#lines.prepend(
+      ...this.#fresh
+        .splice(0)
+        .slice(-LINES)
+        .reverse()
+        .map((line) => line()),
+    );
     while (this.#lines.children.length > LINES) this.#lines.lastChild?.remove();
     this.#count.textContent = countOf(this.#seen, "record");
     this.#footer.querySelector(".waits")?.remove();
@@ -154,7 +168,14 @@ class Tail extends EventTarget {
     if (state === this.#state.textContent) return;
     [this.#state.textContent, this.#state.className] = [state, `state pill ${look}`];
     if (state === "live" && !this.#lines.firstChild) {
-      patch(this.#footer, el("div", { class: "waits" }, empty("Waiting for new records. Each appears here as it is appended.")));
+      patch(
+        this.#footer,
+        el(
+          "div",
+          { class: "waits" },
+          empty("Waiting for new records. Each appears here as it is appended."),
+        ),
+      );
     }
   }
 

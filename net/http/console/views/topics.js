@@ -22,7 +22,11 @@ const ifKnown = (digits, write) => (digits === null ? "–" : write(digits));
  * @returns {string}
  */
 function retention({ retain_for, retain_bytes, keep_last }) {
-  const limits = [retain_for, retain_bytes && size(retain_bytes), keep_last && `last ${count(keep_last)}`];
+  const limits = [
+    retain_for,
+    retain_bytes && size(retain_bytes),
+    keep_last && `last ${count(keep_last)}`,
+  ];
   return limits.filter(Boolean).join(", ") || "all";
 }
 
@@ -50,7 +54,10 @@ export function topicList({ place, signal }, section) {
   panel.watch(signal, load, (topics) => [
     topics.length > 0
       ? table.of(topics.slice(0, PAGE))
-      : empty("No topics here. One appears with its first record:", "strandlog append orders/bid/42 created"),
+      : empty(
+          "No topics here. One appears with its first record:",
+          "strandlog append orders/bid/42 created",
+        ),
     pager(place, "after", topics[PAGE] && topics[PAGE - 1].name),
   ]);
   return panel.element;
@@ -80,7 +87,13 @@ export function topicView({ place: { name }, signal }) {
     patch(facts, factList(topic, ["name", "records", "bytes", "kept_for_groups"]));
     return [facts];
   });
-  const heading = el("h1", {}, el("a", { href: addressOf("topics") }, "Topics"), " / ", shown(name));
+  const heading = el(
+    "h1",
+    {},
+    el("a", { href: addressOf("topics") }, "Topics"),
+    " / ",
+    shown(name),
+  );
   const browse = el("a", { class: "button", href: addressOf("keys", name) }, "Browse its keys");
   return [el("div", { class: "title" }, heading, browse), headline, panel.element];
 }
