@@ -1,10 +1,11 @@
 //! What a shard tells about itself. A client adds the shards' reports up.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Histogram, Offset, Timestamp, Version};
+use crate::{Epoch, Histogram, Offset, Timestamp, TopicId, Version};
 
 /// How far a group has come.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -178,4 +179,26 @@ pub struct KeyStart {
     pub removed: Version,
     /// The last version that a delete has taken.
     pub deleted: Version,
+}
+
+/// The offsets that one shard has of a topic.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Extent {
+    /// The topic's id.
+    pub topic: TopicId,
+    /// The shard's present epoch.
+    pub epoch: Epoch,
+    /// The topic's limits have taken all records before this. Later ones may be gone too.
+    pub first: Offset,
+    /// The offset after the last record that readers can see.
+    pub next: Offset,
+}
+
+impl Extent {
+    /// Describes one.
+    pub fn new(topic: TopicId, epoch: Epoch, offsets: Range<Offset>) -> Self {
+        Self { topic, epoch, first: offsets.start, next: offsets.end }
+    }
 }

@@ -86,6 +86,8 @@ impl Scene {
             (json!({"op": "get_topic", "name": "vault"}), own),
             (json!({"op": "list_topics", "after": ""}), [Elsewhere; 2]),
             (json!({"op": "topic_usage", "name": "vault"}), own),
+            (json!({"op": "extent", "topic": "vault", "epoch": null}), own),
+            (json!({"op": "epoch"}), [Elsewhere; 2]),
             (json!({"op": "key_start", "key": KEY}), own),
             (json!({"op": "delete_key", "key": KEY}), own),
             (json!({"op": "get_group", "name": "keeper"}), own),

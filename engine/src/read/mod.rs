@@ -1,5 +1,6 @@
 //! Readers. The shard keeps nothing for one but its open stream.
 
+mod extent;
 mod keys;
 mod missed;
 mod plan;

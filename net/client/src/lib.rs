@@ -43,13 +43,14 @@ pub use read::{Child, Children, Cursor, Event, KeyInfo, Keys, ReadBuilder, Reade
 pub use record::Record;
 pub use strandlog_model::extension::{ExtensionInfo, ModuleInfo, Point};
 pub use strandlog_model::report::{
-    Deletion, GroupStatus, KeyStart, KeyState, KeyStatus, Stats, TopicUsage,
+    Deletion, Extent, GroupStatus, KeyStart, KeyState, KeyStatus, Stats, TopicUsage,
 };
 pub use strandlog_model::wait::{Miss, Unacknowledged};
 pub use strandlog_model::{
-    Action, Allow, Clock, Durability, Error, ErrorKind, Gap, GapReason, GroupChange, GroupInfo,
-    GroupSettings, Histogram, Key, NewToken, OnExhausted, Order, Pattern, Quotas, Result, Role,
-    SchemaFormat, SchemaInfo, SchemaSource, SchemaVersion, Start, TableInfo, TableSettings,
-    TableStatus, TenantChange, TenantInfo, TenantUsage, Timestamp, Token, TokenId, TokenInfo,
-    TopicChange, TopicInfo, TopicSettings, Traffic, Version, limits,
+    Action, Allow, Clock, Durability, Epoch, Error, ErrorKind, Gap, GapReason, GroupChange,
+    GroupInfo, GroupSettings, Histogram, Key, NewToken, Offset, OnExhausted, Order, Pattern,
+    Position, Quotas, Result, Role, SchemaFormat, SchemaInfo, SchemaSource, SchemaVersion,
+    Selection, ShardId, Start, TableInfo, TableSettings, TableStatus, TenantChange, TenantInfo,
+    TenantUsage, Timestamp, Token, TokenId, TokenInfo, TopicChange, TopicInfo, TopicSettings,
+    Traffic, Version, limits,
 };

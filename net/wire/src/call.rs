@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use strandlog_model::report::KeyStatus;
 use strandlog_model::wait::Resumption;
 use strandlog_model::{
-    Error, GroupChange, GroupId, Key, Offset, Pattern, Position, Result, Role, SchemaFormat,
+    Epoch, Error, GroupChange, GroupId, Key, Offset, Pattern, Position, Result, Role, SchemaFormat,
     Selection, ShardId, Start, TableSettings, TenantChange, TenantId, Token, TokenId, TopicChange,
     Version,
 };
@@ -52,6 +52,10 @@ pub enum Request {
     ListTopics { after: String },
     /// Gives this shard's `TopicUsage`.
     TopicUsage { name: String },
+    /// Gives this shard's `Extent` of a topic. With an `epoch`, it ends where that did.
+    Extent { topic: String, epoch: Option<Epoch> },
+    /// Gives this shard's `Epoch`.
+    Epoch {},
     /// Removes the key's records. Gives the `Deletion`. Ask the key's shard.
     DeleteKey { key: Key },
     /// Gives the `KeyStart`. Ask the key's shard.

@@ -1,6 +1,7 @@
 //! Administration. The catalog is asked through shard 0, and reports are added up over all.
 
 mod extensions;
+mod extents;
 mod groups;
 mod keys;
 mod schemas;

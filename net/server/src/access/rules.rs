@@ -22,7 +22,7 @@ impl Pass {
             None => self.has_any(Action::Consume),
         };
         match request {
-            Hello { .. } | Ping {} => Ok(()),
+            Hello { .. } | Ping {} | Epoch {} => Ok(()),
             Stats {} | ListTenants { .. } | ListUsage { .. } => self.is_unscoped(),
             GetTenant { name } | TenantUsage { name } => {
                 self.is_unscoped().and_then(|()| self.reaches(catalog, name))
@@ -60,7 +60,9 @@ impl Pass {
             GetTopic { name } => self.touches(None, name),
             UseTopic { name } => self.touches(Some(Action::Append), name),
             ListGaps { topic, .. } => self.touches(Some(Action::Read), topic),
-            TopicUsage { name } => self.covers_topic(Action::Read, name),
+            TopicUsage { name } | Extent { topic: name, .. } => {
+                self.covers_topic(Action::Read, name)
+            }
             DeleteKey { key } => self.covers(Action::Delete, &key.clone().into()),
             KeyStart { key } => self.covers(Action::Read, &key.clone().into()),
             Read { selection, .. } => self.covers(Action::Read, &selection.pattern),

@@ -146,6 +146,8 @@ impl Connection {
                 json(seen.take(PAGE).collect::<Vec<_>>())
             }
             Request::TopicUsage { name } => json(shard.usage(tenant, &name)?),
+            Request::Extent { topic, epoch } => json(shard.extent(tenant, &topic, epoch).await?),
+            Request::Epoch {} => json(shard.epoch()),
             Request::DeleteKey { key } => json(shard.delete(tenant, &key).await?),
             Request::KeyStart { key } => json(shard.key_start(tenant, &key).await?),
             Request::CountKeys { pattern } => json(shard.count_keys(tenant, &pattern).await?),
