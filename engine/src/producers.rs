@@ -1,12 +1,16 @@
 //! What makes a resend safe: each producer's last number, and the answers it may have missed.
 
+mod origins;
+
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
 use strandlog_index::Index;
+use strandlog_model::batch::Origin;
 use strandlog_model::bytes::{Put, Reader};
 use strandlog_model::{Error, ErrorKind, Offset, ProducerId, Result, TenantId, Timestamp, limits};
 
+pub(crate) use self::origins::{Origins, origin_key};
 use crate::trees::{self, TreeKey};
 
 /// The answers kept for one producer: more than a connection's credit lets it have in flight.
@@ -29,6 +33,8 @@ pub struct Sender {
     pub incarnation: u32,
     /// How long ago it was first sent.
     pub age: Duration,
+    /// Whose batch it is, if the producer only relays it. It may then have no records.
+    pub origin: Option<Origin>,
 }
 
 /// What a stored batch was told.
@@ -60,6 +66,11 @@ impl Answer {
         entry.put(&sender.producer.0.to_le_bytes());
         entry.put_varint(sender.seen);
         self.encode(sender.number, &mut entry);
+        if let Some(origin) = sender.origin {
+            entry.put(&origin.producer.0.to_le_bytes());
+            entry.put(&origin.number.to_le_bytes());
+            entry.put(&origin.digest.to_le_bytes());
+        }
         entry
     }
 
@@ -68,12 +79,19 @@ impl Answer {
         let tenant = TenantId(input.varint32()?);
         let (producer, seen) = (ProducerId(u128::from_le_bytes(input.array()?)), input.varint()?);
         let (number, answer) = Self::decode(&mut input)?;
-        Ok((tenant, Sender { producer, number, seen, ..Sender::default() }, answer))
+        let mut origin = None;
+        if !input.is_empty() {
+            let producer = ProducerId(u128::from_le_bytes(input.array()?));
+            origin = Some(Origin { producer, number: input.u64()?, digest: input.u64()? });
+        }
+        Ok((tenant, Sender { producer, number, seen, origin, ..Sender::default() }, answer))
     }
 }
 
 /// The most that a batch's log entry takes, without its outcomes.
 pub(crate) const ENTRY_BYTES: usize = 64;
+/// What it takes more with an origin.
+pub(crate) const ORIGIN_BYTES: usize = 32;
 
 #[derive(Debug, Default)]
 struct Producer {
@@ -96,6 +114,7 @@ pub(crate) struct Producers {
     all: HashMap<(TenantId, ProducerId), Producer>,
     /// The memory of those that came since the last checkpoint.
     new_bytes: usize,
+    pub origins: Origins,
 }
 
 pub(crate) fn tree_key(tenant: TenantId, producer: ProducerId) -> TreeKey {
@@ -151,6 +170,7 @@ impl Producers {
         now: Timestamp,
     ) -> Result<Option<Answer>> {
         let number = sender.number;
+        let relayed = sender.origin.and_then(|it| self.origins.answer(tenant, &it).cloned());
         let producer = self.entry(tenant, sender.producer);
         if sender.incarnation < producer.incarnation {
             let message = "this producer has a newer connection, which resends the batch";
@@ -159,6 +179,9 @@ impl Producers {
         (producer.incarnation, producer.used) = (sender.incarnation, now);
         if number == 0 {
             return Err(Error::bad_input("a batch's number must be above 0"));
+        }
+        if relayed.is_some() {
+            return Ok(relayed);
         }
         let last = producer.answers.back().map_or(0, |&(last, _)| last);
         if number <= last || sender.age >= limits::PRODUCER_MEMORY {
@@ -176,7 +199,10 @@ impl Producers {
                 ErrorKind::EarlierBatchFailed,
                 "not stored, because an earlier append of this producer failed",
             )),
-            _ => Ok(None),
+            _ => match &sender.origin {
+                Some(origin) => self.origins.check_recent(tenant, origin).map(|()| None),
+                None => Ok(None),
+            },
         }
     }
 
@@ -192,6 +218,9 @@ impl Producers {
     }
 
     pub fn stored(&mut self, tenant: TenantId, sender: &Sender, answer: Answer) {
+        if let Some(origin) = sender.origin {
+            self.origins.stored(tenant, origin, answer.clone());
+        }
         let producer = self.entry(tenant, sender.producer);
         let before = producer.answer_bytes;
         producer.answer_bytes += answer.outcomes.len();
@@ -213,11 +242,12 @@ impl Producers {
 
     /// The memory that a checkpoint would free.
     pub fn new_bytes(&self) -> usize {
-        self.new_bytes
+        self.new_bytes + self.origins.bytes()
     }
 
     /// Puts what changed in the index, and forgets those who were quiet longest.
     pub fn save(&mut self, index: &Index) {
+        self.origins.save(index);
         for (&(tenant, id), producer) in self.all.iter_mut().filter(|(_, p)| p.unsaved) {
             let mut value = Vec::new();
             value.put_i64(producer.answers.back().map_or(0, |(_, answer)| answer.time.0));

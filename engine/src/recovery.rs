@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use strandlog_index::Head;
+use strandlog_model::batch::Origin;
 use strandlog_model::bytes::{Put, Reader};
 use strandlog_model::record::Stored;
 use strandlog_model::{Epoch, Error, ErrorKind, KeyHash, Offset, Result};
@@ -362,6 +363,13 @@ impl Shard {
             let key = producers::tree_key(tenant, sender.producer);
             let saved = self.index.get(trees::PRODUCERS, &key).await?;
             self.producers.borrow_mut().load(tenant, sender.producer, saved.as_deref())?;
+        }
+        if let Some(Origin { producer, .. }) = sender.origin
+            && !self.producers.borrow().origins.is_loaded(tenant, producer)
+        {
+            let key = producers::origin_key(tenant, producer);
+            let saved = self.index.get(trees::PRODUCERS, &key).await?;
+            self.producers.borrow_mut().origins.load(tenant, producer, saved.as_deref())?;
         }
         self.producers.borrow_mut().stored(tenant, &sender, answer);
         Ok(())

@@ -2,13 +2,31 @@
 
 use crate::bytes::{Put, Reader};
 use crate::record::Body;
-use crate::{Error, ErrorKind, Result, Version};
+use crate::{Error, ErrorKind, ProducerId, Result, Version};
 
 const JOINED: u8 = 1;
 const EXPECTS: u8 = 2;
 /// The outcomes of refusals without a reason.
 const BRIEFLY_REFUSED: u64 = 7;
 const BRIEFLY_FAILED: u64 = 11;
+
+/// Names a batch that a client relays for another producer, which may send it again by any way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Origin {
+    /// That producer.
+    pub producer: ProducerId,
+    /// The batch's place among that producer's. Numbers rise, may have gaps, and may wrap.
+    pub number: u64,
+    /// The same for every try at this batch, and not for other records with its number.
+    pub digest: u64,
+}
+
+impl Origin {
+    /// Whether its number is behind that of `other`, by the shorter way round.
+    pub fn is_before(&self, other: &Self) -> bool {
+        self.number.wrapping_sub(other.number).cast_signed() < 0
+    }
+}
 
 /// How one record of a batch is to be appended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

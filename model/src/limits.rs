@@ -20,6 +20,8 @@ pub const BATCH_BYTES: usize = 9 << 20;
 pub const BATCH_RECORDS: usize = 65_536;
 /// Batches that one producer may have unanswered on one shard.
 pub const BATCHES_IN_FLIGHT: usize = 256;
+/// Batches whose answers a shard keeps for a producer that a client relays.
+pub const RELAYED_BATCHES: usize = 8;
 /// How long a shard remembers a producer after its last batch.
 pub const PRODUCER_MEMORY: Duration = Duration::from_secs(24 * 3600);
 /// Bytes kept of the reason for a nack.

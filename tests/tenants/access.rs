@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use strandlog_model::{ErrorKind, ShardId};
 use strandlog_wire::call::{self, Request};
 use strandlog_wire::message::{
-    Ack, AckWithReply, Acks, Append, AppendAndWait, Cancel, Credit, Settle, Snapshot, Upload, Want,
+    Ack, AckWithReply, Acks, Append, AppendAndWait, Cancel, Credit, Relayed, Settle, Snapshot,
+    Upload, Want,
 };
 use strandlog_wire::{Inbox, Kind, Message, Preamble, encode};
 
@@ -178,6 +179,13 @@ impl Scene {
                     wait: 2,
                     groups: b"keeper/",
                     commit_group: false,
+                },
+                [Elsewhere, Denied],
+            ),
+            case(
+                Relayed {
+                    batch: AppendAndWait { append: append(3), ..AppendAndWait::default() },
+                    ..Relayed::default()
                 },
                 [Elsewhere, Denied],
             ),

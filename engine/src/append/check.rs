@@ -3,12 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use strandlog_model::batch::Item;
+use strandlog_model::batch::{Item, Outcome};
 use strandlog_model::bytes::Reader;
 use strandlog_model::prefetch::prefetch_after;
 use strandlog_model::{Error, KeyHash, Result, TopicInfo, limits};
 
-use super::moved;
+use super::{Batch, moved};
 use crate::Options;
 use crate::topic::Topic;
 
@@ -78,9 +78,10 @@ impl Place {
 }
 
 impl<'a> Checked<'a> {
-    /// Checks that each of `records` is well formed, and belongs to `topic` on this shard.
-    pub fn new(options: &Options, topic: &Topic, records: &'a [u8]) -> Result<Self> {
-        if records.is_empty() || records.len() > limits::BATCH_BYTES {
+    /// Checks that each record of `batch` is well formed, and belongs to `topic` on this shard.
+    pub fn new(options: &Options, topic: &Topic, batch: &Batch<'a>) -> Result<Self> {
+        let records = batch.records;
+        if (records.is_empty() && batch.origin().is_none()) || records.len() > limits::BATCH_BYTES {
             let (len, limit) = (records.len(), limits::BATCH_BYTES);
             return Err(Error::bad_input(format!(
                 "a batch has {len} bytes; it must have 1 to {limit}"
@@ -165,6 +166,18 @@ impl<'a> Checked<'a> {
     /// The key of the record with `number`, for as long as the batch lasts.
     pub fn key(&self, number: usize) -> &'a [u8] {
         self.places[number].key(self.records)
+    }
+}
+
+/// Checks that `outcomes`, which a batch of the same origin got, can answer `records`.
+pub(super) fn check_resend(records: &[u8], outcomes: &[u8]) -> Result<()> {
+    let (mut records, mut outcomes) = (Reader::new(records), Reader::new(outcomes));
+    loop {
+        match (Item::decode(&mut records), Outcome::decode(&mut outcomes)) {
+            (Ok(_), Ok(_)) => {}
+            (Err(_), Err(_)) => return Ok(()),
+            _ => return Err(Error::bad_input("another batch has had this number and digest")),
+        }
     }
 }
 

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use futures_util::future::{try_join, try_join_all};
 use strandlog_index::{BatchIds, BatchSlots, Tree};
-use strandlog_model::batch::Outcome;
+use strandlog_model::batch::{Origin, Outcome};
 use strandlog_model::bytes::{Put, VARINT_BYTES};
 use strandlog_model::{Error, ErrorKind, KeyHash, Offset, Result, TenantId, Timestamp, TopicId};
 
@@ -43,6 +43,12 @@ pub struct Batch<'a> {
     pub sender: Option<Sender>,
     /// [`Item`](strandlog_model::batch::Item)s, end to end.
     pub records: &'a [u8],
+}
+
+impl Batch<'_> {
+    fn origin(&self) -> Option<Origin> {
+        self.sender?.origin
+    }
 }
 
 /// The answer to a batch. Nobody may be told before its ticket is durable.
@@ -264,7 +270,22 @@ impl Shard {
                     }
                 }
             }
+            if let Some(Origin { producer, .. }) = sender.origin
+                && !producers.origins.is_loaded(tenant, producer)
+            {
+                let key = producers::origin_key(tenant, producer);
+                match self.entry(trees::PRODUCERS, key, fetched) {
+                    Ok(saved) => producers.origins.load(tenant, producer, saved.as_deref())?,
+                    Err(key) => {
+                        let lookups = Lookups { entries: vec![key], ..Lookups::default() };
+                        return Ok(Err(Stall::Lookups(lookups)));
+                    }
+                }
+            }
             if let Some(mut answer) = producers.admit(tenant, sender, now)? {
+                if sender.origin.is_some() {
+                    check::check_resend(batch.records, &answer.outcomes)?;
+                }
                 answer.outcomes = Outcome::spell_out(&answer.outcomes);
                 self.files.counters.batches_resent.add(1);
                 let topic = self.topics.borrow().get(&batch.topic).cloned();
@@ -304,7 +325,7 @@ impl Shard {
         }
         let records = match checked {
             Some(checked) if Arc::ptr_eq(&checked.info, &topic.info()) => checked,
-            _ => checked.insert(Checked::new(&self.options, &topic, batch.records)?),
+            _ => checked.insert(Checked::new(&self.options, &topic, batch)?),
         };
         if let Some(hooks) = unseen_by {
             return Ok(Err(Stall::Hooks(hooks)));
@@ -333,6 +354,7 @@ impl Shard {
         let (growth, refusal_bytes) = hooked.map_or((0, 0), |it| (it.growth, it.refusal_bytes));
         let outcome_bytes = count * VARINT_BYTES
             + producers::ENTRY_BYTES
+            + batch.origin().map_or(0, |_| producers::ORIGIN_BYTES)
             + refusal_bytes
             + vetted.as_ref().map_or(0, Vetted::refusal_bytes);
         let claim = Claim::append(count + 1, batch.records.len() + growth + outcome_bytes);
@@ -340,6 +362,7 @@ impl Shard {
             return Ok(Err(Stall::Room(claim)));
         }
 
+        let mut sender = batch.sender;
         let (mut answer, ticket) = self.log.write(claim, |pen| {
             let mut answer = match hooked {
                 None => self.apply_batch(&topic, (records, places), &AsTheyAre, now, fetched, pen),
@@ -350,7 +373,10 @@ impl Shard {
                 self.note_for_folding(&topic, keys, answer.first_offset, &answer.outcomes);
             }
             vetted.iter().for_each(|vetted| vetted.add_refusals(&mut answer.outcomes));
-            if let Some(sender) = &batch.sender {
+            if let Some(sender) = &mut sender {
+                // Where all was refused, another try may fare better, and can store nothing twice.
+                let is_stored = batch.records.is_empty() || topic.next.get() > answer.first_offset;
+                sender.origin = sender.origin.filter(|_| is_stored);
                 pen.entry(EntryKind::Batch, &answer.entry(tenant, sender));
             }
             if !topic.needs_store() {
@@ -358,7 +384,7 @@ impl Shard {
             }
             answer
         });
-        if let Some(sender) = &batch.sender {
+        if let Some(sender) = &sender {
             self.producers.borrow_mut().stored(tenant, sender, answer.clone());
         }
         *pending = vetted.and_then(|it| self.begin_wait(it, answer.first_offset..topic.next.get()));

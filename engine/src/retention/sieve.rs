@@ -4,6 +4,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use strandlog_model::batch::Origin;
 use strandlog_model::bytes::Reader;
 use strandlog_model::{GroupId, Offset, ProducerId, Result, TenantId, TopicId, limits};
 
@@ -12,7 +13,7 @@ use crate::Shard;
 use crate::cache::{Cache, Map};
 use crate::group::{Thinned, thin_delta};
 use crate::log::{Entry, EntryKind, SegmentId, Sieve};
-use crate::producers::{self, Answer, Producers};
+use crate::producers::{self, Answer, Origins, Producers};
 use crate::trees;
 
 /// The producers whose answers are known at once.
@@ -44,6 +45,11 @@ impl<'a> Sifting<'a> {
         if shard.now().since(answer.time) > limits::PRODUCER_MEMORY {
             return Ok(false);
         }
+        if let Some(origin) = &sender.origin
+            && self.is_origin_kept(tenant, origin).await?
+        {
+            return Ok(true);
+        }
         if let Some(oldest) = self.answers.get(id) {
             return Ok(sender.number >= oldest);
         }
@@ -57,6 +63,17 @@ impl<'a> Sifting<'a> {
         }
         self.answers.insert(id, oldest.unwrap_or(0), 1);
         Ok(Some(sender.number) >= oldest)
+    }
+
+    async fn is_origin_kept(&self, tenant: TenantId, origin: &Origin) -> Result<bool> {
+        let (shard, producer) = (self.shard, origin.producer);
+        if shard.producers.borrow().origins.is_loaded(tenant, producer) {
+            return Ok(shard.producers.borrow().origins.answer(tenant, origin).is_some());
+        }
+        let key = producers::origin_key(tenant, producer);
+        let (saved, mut own) = (shard.index.get(trees::PRODUCERS, &key).await?, Origins::default());
+        own.load(tenant, producer, saved.as_deref())?;
+        Ok(own.answer(tenant, origin).is_some())
     }
 
     fn delta<'e>(&mut self, delta: &'e [u8]) -> Result<Option<Cow<'e, [u8]>>> {

@@ -77,6 +77,10 @@ pub fn check(frame: &Frame<'_>) -> Result<()> {
             let body = frame.open::<AppendAndWait>()?;
             _ = (contents::items(&body.append.records), black_box(body.groups.to_vec()));
         }
+        Kind::Relayed => {
+            let body = &frame.open::<Relayed>()?.batch;
+            _ = (contents::items(&body.append.records), black_box(body.groups.to_vec()));
+        }
         Kind::Pending => {
             let body = frame.open::<Pending>()?;
             body.groups.iter().for_each(|group| _ = black_box(group.name.to_string()));

@@ -34,14 +34,19 @@ mod record;
 
 pub use admin::StuckKeys;
 pub use append::{
-    Appended, IntoBytes, IntoKey, NewRecord, Producer, Progress, Replied, Reply, Ticket,
+    Appended, BatchTicket, IntoBytes, IntoKey, NewRecord, Placed, Producer, Progress, Relay,
+    Replied, Reply, ShardBatch, Ticket,
 };
 pub use client::{Client, ClientBuilder, DEFAULT_SERVER};
 pub use consume::{Consumer, ConsumerBuilder, Delivery, Flushed, Job};
 pub use entity::{Entity, Fault, Sourced};
-pub use read::{Child, Children, Cursor, Event, KeyInfo, Keys, ReadBuilder, Reader, Setback};
+pub use read::{
+    Child, Children, Cursor, Event, KeyInfo, Keys, Page, ReadBuilder, Reader, Setback, ShardReader,
+};
 pub use record::Record;
+pub use strandlog_model::batch::Origin;
 pub use strandlog_model::extension::{ExtensionInfo, ModuleInfo, Point};
+pub use strandlog_model::record::{Body, Stored};
 pub use strandlog_model::report::{
     Deletion, Extent, GroupStatus, KeyStart, KeyState, KeyStatus, Stats, TopicUsage,
 };

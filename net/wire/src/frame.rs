@@ -47,6 +47,7 @@ kinds! {
     Acks = 8,
     Snapshot = 9,
     Upload = 10,
+    Relayed = 11,
     Reply = 64,
     Failed = 65,
     Appended = 66,
@@ -62,7 +63,7 @@ kinds! {
 impl Kind {
     /// Whether a frame of it costs its size in append credit.
     pub fn costs_credit(self) -> bool {
-        matches!(self, Self::Append | Self::AppendAndWait | Self::Snapshot)
+        matches!(self, Self::Append | Self::AppendAndWait | Self::Relayed | Self::Snapshot)
     }
 }
 

@@ -99,6 +99,18 @@ pub struct AppendAndWait<'a> {
     pub commit_group: bool,
 }
 
+/// An [`AppendAndWait`] that its sender relays for another producer, and that may have no records.
+///
+/// The other fields are those of a [`strandlog_model::batch::Origin`].
+#[derive(Archive, Serialize, Debug, Default)]
+pub struct Relayed<'a> {
+    pub batch: AppendAndWait<'a>,
+    /// Little-endian.
+    pub producer: [u8; 16],
+    pub number: u64,
+    pub digest: u64,
+}
+
 /// A group that records wait for.
 #[derive(Archive, Serialize, Clone, Debug)]
 pub struct AwaitedGroup {
@@ -322,5 +334,6 @@ messages!(
     Verdicts<'_>,
     Acks,
     Snapshot<'_>,
-    Upload<'_>
+    Upload<'_>,
+    Relayed<'_>
 );

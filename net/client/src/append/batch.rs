@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use strandlog_model::batch::{Item, Outcome, Terms};
+use strandlog_model::batch::{Item, Origin, Outcome, Terms};
 use strandlog_model::bytes::Reader;
 use strandlog_model::prefetch::prefetch_after;
 use strandlog_model::record::Body;
@@ -10,12 +10,13 @@ use strandlog_model::wait::Resumption;
 use strandlog_model::{Epoch, Error, GroupId, Offset, Result, Timestamp, TopicId, Version, limits};
 use strandlog_wire::message::{
     Append, AppendAndWait, ArchivedAppend, ArchivedAppendAndWait, ArchivedAppended,
-    ArchivedPending, ArchivedSnapshot, Snapshot,
+    ArchivedPending, ArchivedRelayed, ArchivedSnapshot, Relayed, Snapshot,
 };
 use strandlog_wire::{FRAME_HEADER, encode};
 use tokio::time::Instant;
 
 use super::manner::Manner;
+use super::relay::Relaying;
 use super::tally::Tally;
 use super::ticket::{Answer, Fate, Fates, Receipt, Ticket};
 use super::waiting::{Entry, Waiting};
@@ -67,7 +68,7 @@ pub(super) fn owner(topic: TopicId, tally: Option<&Arc<Tally>>) -> Owner {
     (topic, tally.map_or(0, |tally| Arc::as_ptr(tally).addr()))
 }
 
-/// What the batches that fail together have in common: a topic, and any independent producer.
+/// What the batches that fail together have in common: a topic, and any independent producer or relay.
 pub(super) type Kin = (Arc<str>, Option<usize>);
 
 /// A topic as it was known when a batch was begun.
@@ -97,6 +98,7 @@ pub(super) struct Batch {
     tally: Option<Arc<Tally>>,
     /// For a producer's batch, each record's place among its pushes.
     places: Vec<u64>,
+    relaying: Option<Box<Relaying>>,
 }
 
 impl Batch {
@@ -113,7 +115,36 @@ impl Batch {
             receipt: Arc::default(),
             tally: sender.map(|(tally, _)| tally.clone()),
             places: Vec::new(),
+            relaying: None,
         }
+    }
+
+    /// One that its caller has built, with the receipt for all of it.
+    pub fn relayed(
+        topic: Target,
+        (items, records): (Vec<u8>, u32),
+        manner: Manner,
+        relaying: Relaying,
+    ) -> (Self, Arc<Receipt>) {
+        let batch = Self {
+            sealed: true,
+            records,
+            deadline: manner.timeout.map(|timeout| Instant::now() + timeout),
+            manner: Some(Box::new(manner)),
+            relaying: Some(Box::new(relaying)),
+            ..Self::new(topic, 0, None, items)
+        };
+        let receipt = batch.receipt.clone();
+        (batch, receipt)
+    }
+
+    /// Whether its caller has picked its shard, so that it cannot be routed again.
+    pub fn is_relayed(&self) -> bool {
+        self.relaying.is_some()
+    }
+
+    fn origin(&self) -> Option<Origin> {
+        self.relaying.as_ref()?.origin
     }
 
     #[inline]
@@ -123,7 +154,8 @@ impl Batch {
 
     pub fn kin(&self) -> Kin {
         let tally = self.tally.as_ref().filter(|tally| tally.is_independent);
-        (self.topic.name.clone(), tally.map(|tally| Arc::as_ptr(tally).addr()))
+        let relay = self.relaying.as_ref().map(|it| Arc::as_ptr(&it.halted_by).addr());
+        (self.topic.name.clone(), tally.map(|tally| Arc::as_ptr(tally).addr()).or(relay))
     }
 
     #[inline]
@@ -161,7 +193,7 @@ impl Batch {
     /// What it counts for in the append buffer.
     #[inline]
     pub fn weight(&self) -> usize {
-        if self.records == 0 { 0 } else { BATCH_OVERHEAD + self.items.len() }
+        if self.records == 0 && !self.is_relayed() { 0 } else { BATCH_OVERHEAD + self.items.len() }
     }
 
     /// Whether its records wait for groups, as far as the client knows.
@@ -187,6 +219,7 @@ impl Batch {
     pub fn cost(&self) -> u32 {
         let (groups, fields) = match self.group_list() {
             _ if self.snapshot().is_some() => (0, size_of::<ArchivedSnapshot<'_>>()),
+            _ if self.origin().is_some() => (0, size_of::<ArchivedRelayed<'_>>()),
             Some(groups) => (groups.len(), size_of::<ArchivedAppendAndWait<'_>>()),
             None => (0, size_of::<ArchivedAppend<'_>>()),
         };
@@ -200,7 +233,11 @@ impl Batch {
         }
         let Some(groups) = self.group_list() else { return encode(out, id, &append) };
         let commit_group = self.manner.as_ref().is_none_or(|manner| manner.groups.is_none());
-        encode(out, id, &AppendAndWait { append, wait, groups: &groups, commit_group })
+        let batch = AppendAndWait { append, wait, groups: &groups, commit_group };
+        let Some(Origin { producer, number, digest }) = self.origin() else {
+            return encode(out, id, &batch);
+        };
+        encode(out, id, &Relayed { batch, producer: producer.0.to_le_bytes(), number, digest })
     }
 
     /// Hands out the server's answer. If that is malformed, the batch is left as it was.
@@ -298,7 +335,8 @@ impl Batch {
             tally.fail(errors.len() as u64, self.places[index], &errors[0]);
         }
         let time = Timestamp(answer.time.to_native());
-        let first_seq = self.topic.total.then(|| answer.first_offset.to_native());
+        let first_seq =
+            (self.topic.total || self.is_relayed()).then(|| answer.first_offset.to_native());
         Ok((Fates { time, first_seq, each: fates, errors }, stored))
     }
 
@@ -307,6 +345,9 @@ impl Batch {
         if let Some((tally, &first)) = self.tally.as_ref().zip(self.places.first()) {
             tally.halt(&error);
             tally.fail(self.records.into(), first, &error);
+        }
+        if let Some(relaying) = &self.relaying {
+            relaying.halted_by.get_or_init(|| error.clone());
         }
         self.receipt.resolve(Answer::Failed(error));
     }

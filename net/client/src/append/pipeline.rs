@@ -115,7 +115,18 @@ impl Pipeline {
 
     #[inline]
     pub(super) fn offer(&mut self, unit: &Unit<'_>, sender: Sender<'_>) -> Offer {
-        if self.weight >= self.limit { Offer::Wait } else { self.place(unit, sender, 0) }
+        if self.has_room() { self.place(unit, sender, 0) } else { Offer::Wait }
+    }
+
+    #[inline]
+    pub(super) fn has_room(&self) -> bool {
+        self.weight < self.limit
+    }
+
+    /// Takes a batch whose caller has picked its shard.
+    pub(super) fn relay(&mut self, shard: ShardId, batch: Batch) {
+        self.weight += batch.weight();
+        self.lane(shard).queue.push(batch);
     }
 
     #[inline]

@@ -123,6 +123,19 @@ impl Receipt {
         let wakers = std::mem::take(&mut *lock(&self.wakers));
         wakers.into_iter().for_each(Waker::wake);
     }
+
+    /// Waits for the answer to its whole batch.
+    pub async fn answer(&self) -> &Answer {
+        poll_fn(|context| {
+            let mut wakers = lock(&self.wakers);
+            let answer = self.answer.get();
+            if answer.is_none() && !wakers.iter().any(|it| it.will_wake(context.waker())) {
+                wakers.push(context.waker().clone());
+            }
+            answer.map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
+    }
 }
 
 /// The result of one [`push`](crate::Producer::push): await it, ask it, or drop it.

@@ -180,6 +180,24 @@ impl Feed {
         Some(*gap)
     }
 
+    /// Takes the next frame whole, if it has come. That is in place of taking records.
+    pub fn take_part(&mut self) -> Result<Option<Part>> {
+        if self.ended || !self.receive().inspect_err(|_| self.stop())? {
+            return Ok(None);
+        }
+        let part = self.part.as_ref().map(|(part, _)| part.clone());
+        self.take_gap();
+        self.finish_part();
+        Ok(part)
+    }
+
+    pub fn widen(&mut self, bytes: u32) {
+        self.window = self.window.saturating_add(bytes);
+        if let Some(stream) = self.stream {
+            self.client.hub().link(self.shard).grant(stream, bytes);
+        }
+    }
+
     /// Whether it is in the middle of a frame.
     pub fn is_within_part(&self) -> bool {
         self.part.is_some()

@@ -13,7 +13,7 @@ use crate::hub::{broken, lock};
 use crate::link::{End, Flow, Listener};
 
 /// One `Records` frame.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Part {
     pub records: Arc<[u8]>,
     /// The `Gap` frame that came before it. It has no records then.

@@ -9,6 +9,7 @@ mod mailbox;
 mod pace;
 mod reader;
 mod salvage;
+mod shard;
 
 pub use builder::ReadBuilder;
 pub use children::{Child, Children};
@@ -16,3 +17,4 @@ pub use cursor::Cursor;
 pub use keys::{KeyInfo, Keys};
 pub use reader::{Event, Reader};
 pub use salvage::Setback;
+pub use shard::{Page, ShardReader};

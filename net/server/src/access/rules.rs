@@ -102,6 +102,9 @@ impl Pass {
     #[inline]
     pub fn check_batch(&self, records: &[u8]) -> Result<()> {
         let Some(allows) = self.scope()? else { return Ok(()) };
+        if records.is_empty() {
+            return self.has_any(Action::Append);
+        }
         let mut input = Reader::new(records);
         while !input.is_empty()
             && let Ok(item) = Item::decode(&mut input)

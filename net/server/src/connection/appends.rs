@@ -10,9 +10,10 @@ use std::time::{Duration, Instant};
 
 use futures_lite::future::or;
 use strandlog_engine::{Batch, Receipt, Sender};
+use strandlog_model::batch::Origin;
 use strandlog_model::{Error, ErrorKind, ProducerId, Result, TopicId};
 use strandlog_wire::call;
-use strandlog_wire::message::ArchivedAppend;
+use strandlog_wire::message::{ArchivedAppend, ArchivedRelayed};
 
 use super::Connection;
 use super::credit::Cost;
@@ -38,12 +39,28 @@ pub(super) struct Queue {
 }
 
 impl Connection {
+    pub(super) fn relayed(
+        self: &Rc<Self>,
+        id: u64,
+        size: usize,
+        relayed: &ArchivedRelayed<'_>,
+    ) -> Result<()> {
+        let origin = Origin {
+            producer: ProducerId(u128::from_le_bytes(relayed.producer)),
+            number: relayed.number.into(),
+            digest: relayed.digest.into(),
+        };
+        let batch = &relayed.batch;
+        self.append(id, size, &batch.append, Some(Asked::of(batch)?), Some(origin))
+    }
+
     pub(super) fn append(
         self: &Rc<Self>,
         id: u64,
         size: usize,
         append: &ArchivedAppend<'_>,
         asked: Option<Asked>,
+        origin: Option<Origin>,
     ) -> Result<()> {
         let cost = self.pay_for_frame(size)?;
         let sender = Sender {
@@ -52,6 +69,7 @@ impl Connection {
             seen: append.seen.into(),
             incarnation: append.incarnation.into(),
             age: Duration::from_secs(append.age_secs.to_native().into()),
+            origin,
         };
         let (topic, records) = (TopicId(append.topic.into()), &*append.records);
         let batch = Batch { tenant: self.tenant(), topic, sender: Some(sender), records };

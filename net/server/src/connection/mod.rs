@@ -27,7 +27,7 @@ use strandlog_engine::signal::{Gate, Signal};
 use strandlog_engine::{Consumer, Leaving, Shard};
 use strandlog_model::{Error, ErrorKind, Result};
 use strandlog_wire::message::{
-    Acks, Append, AppendAndWait, Call, Cancel, Credit, Settle, Snapshot, Upload, Want,
+    Acks, Append, AppendAndWait, Call, Cancel, Credit, Relayed, Settle, Snapshot, Upload, Want,
 };
 use strandlog_wire::{Frame, Inbox, Kind};
 
@@ -254,11 +254,15 @@ impl Connection {
                 let upload = frame.open::<Upload>()?;
                 self.call(frame.id, &upload.json, Some(&upload.file))?;
             }
-            Kind::Append => self.append(frame.id, frame.size, frame.open::<Append>()?, None)?,
+            Kind::Append => {
+                self.append(frame.id, frame.size, frame.open::<Append>()?, None, None)?
+            }
             Kind::AppendAndWait => {
                 let body = frame.open::<AppendAndWait>()?;
-                self.append(frame.id, frame.size, &body.append, Some(waits::Asked::of(body)?))?;
+                let asked = Some(waits::Asked::of(body)?);
+                self.append(frame.id, frame.size, &body.append, asked, None)?;
             }
+            Kind::Relayed => self.relayed(frame.id, frame.size, frame.open::<Relayed>()?)?,
             Kind::Snapshot => self.snapshot(frame.id, frame.size, frame.open::<Snapshot>()?)?,
             Kind::Want => {
                 let want = frame.open::<Want>()?;

@@ -26,9 +26,10 @@ impl Pipeline {
         for (index, (mut batch, refusal)) in refused.into_iter().chain(queued).enumerate() {
             let name = batch.topic.name.clone();
             batch.bounces += u32::from(index == 0);
-            let mendable = |error: &Error| {
-                matches!(error.kind(), ErrorKind::Moved | ErrorKind::EarlierBatchFailed)
-                    && batch.bounces <= BOUNCES
+            let mendable = |error: &Error| match error.kind() {
+                _ if batch.bounces > BOUNCES => false,
+                ErrorKind::Moved => !batch.is_relayed(),
+                kind => kind == ErrorKind::EarlierBatchFailed,
             };
             match (refusal, failed.get(&batch.kin())) {
                 (Some(error), _) if !mendable(&error) => self.fail(batch, error, &mut failed),
@@ -37,7 +38,7 @@ impl Pipeline {
                     if refusal.is_some_and(|error| error.kind() == ErrorKind::Moved) {
                         self.begin_move(&name);
                     }
-                    match self.parked(&name) {
+                    match self.parked(&name).filter(|_| !batch.is_relayed()) {
                         Some(parked) => parked.push((shard, batch)),
                         None => self.lane(shard).queue.push(batch),
                     }
@@ -122,7 +123,7 @@ impl Pipeline {
         let mut parked = Vec::new();
         for (shard, lane) in (0..).map(ShardId).zip(&mut self.lanes) {
             for batch in lane.queue.take_all() {
-                if batch.topic.name == *name {
+                if batch.topic.name == *name && !batch.is_relayed() {
                     parked.push((shard, batch));
                 } else {
                     lane.queue.push(batch);
