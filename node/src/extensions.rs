@@ -129,7 +129,7 @@ impl Loader for Extensions {
 }
 
 #[cfg(feature = "schemas")]
-mod schemas {
+pub(crate) mod schemas {
     use strandlog_schema::{Schema, Versions};
 
     use super::{Arc, Extension, Result, SchemaSource, SchemaVersion};

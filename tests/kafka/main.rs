@@ -5,9 +5,15 @@
 #[path = "../harness/mod.rs"]
 pub mod harness;
 pub mod peer;
+pub mod records;
 pub mod scene;
 
 mod connections;
+mod fetching;
+mod offsets;
+mod producing;
+mod refusals;
+mod retries;
 mod signing_in;
 mod topics;
 mod versions;

@@ -12,7 +12,7 @@ use strandlog_model::Result;
 use crate::call::Call;
 use crate::codec::{Frame, Head, broken};
 use crate::session::Line;
-use crate::{topics, unsupported};
+use crate::{fetch, produce, topics, unsupported};
 
 /// How an API's requests are dealt with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,6 +82,10 @@ apis! {
     DescribeConfigs 1..=4 runs => topics::describe_configs,
     AlterConfigs 0..=2 runs => topics::replace_configs,
     IncrementalAlterConfigs 0..=1 runs => topics::alter_configs,
+    InitProducerId 0..=5 runs => produce::init_producer_id,
+    Fetch 4..=12 parks => fetch::fetch,
+    ListOffsets 1..=6 parks => fetch::list_offsets,
+    OffsetForLeaderEpoch 2..=4 runs => fetch::offset_for_leader_epoch,
 
     AddPartitionsToTxn 0..=3 refuses => unsupported::add_partitions_to_transaction,
     AddOffsetsToTxn 0..=4 refuses => unsupported::add_offsets_to_transaction,

@@ -2,7 +2,7 @@
 
 use std::mem;
 use std::ops::Deref;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use kafka_protocol::protocol::StrBytes;
@@ -10,7 +10,7 @@ use strandlog_model::{Error, ErrorKind, Result};
 use tokio::time::timeout;
 
 use crate::codec::{Counted, Frame};
-use crate::room::{Held, WORK_SHARE};
+use crate::room::{Held, WORK_SHARE, lock};
 use crate::session::Session;
 
 /// The most that one field of a request takes once it is decoded.
@@ -99,8 +99,4 @@ impl Deref for Call {
     fn deref(&self) -> &Session {
         &self.session
     }
-}
-
-fn lock(held: &Mutex<Held>) -> MutexGuard<'_, Held> {
-    held.lock().unwrap_or_else(PoisonError::into_inner)
 }

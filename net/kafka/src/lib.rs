@@ -8,9 +8,12 @@ mod call;
 mod codec;
 mod codes;
 mod connection;
+mod fetch;
 #[doc(hidden)]
 pub mod fuzzing;
 mod listener;
+mod produce;
+mod records;
 mod room;
 mod session;
 mod topics;
@@ -26,6 +29,7 @@ use strandlog_model::Result;
 use tokio::sync::watch;
 
 pub use self::broker::Advertised;
+pub use self::produce::SchemaLoader;
 use self::session::Shared;
 
 const CONNECTIONS: usize = 4096;
@@ -44,6 +48,8 @@ pub struct Settings {
     pub tls: Option<Arc<ServerConfig>>,
     /// Where clients are told to connect; by default, where each has reached the port.
     pub advertised: Option<Advertised>,
+    /// With this, a batch is held to its topic's schema before any of it is sent.
+    pub schemas: Option<SchemaLoader>,
     connections: usize,
 }
 
@@ -51,7 +57,7 @@ impl Settings {
     /// The settings of an open gateway, in a process that may have `open_files` files open.
     pub fn within(open_files: usize) -> Self {
         let connections = (open_files / 4).clamp(4, CONNECTIONS);
-        Self { auth: false, tls: None, advertised: None, connections }
+        Self { auth: false, tls: None, advertised: None, schemas: None, connections }
     }
 
     /// The files and sockets that it may have open, apart from those of its clients.

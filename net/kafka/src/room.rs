@@ -1,11 +1,11 @@
 //! The memory that all connections share.
 //!
-//! A request takes from the three pools in the order of their fields, and never waits for a pool
+//! A request takes from the pools in the order of their fields, and never waits for a pool
 //! of which it holds some. So no two requests can wait for each other. A tenant may have half of
 //! each, since one that waits for its rate holds its part for long.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use strandlog_model::TenantId;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -20,6 +20,7 @@ pub(crate) struct Pools {
     frames: Pool,
     fields: Pool,
     work: Pool,
+    reads: Pool,
 }
 
 /// One tenant's part of each pool.
@@ -30,6 +31,8 @@ pub(crate) struct Room {
     pub fields: Share,
     /// For decompressed records, and answers.
     pub work: Share,
+    /// For the records that open reads fetch ahead. Nobody waits for it.
+    pub reads: Share,
 }
 
 struct Pool {
@@ -49,9 +52,9 @@ pub(crate) struct Held(Option<[OwnedSemaphorePermit; 2]>);
 
 impl Pools {
     pub fn room_of(&self, tenant: TenantId) -> Room {
-        let [frames, fields, work] =
-            [&self.frames, &self.fields, &self.work].map(|pool| pool.share_of(tenant));
-        Room { frames, fields, work }
+        let [frames, fields, work, reads] =
+            [&self.frames, &self.fields, &self.work, &self.reads].map(|pool| pool.share_of(tenant));
+        Room { frames, fields, work, reads }
     }
 }
 
@@ -63,7 +66,7 @@ impl Default for Pool {
 
 impl Pool {
     fn share_of(&self, tenant: TenantId) -> Share {
-        let mut tenants = self.tenants.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut tenants = lock(&self.tenants);
         let own = tenants.get(&tenant).and_then(Weak::upgrade).unwrap_or_else(|| {
             let own = Arc::new(Semaphore::new(WORK_SHARE));
             tenants.retain(|_, share| share.strong_count() > 0);
@@ -112,6 +115,11 @@ impl Held {
         let spare = self.bytes().saturating_sub(bytes);
         self.0.iter_mut().flatten().for_each(|permit| drop(permit.split(spare)));
     }
+}
+
+/// Locks `mutex` even if it is poisoned: none guards what a panic could leave half changed.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

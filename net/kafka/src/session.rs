@@ -10,18 +10,23 @@ use strandlog_model::{Error, ErrorKind, Result, TenantId, Token};
 
 use crate::Settings;
 use crate::broker::Broker;
+use crate::fetch::{Shelf, Times};
+use crate::produce::{Producing, Schemas};
 use crate::room::{Pools, Room};
 
 /// What all connections share. It is made inside the gateway's runtime.
 pub(crate) struct Shared {
     pub clients: Clients,
     pub settings: Settings,
+    pub schemas: Schemas,
+    pub times: Times,
     pools: Pools,
 }
 
 impl Shared {
     pub fn new(clients: Clients, settings: Settings) -> Self {
-        Self { clients, settings, pools: Pools::default() }
+        let (schemas, times, pools) = Default::default();
+        Self { clients, settings, schemas, times, pools }
     }
 }
 
@@ -53,6 +58,8 @@ pub(crate) struct Session {
     pub shared: Arc<Shared>,
     pub room: Room,
     pub line: Arc<Line>,
+    pub producing: Producing,
+    pub shelf: Shelf,
     has_token: bool,
 }
 
@@ -68,7 +75,8 @@ impl Session {
             Error::new(ErrorKind::Unsupported, "the server is too old to name a token's tenant")
         })?;
         let room = shared.pools.room_of(tenant);
-        Ok(Arc::new(Self { client, tenant, peer: line.peer, shared, room, line, has_token }))
+        let (peer, (producing, shelf)) = (line.peer, Default::default());
+        Ok(Arc::new(Self { client, tenant, peer, shared, room, line, producing, shelf, has_token }))
     }
 
     /// The node that this connection reaches. It leads every partition, and coordinates every group.

@@ -137,10 +137,3 @@ pub(crate) async fn consumer_group_heartbeat(
         .with_error_code(ResponseError::UnsupportedVersion.code())
         .with_error_message(text("Strandlog has only classic groups; set group.protocol=classic"))
 }
-
-pub(crate) async fn produce(
-    _: &Call,
-    _: ProduceRequest,
-) -> impl Future<Output = ProduceResponse> + Send + use<> {
-    async { ProduceResponse::default() }
-}

@@ -51,6 +51,8 @@ impl Wanted {
         let files = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |it| it as usize);
         let mut settings = Settings::within(files);
         (settings.auth, settings.tls, settings.advertised) = (self.auth, tls, self.advertised);
+        #[cfg(feature = "schemas")]
+        settings.schemas.replace(crate::extensions::schemas::hook);
         Ok(Bound { listener, address, settings })
     }
 }

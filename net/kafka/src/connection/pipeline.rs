@@ -112,7 +112,7 @@ impl Pipeline<'_> {
 async fn produce(call: &Call, frame: &Frame) -> Result<BoxFuture<'static, Result<Vec<u8>>>> {
     let request = call.admit(|| codec::produce::request(frame)).await?;
     let (head, wants_answer) = (frame.head, request.acks != 0);
-    let response = Box::pin(crate::unsupported::produce(call, request)).await;
+    let response = Box::pin(crate::produce::produce(call, request)).await;
     Ok(Box::pin(async move {
         let response = response.await;
         if wants_answer { codec::produce::answer(head, &response) } else { silence(&response) }

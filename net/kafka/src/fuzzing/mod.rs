@@ -4,7 +4,6 @@
 mod batches;
 mod requests;
 
-use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::Decodable;
 
@@ -23,7 +22,7 @@ pub fn request(bytes: Vec<u8>) -> bool {
 
 /// Does to a partition's records all that Produce does before it appends them.
 pub fn records(bytes: Vec<u8>) {
-    drop(Bytes::from(bytes));
+    crate::records::fuzz(&bytes);
 }
 
 fn frame(bytes: Vec<u8>) -> Option<Frame> {

@@ -20,18 +20,21 @@ use crate::codes::Refusal;
 const LOOKUPS: usize = 16;
 /// What a partition takes in an answer, before and after that is encoded. A topic takes as four.
 const PARTITION_BYTES: usize = 200;
+/// The version from which partitions have a leader epoch.
+const EPOCHS: i16 = 7;
 /// The `endpoint_type` of brokers, as against controllers.
 const BROKERS: i8 = 1;
 
 pub(crate) async fn metadata(call: &Call, request: MetadataRequest) -> MetadataResponse {
+    let epochs = &epochs(call).await;
     // Version 0 has no null, and means all topics by none.
     let topics = match request.topics.filter(|topics| call.version > 0 || !topics.is_empty()) {
-        None => all(call).await,
+        None => all(call, epochs).await,
         Some(topics) => {
             let mut seen = HashSet::new();
             let names = topics.into_iter().map(|topic| topic.name.unwrap_or_default());
             let names: Vec<_> = names.filter(|name| seen.insert(name.clone())).collect();
-            named(call, &names, request.allow_auto_topic_creation).await
+            named(call, &names, request.allow_auto_topic_creation, epochs).await
         }
     };
     let brokers = call.brokers().iter().map(|broker| {
@@ -47,25 +50,40 @@ pub(crate) async fn metadata(call: &Call, request: MetadataRequest) -> MetadataR
         .with_topics(topics)
 }
 
+/// Each shard's epoch. A consumer that sees a new one asks whether a crash has taken what it read.
+async fn epochs(call: &Call) -> Vec<i32> {
+    let shards = if call.version < EPOCHS { 0 } else { call.client.shards() };
+    let epochs = join_all((0..shards).map(|shard| call.client.epoch(shard.into()))).await;
+    epochs.into_iter().map(|epoch| epoch.map_or(-1, |epoch| epoch.0.cast_signed())).collect()
+}
+
 async fn reserve(call: &Call, topics: usize) {
     call.reserve_for(topics, (4 + usize::from(call.client.shards())) * PARTITION_BYTES).await;
 }
 
 /// These versions have no code for a listing that fails, so one that is denied is empty.
-async fn all(call: &Call) -> Vec<MetadataResponseTopic> {
+async fn all(call: &Call, epochs: &[i32]) -> Vec<MetadataResponseTopic> {
     let mut topics = call.client.topics().await.unwrap_or_default();
     topics.retain(|topic| check_name(&topic.name).is_ok());
     reserve(call, topics.len()).await;
-    topics.into_iter().map(|info| describe(call, Topic::new(info, call.client.shards()))).collect()
+    topics
+        .into_iter()
+        .map(|info| describe(call, Topic::new(info, call.client.shards()), epochs))
+        .collect()
 }
 
-async fn named(call: &Call, names: &[TopicName], may_create: bool) -> Vec<MetadataResponseTopic> {
+async fn named(
+    call: &Call,
+    names: &[TopicName],
+    may_create: bool,
+    epochs: &[i32],
+) -> Vec<MetadataResponseTopic> {
     reserve(call, names.len()).await;
     let mut topics = Vec::with_capacity(names.len());
     for names in names.chunks(LOOKUPS) {
         let lookups: Vec<_> = names.iter().map(|name| find(call, name, may_create)).collect();
         topics.extend(join_all(lookups).await.into_iter().zip(names).map(|(found, name)| {
-            found.map(|topic| describe(call, topic)).unwrap_or_else(|refusal| {
+            found.map(|topic| describe(call, topic, epochs)).unwrap_or_else(|refusal| {
                 let failed = MetadataResponseTopic::default().with_name(Some(name.clone()));
                 failed.with_error_code(refusal.code())
             })
@@ -90,10 +108,12 @@ async fn find(call: &Call, name: &str, may_create: bool) -> Result<Topic, Refusa
     }
 }
 
-fn describe(call: &Call, topic: Topic) -> MetadataResponseTopic {
+fn describe(call: &Call, topic: Topic, epochs: &[i32]) -> MetadataResponseTopic {
     let leader = call.broker().id;
     let partitions = (0..topic.partitions()).map(|index| {
+        let epoch = topic.shard(index).ok().and_then(|shard| epochs.get(usize::from(shard.0)));
         MetadataResponsePartition::default()
+            .with_leader_epoch(*epoch.unwrap_or(&-1))
             .with_partition_index(index)
             .with_leader_id(leader)
             .with_replica_nodes(vec![leader])
