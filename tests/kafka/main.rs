@@ -8,8 +8,12 @@ pub mod peer;
 pub mod records;
 pub mod scene;
 
+mod commits;
 mod connections;
 mod fetching;
+mod groups;
+mod member;
+mod numbers;
 mod offsets;
 mod producing;
 mod refusals;

@@ -12,7 +12,7 @@ use strandlog_model::Result;
 use crate::call::Call;
 use crate::codec::{Frame, Head, broken};
 use crate::session::Line;
-use crate::{fetch, produce, topics, unsupported};
+use crate::{fetch, groups, produce, topics, unsupported};
 
 /// How an API's requests are dealt with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,6 +86,18 @@ apis! {
     Fetch 4..=12 parks => fetch::fetch,
     ListOffsets 1..=6 parks => fetch::list_offsets,
     OffsetForLeaderEpoch 2..=4 runs => fetch::offset_for_leader_epoch,
+
+    FindCoordinator 0..=6 runs => groups::find_coordinator,
+    JoinGroup 0..=9 parks => groups::join_group,
+    SyncGroup 0..=5 parks => groups::sync_group,
+    Heartbeat 0..=4 runs => groups::heartbeat,
+    LeaveGroup 0..=5 runs => groups::leave_group,
+    OffsetCommit 2..=9 runs => groups::offset_commit,
+    OffsetFetch 1..=9 runs => groups::offset_fetch,
+    DescribeGroups 0..=6 runs => groups::describe_groups,
+    ListGroups 0..=5 runs => groups::list_groups,
+    DeleteGroups 0..=2 runs => groups::delete_groups,
+    OffsetDelete 0..=0 runs => groups::offset_delete,
 
     AddPartitionsToTxn 0..=3 refuses => unsupported::add_partitions_to_transaction,
     AddOffsetsToTxn 0..=4 refuses => unsupported::add_offsets_to_transaction,

@@ -11,6 +11,7 @@ mod connection;
 mod fetch;
 #[doc(hidden)]
 pub mod fuzzing;
+mod groups;
 mod listener;
 mod produce;
 mod records;

@@ -11,6 +11,7 @@ use strandlog_model::{Error, ErrorKind, Result, TenantId, Token};
 use crate::Settings;
 use crate::broker::Broker;
 use crate::fetch::{Shelf, Times};
+use crate::groups::Groups;
 use crate::produce::{Producing, Schemas};
 use crate::room::{Pools, Room};
 
@@ -20,13 +21,14 @@ pub(crate) struct Shared {
     pub settings: Settings,
     pub schemas: Schemas,
     pub times: Times,
+    pub groups: Groups,
     pools: Pools,
 }
 
 impl Shared {
     pub fn new(clients: Clients, settings: Settings) -> Self {
-        let (schemas, times, pools) = Default::default();
-        Self { clients, settings, schemas, times, pools }
+        let (schemas, times, groups, pools) = Default::default();
+        Self { clients, settings, schemas, times, groups, pools }
     }
 }
 

@@ -49,7 +49,9 @@ async fn offset(
     topic: &Result<Topic, Refusal>,
     asked: &ListOffsetsPartition,
 ) -> Result<ListOffsetsPartitionResponse, ResponseError> {
-    let place = locate(call, topic, asked.partition_index, asked.current_leader_epoch).await?;
+    // The answer holds whatever epoch the client knows of. librdkafka's admin client keeps an old
+    // one after a restart, and does not try again.
+    let place = locate(call, topic, asked.partition_index, -1).await?;
     let found = match asked.timestamp {
         LATEST => Some((place.extent.next, -1)),
         EARLIEST => Some((place.extent.first, -1)),
