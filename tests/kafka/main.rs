@@ -19,5 +19,6 @@ mod producing;
 mod refusals;
 mod retries;
 mod signing_in;
+mod stock;
 mod topics;
 mod versions;
