@@ -146,7 +146,7 @@ fn damage_is_an_error_until_it_is_repaired_and_its_gap_is_one_once() {
     let mut scene = Scene::start(&["--shards", "1", "--segment-size", "1MB"]);
     fill(&mut scene.peer(), 1500);
     scene.server.stop();
-    let files = fs::read_dir(scene.data().join("shard-0")).unwrap().map(|it| it.unwrap().path());
+    let files = fs::read_dir(scene.data().join("shard-0000")).unwrap().map(|it| it.unwrap().path());
     for path in
         files.filter(|path| path.extension().is_some_and(|it| it == "log" || it == "packed"))
     {

@@ -73,7 +73,7 @@ fn a_consumer_in_a_lost_tail_is_led_back_to_where_it_begins() {
 
     // As if the last write had not reached the disk.
     scene.server.kill();
-    let path = fs::read_dir(scene.data().join("shard-0")).unwrap().map(|it| it.unwrap().path());
+    let path = fs::read_dir(scene.data().join("shard-0000")).unwrap().map(|it| it.unwrap().path());
     for path in path.filter(|path| path.extension().is_some_and(|it| it == "log")) {
         let mut bytes = fs::read(&path).unwrap();
         if let Some(at) = bytes.windows(6).position(|it| it == b"doomed") {
@@ -92,6 +92,12 @@ fn a_consumer_in_a_lost_tail_is_led_back_to_where_it_begins() {
         let mut request = fetch("t", &[(0, 4)]);
         request.topics[0].partitions[0].current_leader_epoch = believed;
         assert_eq!(peer.call(FETCH, &request).responses[0].partitions[0].error_code, code);
+    }
+    for (offset, fork, next) in [(4, 2, None), (2, -1, Some(5))] {
+        let mut request = fetch("t", &[(0, offset)]).with_max_wait_ms(600_000);
+        request.topics[0].partitions[0].last_fetched_epoch = epoch;
+        let data = &peer.call(FETCH, &request).responses[0].partitions[0];
+        assert_eq!((data.diverging_epoch.end_offset, unpack(data).1), (fork, next));
     }
     let ends = [epoch, now, now + 1].map(|epoch| end_of_epoch(&mut peer, epoch));
     assert_eq!(ends, [(epoch, 2), (now, 5), (-1, -1)]);

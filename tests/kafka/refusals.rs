@@ -21,7 +21,7 @@ fn a_bad_batch_is_refused_whole_with_its_cause() {
         ..record("k", "")
     };
     let cases = [
-        (changed(70, 0), CorruptMessage, "checksum"),
+        (changed(70, 0xff), CorruptMessage, "checksum"),
         (changed(16, 3), UnsupportedForMessageFormat, "format 3"),
         (seal(changed(22, 0x10)), TransactionalIdAuthorizationFailed, "no transactions"),
         (seal(changed(22, 0x20)), InvalidRecord, "control"),

@@ -148,7 +148,7 @@ fn behind_a_final_failure_only_what_is_not_stored_is_to_be_sent_again() {
 fn a_batch_waits_for_the_commit_group_and_none_passes_one_that_has_timed_out() {
     let scene = Scene::start(&[]);
     scene.run(&["group", "create", "view", "t/**"]).ok();
-    scene.run(&["topic", "set", "t", "--commit-group", "view"]).ok();
+    scene.run(&["topic", "create", "t", "--commit-group", "view"]).ok();
     let mut peers = [scene.peer(), scene.peer()];
     for (peer, pair) in peers
         .iter_mut()

@@ -49,9 +49,7 @@ pub(crate) async fn fetch(call: &Call, request: FetchRequest) -> FetchResponse {
     }
     let (mut partitions, mut spare_read) = (Vec::with_capacity(finds.len()), true);
     for finds in finds.chunks(LOOKUPS) {
-        let places = finds
-            .iter()
-            .map(|(topic, asked)| locate(call, topic, asked.partition, asked.current_leader_epoch));
+        let places = finds.iter().map(|(topic, asked)| Partition::find(call, topic, asked));
         for (place, (_, asked)) in look_up(places.collect()).await.into_iter().zip(finds) {
             partitions.push(Partition::open(call, asked, place, &mut spare_read));
         }

@@ -2,13 +2,15 @@
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_request::FetchPartition;
-use kafka_protocol::messages::fetch_response::PartitionData;
-use strandlog_model::Offset;
+use kafka_protocol::messages::fetch_response::{EpochEndOffset, PartitionData};
+use strandlog_model::{Epoch, Offset};
 
 use super::cursor::{Allowance, Cursor, Stop};
-use super::{Place, code_of};
+use super::{Place, code_of, locate};
 use crate::call::Call;
+use crate::codes::Refusal;
 use crate::records::Encoder;
+use crate::topics::Topic;
 
 /// Clients that fetch in a later version pass over control records. kafka-python 2.0 does not.
 const SHOWS_CONTROL: i16 = 4;
@@ -20,20 +22,49 @@ pub(super) struct Partition<'a> {
     most: usize,
     from: Offset,
     place: Option<Place<'a>>,
+    fork: Option<EpochEndOffset>,
     read: Option<(Cursor, Encoder)>,
     stop: Stop,
 }
 
+/// A partition and, if its consumer stands in a tail that a crash has taken, where that began.
+type Found<'a> = (Place<'a>, Option<EpochEndOffset>);
+
 impl<'a> Partition<'a> {
+    /// kafka-python may fetch under a new epoch before it has checked its position. It says in
+    /// which epoch it has last read, which is enough to tell.
+    pub async fn find(
+        call: &Call,
+        topic: &'a Result<Topic, Refusal>,
+        asked: &FetchPartition,
+    ) -> Result<Found<'a>, ResponseError> {
+        let place = locate(call, topic, asked.partition, asked.current_leader_epoch).await?;
+        let epoch = u32::try_from(asked.last_fetched_epoch).ok().map(Epoch);
+        let Some(epoch) = epoch.filter(|&epoch| epoch < place.extent.epoch) else {
+            return Ok((place, None));
+        };
+        let end = call.client.end_of_epoch(&place.topic.info, place.shard, epoch).await;
+        let end = end.map_err(code_of)?.0.cast_signed();
+        let fork = EpochEndOffset::default().with_epoch(asked.last_fetched_epoch);
+        Ok((place, (asked.fetch_offset > end).then(|| fork.with_end_offset(end))))
+    }
+
     /// Where there is no room for reads, one partition with records takes the `spare_read`.
     pub fn open(
         call: &Call,
         asked: &FetchPartition,
-        place: Result<Place<'a>, ResponseError>,
+        found: Result<Found<'a>, ResponseError>,
         spare_read: &mut bool,
     ) -> Self {
         let (index, most) = (asked.partition, asked.partition_max_bytes.try_into().unwrap_or(0));
         let from = Offset(asked.fetch_offset.cast_unsigned());
+        let place = match found {
+            Ok((place, fork @ Some(_))) => {
+                let (place, read, stop) = (Some(place), None, Stop::Full);
+                return Self { index, most, from, place, fork, read, stop };
+            }
+            found => found.map(|(place, _)| place),
+        };
         let cursor = place.and_then(|place| {
             let Place { topic, extent, .. } = place;
             let kept = call.shelf.take(&place, from)?;
@@ -50,7 +81,7 @@ impl<'a> Partition<'a> {
         let stop = cursor.as_ref().err().map_or(Stop::Drained, |&code| Stop::Failed(code));
         let place = place.ok();
         let out = place.map(|it| Encoder::new(&it.topic.info.name, it.extent.epoch, from));
-        Self { index, most, from, place, read: cursor.ok().flatten().zip(out), stop }
+        Self { index, most, from, place, fork: None, read: cursor.ok().flatten().zip(out), stop }
     }
 
     pub fn fill(&mut self, allowance: &mut Allowance<'_>) {
@@ -115,6 +146,7 @@ impl<'a> Partition<'a> {
             _ => 0,
         };
         let Some(place) = self.place else { return data };
+        data.diverging_epoch = self.fork.unwrap_or_default();
         let passed = self.read.as_ref().map_or(Offset(0), |_| next);
         data.high_watermark = place.extent.next.max(passed).0.cast_signed();
         data.last_stable_offset = data.high_watermark;
