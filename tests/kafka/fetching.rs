@@ -81,6 +81,18 @@ fn only_the_first_record_of_an_answer_may_exceed_its_size() {
 }
 
 #[test]
+fn with_no_room_for_more_reads_a_partition_is_still_read() {
+    let scene = Scene::start(&[]);
+    let mut peer = scene.peer();
+    base(&peer.produce("t", 1, batch(&records("1a")))).unwrap();
+    let places = [vec![(0, 0); 4096], vec![(1, 0); 2]].concat();
+    peer.send(FETCH, &fetch("t", &places).with_max_wait_ms(MINUTES));
+    let last = peer.fetched().split_off(4096);
+    let ends = last.iter().map(|it| (it.error_code, unpack(it).1, it.high_watermark));
+    assert_eq!(Vec::from_iter(ends), [(0, Some(1), 1), (0, None, 1)]);
+}
+
+#[test]
 fn what_cannot_be_fetched_fails_at_once() {
     let scene = Scene::start(&[]);
     let mut peer = scene.peer();

@@ -22,7 +22,7 @@ impl Pass {
             None => self.has_any(Action::Consume),
         };
         match request {
-            Hello { .. } | Ping {} | Epoch {} => Ok(()),
+            Hello { .. } | Ping {} => Ok(()),
             Stats {} | ListTenants { .. } | ListUsage { .. } => self.is_unscoped(),
             GetTenant { name } | TenantUsage { name } => {
                 self.is_unscoped().and_then(|()| self.reaches(catalog, name))
@@ -56,7 +56,7 @@ impl Pass {
             | ListSchemas { .. }
             | ListExtensions { .. } => self.scope().map(drop),
 
-            ListTopics { .. } | ListGroups { .. } => self.scope().map(drop),
+            ListTopics { .. } | ListGroups { .. } | Epoch {} => self.scope().map(drop),
             GetTopic { name } => self.touches(None, name),
             UseTopic { name } => self.touches(Some(Action::Append), name),
             ListGaps { topic, .. } => self.touches(Some(Action::Read), topic),
