@@ -6,6 +6,7 @@ use std::rc::Rc;
 use strandlog_engine::host::{Disk, Mode};
 use strandlog_engine::verify::{self, Remedy, Report};
 use strandlog_engine::{Leaving, Parcel, Sender};
+use strandlog_model::batch::Origin;
 use strandlog_model::{
     ErrorKind, Gap, GapReason, GroupChange, Key, Offset, Order, Selection, Start, Timestamp,
     TopicChange,
@@ -340,6 +341,26 @@ fn a_rebuilt_index_knows_a_resend() {
     rig.start().unwrap();
     assert_eq!(rig.append(sender, &drafts("a b", "")).unwrap().outcomes, first.outcomes);
     assert_eq!(names(&rig.records()), "a1 b1");
+}
+
+#[test]
+fn an_index_that_is_rebuilt_from_a_thinned_log_knows_a_relayed_batch() {
+    let mut rig = Rig::with_memory(0, TopicChange::new().keep_last(Some(1)), 16 << 20);
+    let sender =
+        |number, origin| Some(Sender { number, seen: number - 1, origin, ..Sender::default() });
+    let origin = Some(Origin { producer: 9.into(), number: 0, digest: 1 });
+    let first = rig.append(sender(1, origin), &drafts("a", "")).unwrap();
+    for number in 2..40 {
+        rig.append(sender(number, None), &drafts("a", &"x".repeat(100_000))).unwrap();
+    }
+    (0..160).for_each(|_| rig.wait(SECOND / 4));
+    assert!(rig.count("segments_thinned") > 0);
+    rig.stop();
+    remove(&rig, "checkpoint");
+    repair(&rig, 0);
+    rig.start().unwrap();
+    let again = rig.append(sender(40, origin), &drafts("a", "")).unwrap();
+    assert_eq!((again.first_offset, again.outcomes), (first.first_offset, first.outcomes));
 }
 
 #[test]
