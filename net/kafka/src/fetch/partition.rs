@@ -31,8 +31,8 @@ pub(super) struct Partition<'a> {
 type Found<'a> = (Place<'a>, Option<EpochEndOffset>);
 
 impl<'a> Partition<'a> {
-    /// kafka-python may fetch under a new epoch before it has checked its position. It says in
-    /// which epoch it has last read, which is enough to tell.
+    /// A client that says in which epoch it has last read is told of a lost tail here, even if it
+    /// has not asked OffsetForLeaderEpoch.
     pub async fn find(
         call: &Call,
         topic: &'a Result<Topic, Refusal>,
