@@ -44,13 +44,6 @@ impl Topic {
             Order::Total => Ok(self.info.home),
         }
     }
-
-    pub fn partition(&self, shard: ShardId) -> i32 {
-        match self.info.settings.order {
-            Order::Key => shard.0.into(),
-            Order::Total => 0,
-        }
-    }
 }
 
 fn partitions(order: Order, shards: u16) -> i32 {
