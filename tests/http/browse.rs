@@ -146,3 +146,13 @@ fn large_values_are_cut_and_shorten_their_page() {
     assert_eq!(pages[0][0]["value_bytes"], value.len());
     assert!(pages[0][0]["value"] == value[..(16 << 10) - 1]);
 }
+
+#[test]
+#[cfg(feature = "schemas")]
+fn history_gives_a_binary_value_under_its_schema() {
+    let web = Web::start(&[]);
+    web.pipe(&["schema", "add", "s", "-", "--format", "avro"], br#""long""#).ok();
+    web.run(&["topic", "create", "t", "--schema", "s"]).ok();
+    web.post("/v1/keys/t/a?raw").body([6]).send().ok();
+    assert_eq!(history(&web, "t/a", 1).0[0][0]["value"], "3");
+}
