@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::harness::wait_until;
 use crate::peer::{Web, column};
 use crate::records::gzip;
 
@@ -112,6 +113,11 @@ fn an_append_waits_for_its_group_and_a_timeout_says_that_it_is_stored() {
 
     let late = web.post("/v1/keys/t/a?wait-for=g&timeout=2s").send().fails(504, "version 2");
     assert_eq!((&late["stored"], &late["version"]), (&json!(true), &json!(2)));
+
+    let abandoned = web.post("/v1/keys/t/b?wait-for=g").begin();
+    wait_until("it is stored", || web.figure("records") == 3 && web.figure("waiting_records") == 1);
+    drop(abandoned);
+    wait_until("its wait has ended", || web.figure("waiting_records") == 0);
 }
 
 #[test]

@@ -68,15 +68,26 @@ fn a_follower_that_is_cut_off_anywhere_gets_each_record_once_also_across_restart
 }
 
 #[test]
-fn a_follower_from_now_misses_nothing_while_it_is_away() {
+fn a_follower_from_now_or_from_the_newest_misses_nothing_while_it_is_away() {
     let web = Web::start(&[]);
-    web.post("/v1/keys/t/a").body("before").send().ok();
-    let mut first = Follower::new(&web, "/v1/keys/t/**?since=now", "");
-    assert!(first.block().contains_key("id"));
-    drop(first.stream);
-    web.post("/v1/keys/t/a").body("away").send().ok();
-    let mut second = Follower::new(&web, "/v1/keys/t/**?since=now", &first.last_id);
-    assert_eq!(second.event().1["value"], "away");
+    let append = |value| web.post("/v1/keys/t/a").body(value).send().ok();
+    for (target, history) in
+        [("/v1/keys/t/**?since=now", None), ("/v1/keys/t/**?last", Some("old"))]
+    {
+        append("old");
+        let mut first = Follower::new(&web, target, "");
+        match history {
+            Some(value) => assert_eq!(first.event().1["value"], value),
+            None => assert!(first.block().contains_key("id")),
+        }
+        drop(first.stream);
+        let away = ["away", "still away"];
+        away.into_iter().for_each(|value| _ = append(value));
+        let mut second = Follower::new(&web, target, &first.last_id);
+        for value in away {
+            assert_eq!(second.event().1["value"], value, "{target}");
+        }
+    }
 }
 
 #[test]

@@ -37,8 +37,6 @@ pub(super) struct Terms {
     /// What an event's id has after its cursor: the times that `since` and `until` came to. One
     /// like `5m` would else mean a later time to a follower that comes back, and leave a gap.
     pub id_suffix: String,
-    /// The same request again would not start at the same place.
-    pub needs_first_id: bool,
 }
 
 impl Terms {
@@ -94,10 +92,10 @@ impl Terms {
         read = query.count("limit")?.into_iter().fold(read, ReadBuilder::limit);
         read = since.into_iter().fold(read, ReadBuilder::since);
         read = until.into_iter().fold(read, ReadBuilder::until);
-        let (pace, is_last) = (query.number("pace")?, query.flag("last")?);
+        let pace = query.number("pace")?;
         read = pace.into_iter().fold(read, ReadBuilder::pace);
         let switches: [(bool, fn(ReadBuilder) -> ReadBuilder); 3] = [
-            (is_last, ReadBuilder::last),
+            (query.flag("last")?, ReadBuilder::last),
             (follows, ReadBuilder::follow),
             (query.flag("conflate")?, ReadBuilder::conflate),
         ];
@@ -114,7 +112,6 @@ impl Terms {
             mark_cursor: query.duration("mark-cursor")?,
             skip_gaps: query.flag("skip-gaps")?,
             id_suffix: suffix.unwrap_or_default(),
-            needs_first_id: has_times || is_last,
         };
         if form == Form::Csv && (terms.mark_caught_up || terms.mark_cursor.is_some()) {
             return Err(Problem::bad_input("CSV has no place for marks"));

@@ -42,9 +42,9 @@ impl Text {
         }
     }
 
-    /// Has a follower of events learn at once that it is one, and where it stands if it must.
+    /// Has a follower of events learn at once that it is one, and the times that it asked for.
     pub fn begin(&mut self, out: &mut Vec<u8>, reader: &Reader) {
-        if self.terms.form == Form::Events && self.terms.needs_first_id {
+        if self.terms.form == Form::Events && !self.terms.id_suffix.is_empty() {
             self.put_id(out, reader);
             out.push(b'\n');
         }
