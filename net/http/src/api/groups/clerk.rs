@@ -22,6 +22,8 @@ const GATHER: Duration = Duration::from_millis(25);
 const LULL: Duration = Duration::from_millis(1);
 const SWEEP: Duration = Duration::from_secs(1);
 
+type Reply<T> = oneshot::Sender<Result<T>>;
+
 pub(super) enum Visit {
     Pull(Pull),
     Answers(Answers),
@@ -30,12 +32,12 @@ pub(super) enum Visit {
 pub(super) struct Pull {
     pub limit: usize,
     pub ack_wait: Duration,
-    pub reply: oneshot::Sender<Result<Vec<u8>>>,
+    pub reply: Reply<Vec<u8>>,
 }
 
 pub(super) struct Answers {
     pub answers: Vec<Answer>,
-    pub reply: oneshot::Sender<Result<Vec<Fate>>>,
+    pub reply: Reply<Vec<Fate>>,
 }
 
 /// What became of one answer.
@@ -53,7 +55,7 @@ pub(super) struct Clerk {
     is_exclusive: bool,
     pulls: VecDeque<Pull>,
     /// The requests whose answers are sent.
-    unconfirmed: Vec<(Vec<Fate>, oneshot::Sender<Result<Vec<Fate>>>)>,
+    unconfirmed: Vec<(Vec<Fate>, Reply<Vec<Fate>>)>,
     /// When a request was last there, when a pull was, and when pulls began again after a rest.
     visited: Instant,
     pulled: Option<Instant>,

@@ -94,12 +94,9 @@ impl Terms {
         read = until.into_iter().fold(read, ReadBuilder::until);
         let pace = query.number("pace")?;
         read = pace.into_iter().fold(read, ReadBuilder::pace);
-        let switches: [(bool, fn(ReadBuilder) -> ReadBuilder); 3] = [
-            (query.flag("last")?, ReadBuilder::last),
-            (follows, ReadBuilder::follow),
-            (query.flag("conflate")?, ReadBuilder::conflate),
-        ];
-        read = switches.into_iter().filter(|it| it.0).fold(read, |read, it| it.1(read));
+        read = if query.flag("last")? { read.last() } else { read };
+        read = if query.flag("conflate")? { read.conflate() } else { read };
+        read = if follows { read.follow() } else { read };
 
         let part = |time: Option<Timestamp>| time.map(|it| it.0.to_string()).unwrap_or_default();
         let has_times = since.or(until).is_some();
