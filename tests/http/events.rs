@@ -117,3 +117,19 @@ fn a_quiet_follower_is_kept_alive_and_a_stop_has_it_come_back() {
     let rest = follower.stream.rest();
     assert!(rest.is_whole && rest.text().ends_with(": the server is stopping\nretry: 1000\n\n"));
 }
+
+#[test]
+fn a_server_that_is_starting_has_a_follower_come_back_and_refuses_the_rest() {
+    // It takes the connection to its store and never answers, so the start never ends.
+    let store = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let endpoint = format!("http://{}", store.local_addr().unwrap());
+    let mut web = Web::prepare(&["--store", "s3://bucket"]);
+    let dummies =
+        ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_REGION"].map(|it| (it, "dummy"));
+    for (name, value) in dummies.into_iter().chain([("AWS_ENDPOINT_URL", endpoint.as_str())]) {
+        web.set_variable(name, value);
+    }
+    web.launch();
+    assert_eq!(Follower::new(&web, "/v1/keys/t/**", "").block()["retry"], "1000");
+    web.post("/v1/keys/t/a").send().fails(503, "starting");
+}
