@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs the workloads of the object tier, a system of record, tenants and extensions. `--help` lists the flags.
+# Runs the workloads of the object tier, a system of record, tenants, extensions and Kafka. `--help` lists the flags.
 set -eu
 cd "$(dirname "$0")/.."
 target=${CARGO_TARGET_DIR:-target}

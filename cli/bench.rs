@@ -29,6 +29,7 @@ Workloads that measure speed:
   key-read       cold keys of 20 records are read from among 50M, and from among 5M
   cores          10M appends on two shards and on one, driven in this process
   import         a file is imported 20 times over, against parsing and encoding it alone
+  append-http    10M appends through POST /v1/records, 1,000 to a request
 
 Workloads with stuck keys, each run at a quarter, half and all of its size:
   blocked-key    10M records of one held key, then 100,000 healthy keys
@@ -41,7 +42,7 @@ Workloads with stuck keys, each run at a quarter, half and all of its size:
   drain          1,000 interleaved keys of 10,000 records, released one at a time
   wide           10M keys under 10,000 live subscriptions
 
-Workloads of the object tier, a system of record, tenants and extensions, each with its baseline:
+Workloads with a baseline of their own:
   append-upload  10M appends while a store takes the log, against those with no store
   append-store   100 lone appends at store durability, then 16 and 256 producers, against a put
   cold-scan      2M records of 1 KiB are read from the store, against downloading their objects
@@ -57,6 +58,8 @@ Workloads of the object tier, a system of record, tenants and extensions, each w
   append-lean    10M appends to a topic with no extension, against those to a build with none
   append-hook    10M appends through a WASM hook that accepts all, against plain ones
   append-schema  6M order events are appended under a JSON Schema, against its validator alone
+  kafka-produce  librdkafka produces 10M records, against native appends; it needs kcat
+  kafka-consume  librdkafka consumes 5M records in a group, against a native one; it needs kcat
 
 Without --server it starts a server on one core, runs the load on another, and removes the
 data afterwards. A lost, doubled or reordered record fails the run; a missed target does not.";

@@ -62,13 +62,20 @@ pub struct Values {
     base: Vec<u64>,
     words: Vec<[u8; 8]>,
     size: usize,
+    are_lines: bool,
 }
 
 impl Values {
     /// Values of `size` bytes.
     pub fn of(size: usize) -> Self {
         let (mut random, len) = (fastrand::Rng::with_seed(0), size.div_ceil(8));
-        Self { base: (0..len).map(|_| random.u64(..)).collect(), words: vec![[0; 8]; len], size }
+        let base = (0..len).map(|_| random.u64(..)).collect();
+        Self { base, words: vec![[0; 8]; len], size, are_lines: false }
+    }
+
+    /// The same with no line feed in them, for a program that takes a value a line.
+    pub fn into_lines(self) -> Self {
+        Self { are_lines: true, ..self }
     }
 
     /// The value of `key` at `version`.
@@ -77,6 +84,10 @@ impl Values {
         let own = fastrand::Rng::with_seed(u64::from(key) << 32 | u64::from(version)).u64(..);
         for (word, base) in self.words.iter_mut().zip(&self.base) {
             *word = base.wrapping_add(own).to_le_bytes();
+        }
+        if self.are_lines {
+            let bytes = self.words.as_flattened_mut();
+            bytes.iter_mut().for_each(|byte| *byte += u8::from(*byte == b'\n'));
         }
         &self.words.as_flattened()[..self.size]
     }

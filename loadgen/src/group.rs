@@ -12,6 +12,8 @@ use crate::ledger::{Ledger, broken};
 pub const HOUR: Duration = Duration::from_secs(3600);
 /// The deliveries that are fetched ahead, enough to keep both cores busy.
 pub const PREFETCH: usize = 4096;
+/// The deliveries that are taken at a time.
+const PULL: usize = 64;
 
 /// A group on a workload's whole topic.
 pub struct Group {
@@ -83,6 +85,22 @@ impl Group {
             return Err(broken(format!("{} came while it was not its turn", delivery.key())));
         }
         Ok(delivery)
+    }
+
+    /// As [`Group::ack_until`] with a new consumer, at full speed. It calls `pulled` after each pull.
+    pub async fn drain(
+        &mut self,
+        client: &Client,
+        records: u64,
+        mut pulled: impl FnMut(),
+    ) -> Result<()> {
+        let (mut consumer, mut deliveries) = (self.join(client).await?, Vec::with_capacity(PULL));
+        while self.acked.records() < records {
+            consumer.next_many(&mut deliveries, PULL).await?;
+            self.ack_all(&mut deliveries)?;
+            pulled();
+        }
+        flush(&consumer).await
     }
 
     /// Acknowledges all that comes until `records` are acknowledged in all, and durably.

@@ -33,6 +33,11 @@ impl Ledger {
         }
     }
 
+    /// The same, with values that hold no line feed.
+    pub fn of_lines(self) -> Self {
+        Self { values: self.values.into_lines(), ..self }
+    }
+
     /// Notes that `key` was at `version` before the run. Keys of others are ignored.
     pub fn start_at(&mut self, key: &str, version: Version) -> Result<()> {
         if let Ok(number) = self.number(key) {
@@ -90,6 +95,14 @@ impl Ledger {
         let key = self.expect(record)?;
         self.count(key);
         Ok(key)
+    }
+
+    /// Like [`Ledger::receive`], for a record that comes with no version. Its value tells that.
+    pub fn receive_unnumbered(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
+        let due = self.last(self.number(key)?) + 1;
+        let key = self.check_next(key, Version(due.into()), Some(value))?;
+        self.count(key);
+        Ok(())
     }
 
     /// Receives all that `reader` has.

@@ -59,6 +59,8 @@ pub struct Fittings {
     pub auth: bool,
     /// It takes only TLS, with a certificate that is made for it.
     pub tls: bool,
+    /// The gateway that it serves too: `http` or `kafka`.
+    pub gateway: Option<&'static str>,
 }
 
 pub struct Server {
@@ -139,6 +141,16 @@ impl Server {
     /// Where it listens.
     pub fn address(&self) -> &str {
         &self.address
+    }
+
+    /// Where its gateway listens, as its log says.
+    pub fn gateway_address(&self) -> Result<String> {
+        let log = read(&self.scratch().join(LOG))?;
+        let after = |scheme| Some(log.split_once(&format!("{scheme}://"))?.1);
+        let address = self.fittings.gateway.and_then(after).and_then(|rest| {
+            rest.split(|it: char| !matches!(it, '0'..='9' | '.' | ':')).next().map(str::to_owned)
+        });
+        address.ok_or_else(|| Error::new(ErrorKind::Failed, "the server's log names no gateway"))
     }
 
     /// Keeps it off its core until the guard is dropped.
@@ -238,6 +250,7 @@ fn spawn(
     command.args(launch.spin.map(|spin| format!("--spin={}ns", spin.as_nanos())));
     command.args(fittings.segment_bytes.map(|bytes| format!("--segment-size={bytes}")));
     command.args(fittings.auth.then_some("--auth"));
+    command.args(fittings.gateway.map(|gateway| format!("--{gateway}=127.0.0.1:0")));
     if fittings.tls {
         command.arg("--tls-cert").arg(scratch.join(CERTIFICATE));
         command.arg("--tls-key").arg(scratch.join(KEY));

@@ -23,6 +23,8 @@ pub enum Timed {
     Cores,
     /// A file, imported twenty times over.
     Import,
+    /// Appends in batches over HTTP.
+    AppendHttp,
 }
 
 /// Who receives the records of `tail`.
@@ -57,7 +59,7 @@ pub enum Stuck {
     Wide,
 }
 
-/// A workload of the object tier, a system of record, tenants or extensions. Each has its own baseline.
+/// A workload of the object tier, a system of record, tenants, extensions or Kafka. Each has its own baseline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Paired {
     /// Appends while a store takes the log, against those with no store.
@@ -90,6 +92,10 @@ pub enum Paired {
     AppendHook,
     /// Appends of order events under a JSON Schema, against its validator alone.
     AppendSchema,
+    /// librdkafka's idempotent producer, against native appends.
+    KafkaProduce,
+    /// librdkafka's consumer in a group, against a native one.
+    KafkaConsume,
 }
 
 /// Any workload.
@@ -105,7 +111,7 @@ pub enum Workload {
 
 impl Timed {
     /// Each of them.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Append,
         Self::Latency,
         Self::Consume,
@@ -114,6 +120,7 @@ impl Timed {
         Self::KeyRead,
         Self::Cores,
         Self::Import,
+        Self::AppendHttp,
     ];
 
     /// Its name on the command line and in reports.
@@ -127,6 +134,7 @@ impl Timed {
             Self::KeyRead => "key-read",
             Self::Cores => "cores",
             Self::Import => "import",
+            Self::AppendHttp => "append-http",
         }
     }
 
@@ -138,7 +146,7 @@ impl Timed {
             Self::Replay => 2_000_000,
             Self::Consume => 5_000_000,
             Self::Import => 6_000_000,
-            Self::Append | Self::Cores => 10_000_000,
+            Self::Append | Self::AppendHttp | Self::Cores => 10_000_000,
             Self::KeyRead => 50_000_000,
         }
     }
@@ -153,6 +161,7 @@ impl Timed {
             Self::KeyRead => "read of a key",
             Self::Cores => "batch latency",
             Self::Import => "one command",
+            Self::AppendHttp => "one request",
         }
     }
 
@@ -241,7 +250,7 @@ impl Stuck {
 
 impl Paired {
     /// Each of them.
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 17] = [
         Self::AppendUpload,
         Self::AppendStore,
         Self::ColdScan,
@@ -257,6 +266,8 @@ impl Paired {
         Self::AppendLean,
         Self::AppendHook,
         Self::AppendSchema,
+        Self::KafkaProduce,
+        Self::KafkaConsume,
     ];
 
     /// Its name on the command line and in reports.
@@ -277,6 +288,8 @@ impl Paired {
             Self::AppendLean => "append-lean",
             Self::AppendHook => "append-hook",
             Self::AppendSchema => "append-schema",
+            Self::KafkaProduce => "kafka-produce",
+            Self::KafkaConsume => "kafka-consume",
         }
     }
 
@@ -288,6 +301,7 @@ impl Paired {
             Self::Neighbour => 20_000,
             Self::ColdKey => 500_000,
             Self::ColdScan => 2_000_000,
+            Self::KafkaConsume => 5_000_000,
             Self::AppendSchema => 6_000_000,
             Self::AppendUpload
             | Self::Pinned
@@ -296,7 +310,8 @@ impl Paired {
             | Self::AppendId
             | Self::AppendTls
             | Self::AppendLean
-            | Self::AppendHook => 10_000_000,
+            | Self::AppendHook
+            | Self::KafkaProduce => 10_000_000,
         }
     }
 
@@ -311,6 +326,8 @@ impl Paired {
             | Self::AppendLean
             | Self::AppendHook
             | Self::AppendSchema
+            | Self::KafkaProduce
+            | Self::KafkaConsume
             | Self::Neighbour => 1000,
             Self::ColdScan | Self::Pinned | Self::PinnedStore => 10_000,
             Self::ColdKey => 25_600,

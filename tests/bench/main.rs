@@ -1,6 +1,7 @@
 //! `strandlog bench` at small sizes. These tests judge counted work, and never time.
 
 mod extensions;
+mod gateways;
 #[path = "../harness/mod.rs"]
 pub mod harness;
 mod in_process;

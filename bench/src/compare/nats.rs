@@ -1,8 +1,10 @@
-//! NATS JetStream, at its fastest that still logs every record to a file, or syncing always.
+//! NATS JetStream, at its fastest that still logs every record to a file, syncing always, or as it
+//! comes.
 //!
 //! A key is a subject. At its fastest the stream persists asynchronously, so an ack waits for
-//! neither a write nor a sync. In both modes Go collects garbage a quarter as often as by default.
+//! neither a write nor a sync. Except as it comes, Go collects garbage a quarter as often.
 
+use std::collections::VecDeque;
 use std::path::Path;
 use std::process::Command;
 
@@ -18,6 +20,9 @@ use super::peer::{BATCH, BATCHES_IN_FLIGHT, Job, PATIENCE, Records, TOPIC};
 use super::run::{Mode, Work};
 use super::sample::Sample;
 
+/// Under the 5,000 at which the client makes a publish wait.
+const PUBLISHES_IN_FLIGHT: usize = 4000;
+
 /// Runs `job` on a fresh server.
 pub fn measure(binary: &Path, mode: Mode, job: &Job<'_>) -> Result<Sample> {
     let mut command = Command::new(binary);
@@ -26,7 +31,8 @@ pub fn measure(binary: &Path, mode: Mode, job: &Job<'_>) -> Result<Sample> {
         std::fs::write(&settings, "jetstream { sync_interval: always }\n")?;
         command.arg("--config").arg(settings);
     }
-    command.env("GOGC", "400").args(["--jetstream", "--store_dir"]).arg(job.dir);
+    command.envs((mode != Mode::Default).then_some(("GOGC", "400")));
+    command.args(["--jetstream", "--store_dir"]).arg(job.dir);
     let (server, address) = job.start(command.args(["--addr", "127.0.0.1", "--port"]))?;
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -45,6 +51,7 @@ pub fn measure(binary: &Path, mode: Mode, job: &Job<'_>) -> Result<Sample> {
     let append = |records: &mut Records| match mode {
         Mode::Fastest => runtime.block_on(append_fast(&client, records, job.records)),
         Mode::Durable => runtime.block_on(append_atomic(&client, records, job.records)),
+        Mode::Default => runtime.block_on(publish(&context, records, job.records)),
     };
     let sample = match job.work {
         Work::Lone => Sample::of_lone(&server, job, || {
@@ -71,6 +78,24 @@ pub fn measure(binary: &Path, mode: Mode, job: &Job<'_>) -> Result<Sample> {
 fn message(records: &mut Records) -> (String, Bytes) {
     let (key, value) = records.draw();
     (key.replace('/', "."), Bytes::copy_from_slice(value))
+}
+
+/// Appends with an ack for each record.
+async fn publish(context: &jetstream::Context, records: &mut Records, count: u64) -> Result<()> {
+    let mut acks = VecDeque::new();
+    for _ in 0..count {
+        let (subject, value) = message(records);
+        acks.push_back(context.publish(subject, value).await?);
+        if acks.len() > PUBLISHES_IN_FLIGHT
+            && let Some(oldest) = acks.pop_front()
+        {
+            oldest.await?;
+        }
+    }
+    for ack in acks {
+        ack.await?;
+    }
+    Ok(())
 }
 
 /// An answer to a batch: an ack up to `seq`, or the last one, with the `count` stored.

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use strandlog_loadgen::report::Bound::{self, AtLeast, AtMost};
 
 use super::run::Waiting::{BothSpinning, Parked, Spinning};
-use super::run::{Access, Run, Waiting, Work};
+use super::run::{Access, Mode, Peer, Run, Waiting, Work};
 use super::sample::Metric;
 
 /// One workload with its baselines.
@@ -22,6 +22,7 @@ pub enum Row {
     KeyRead,
     Cores,
     Import,
+    AppendHttp,
 }
 
 /// A figure of one run over a figure of the best of some others, and what that should be.
@@ -39,13 +40,14 @@ pub struct Target {
 }
 
 const APPEND: Run = Run::Strandlog(Work::Append, Parked);
+const DEFAULT_NATS: Run = Run::Peer(Work::Append, Peer::Nats, Mode::Default);
 const DISK_WRITES: [Run; 2] = [Run::Disk(Access::WriteAllocated), Run::Disk(Access::Overwrite)];
 /// Latencies are judged with spinning servers, and shown with parked ones too.
 const WAITINGS: [Waiting; 2] = [Spinning, Parked];
 
 impl Row {
     /// In the order of a round, in which rows that share a run are neighbours.
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::Append,
         Self::AppendNewKeys,
         Self::LatencyAtRate,
@@ -57,6 +59,7 @@ impl Row {
         Self::KeyRead,
         Self::Cores,
         Self::Import,
+        Self::AppendHttp,
     ];
 
     /// Its name in `--workloads` and in the results.
@@ -73,6 +76,7 @@ impl Row {
             Self::KeyRead => "key-read",
             Self::Cores => "cores",
             Self::Import => "import",
+            Self::AppendHttp => "append-http",
         }
     }
 
@@ -108,6 +112,7 @@ impl Row {
             Self::KeyRead => vec![ours(Work::KeyRead)],
             Self::Cores => vec![ours(Work::Cores)],
             Self::Import => vec![ours(Work::Import)],
+            Self::AppendHttp => vec![DEFAULT_NATS, ours(Work::AppendHttp)],
         }
     }
 
@@ -138,6 +143,10 @@ impl Row {
             Self::AppendNewKeys => {
                 let figure = "speed over that of `append`";
                 vec![speed(figure, Work::AppendNewKeys, Speed, vec![APPEND], Some(0.25), 0.5)]
+            }
+            Self::AppendHttp => {
+                let figure = "speed over JetStream's default publish rate";
+                vec![speed(figure, Work::AppendHttp, Speed, vec![DEFAULT_NATS], None, 3.0)]
             }
             Self::AppendLarge => {
                 let figure = "values over the disk's raw writes";

@@ -33,6 +33,8 @@ pub enum Work {
     AppendLarge,
     /// Most records open a key.
     AppendNewKeys,
+    /// In batches, over HTTP.
+    AppendHttp,
     /// One append at a time.
     Lone,
     /// Appends at half the speed of [`Work::Append`] in the same round.
@@ -74,6 +76,8 @@ pub enum Mode {
     Fastest,
     /// It answers an append once the disk has it.
     Durable,
+    /// It has the settings that it comes with.
+    Default,
 }
 
 /// What the disk does, from the start of a file to its end.
@@ -109,10 +113,16 @@ impl fmt::Display for Run {
                 write!(f, "Strandlog {receiver}, {durability}{waiting}")
             }
             Self::Strandlog(Work::AppendNewKeys, _) => f.write_str("Strandlog, new keys"),
+            Self::Strandlog(Work::AppendHttp, _) => f.write_str("Strandlog over HTTP"),
             Self::Strandlog(_, waiting) => write!(f, "Strandlog{waiting}"),
             Self::Peer(_, peer, mode) => {
                 let peer = if peer == Peer::Nats { "NATS JetStream" } else { "Valkey streams" };
-                write!(f, "{peer}, {}", if mode == Mode::Fastest { "fastest" } else { "durable" })
+                let mode = match mode {
+                    Mode::Fastest => "fastest",
+                    Mode::Durable => "durable",
+                    Mode::Default => "default",
+                };
+                write!(f, "{peer}, {mode}")
             }
             Self::Floor(waiting) => write!(f, "the floor{waiting}"),
             Self::RoundTrip(waiting) => write!(f, "loopback round trip{waiting}"),

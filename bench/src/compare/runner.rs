@@ -148,6 +148,7 @@ impl<'a> Runner<'a> {
                 flag(format!("--keys={}", self.shrunk(NEW_KEYS)));
                 whole(Timed::Append)
             }
+            Work::AppendHttp => whole(Timed::AppendHttp),
             Work::Lone => (Timed::Latency, Some(self.shrunk(LONE))),
             Work::Paced => {
                 let append = self.shared(Run::Strandlog(Work::Append, Waiting::Parked));
@@ -204,7 +205,7 @@ fn system(run: Run) -> System {
 fn peer_records(work: Work, peer: Peer, mode: Mode) -> u64 {
     let small = match (peer, mode) {
         (Peer::Nats, Mode::Durable) => 200_000,
-        (Peer::Nats, Mode::Fastest) | (Peer::Valkey, _) => 500_000,
+        (Peer::Nats, Mode::Fastest | Mode::Default) | (Peer::Valkey, _) => 500_000,
     };
     match work {
         Work::Lone => LONE,

@@ -22,6 +22,7 @@ const DURABLE_CONNECTIONS: usize = 200;
 pub fn measure(binary: &Path, mode: Mode, job: &Job<'_>) -> Result<Sample> {
     let (fsync, connections) = match mode {
         Mode::Fastest => ("no", 1),
+        Mode::Default => ("everysec", 1),
         Mode::Durable => ("always", DURABLE_CONNECTIONS),
     };
     let mut command = Command::new(binary);

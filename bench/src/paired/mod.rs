@@ -1,4 +1,4 @@
-//! Runs the workloads of the object tier, a system of record, tenants and extensions.
+//! Runs the workloads of the object tier, a system of record, tenants, extensions and Kafka.
 
 mod summary;
 mod table;

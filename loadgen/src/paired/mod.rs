@@ -1,4 +1,5 @@
-//! The workloads of the object tier, a system of record, tenants and extensions. Each has its own baseline.
+//! The workloads of the object tier, a system of record, tenants, extensions and Kafka. Each has
+//! its own baseline.
 //!
 //! All of a server's threads are on its core, also those that compress and upload. So is the
 //! client that takes a baseline from the store. The store itself is on the load's core.
@@ -7,6 +8,8 @@ mod cold_key;
 mod cold_scan;
 mod guarded;
 mod hook;
+mod kafka;
+mod kcat;
 mod lean;
 mod neighbour;
 mod pinned;
@@ -60,5 +63,7 @@ async fn attempt(workload: Paired, run: &mut Run<'_>) -> Result<()> {
         Paired::AppendLean => lean::run(run).await,
         Paired::AppendHook => hook::run(run).await,
         Paired::AppendSchema => schema::run(run).await,
+        Paired::KafkaProduce => kafka::produce(run).await,
+        Paired::KafkaConsume => kafka::consume(run).await,
     }
 }

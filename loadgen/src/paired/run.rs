@@ -63,7 +63,10 @@ impl<'a> Run<'a> {
         let site = store.as_ref().map(|store| store.site.clone());
         let tls = workload == Paired::AppendTls;
         let auth = tls || matches!(workload, Paired::Tenants | Paired::Neighbour);
-        let fittings = Fittings { store: site, segment_bytes: Some(segment_bytes), auth, tls };
+        let gateway =
+            matches!(workload, Paired::KafkaProduce | Paired::KafkaConsume).then_some("kafka");
+        let fittings =
+            Fittings { store: site, segment_bytes: Some(segment_bytes), auth, tls, gateway };
         let memory = (workload == Paired::AppendId).then_some(ID_MEMORY_BYTES);
         let launch = Launch { memory: options.launch.memory.or(memory), ..options.launch.clone() };
         let server = Server::start_with(&launch, fittings, cores)?;

@@ -6,11 +6,8 @@ use strandlog_model::Result;
 use super::{Run, Spent};
 use crate::data::random_keys;
 use crate::feed::Feed;
-use crate::group::{Group, flush};
+use crate::group::Group;
 use crate::report::{Gaps, Speed};
-
-/// The deliveries that are taken at a time.
-const PULL: usize = 64;
 
 pub async fn run(run: &Run<'_>, address: &str) -> Result<Speed> {
     let client = run.connect(address).await?;
@@ -30,14 +27,8 @@ async fn measure(
     feed.flood(random_keys(run.keys).take(run.records as usize)).await?;
     run.progress.begin("consuming", run.records);
     let work = async {
-        let (mut gaps, mut consumer) = (Gaps::from_now(), group.join(client).await?);
-        let mut deliveries = Vec::with_capacity(PULL);
-        while group.acked.records() < run.records {
-            consumer.next_many(&mut deliveries, PULL).await?;
-            group.ack_all(&mut deliveries)?;
-            gaps.mark();
-        }
-        flush(&consumer).await.map(|()| gaps)
+        let mut gaps = Gaps::from_now();
+        group.drain(client, run.records, || gaps.mark()).await.map(|()| gaps)
     };
     let (spent, gaps) = Spent::on(client, work).await?;
     group.check(client, &feed.sent, |_| false).await?;

@@ -3,6 +3,7 @@
 mod append;
 mod consume;
 mod cores;
+mod http;
 mod import;
 mod key_read;
 mod replay;
@@ -16,7 +17,7 @@ use crate::feed::Feed;
 use crate::ledger::Ledger;
 use crate::machine::Cores;
 use crate::report::{Latencies, Speed};
-use crate::server::Server;
+use crate::server::{Fittings, Server};
 use crate::spent::Spent;
 use crate::{Options, Progress, Timed};
 pub use append::warm_up_appends;
@@ -43,6 +44,7 @@ pub async fn run(workload: Timed, options: &Options, progress: &Progress) -> Res
         Timed::Replay => run.on_own_server(replay::run).await,
         Timed::KeyRead => run.on_own_server(key_read::run).await,
         Timed::Import => run.on_own_server(import::run).await,
+        Timed::AppendHttp => run.on_own_server(http::run).await,
         Timed::Cores => progress.watch(cores::run(&run)).await,
     }
 }
@@ -74,7 +76,9 @@ impl Run<'_> {
         work: impl AsyncFnOnce(&Self, &mut Server) -> Result<Speed>,
     ) -> Result<Speed> {
         let cores = Cores::pick()?;
-        let mut server = Server::start(&self.options.launch, cores)?;
+        let gateway = (self.workload == Timed::AppendHttp).then_some("http");
+        let fittings = Fittings { gateway, ..Fittings::default() };
+        let mut server = Server::start_with(&self.options.launch, fittings, cores)?;
         cores.pin_load()?;
         let speed = self.progress.watch(work(self, &mut server)).await;
         speed.map_err(|error| server.explain(error))

@@ -95,7 +95,7 @@ fn panel(title: &str, curves: &[Curve], (lowest, highest): (u32, u32)) -> String
 
 fn stroke(run: Run) -> String {
     let (width, dashes) = match run {
-        Run::Peer(.., Mode::Fastest) => (2.0, "2 3"),
+        Run::Peer(.., Mode::Fastest | Mode::Default) => (2.0, "2 3"),
         Run::Peer(.., Mode::Durable) => (2.0, "7 4"),
         Run::Strandlog(_, waiting) | Run::Floor(waiting) | Run::RoundTrip(waiting) => match waiting
         {
