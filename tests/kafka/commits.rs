@@ -102,6 +102,11 @@ fn a_commit_goes_with_its_topic_or_when_it_is_deleted() {
     scene.run(&["topic", "delete", "a", "--yes"]).ok();
     fill(&scene, "a", 5);
     assert_eq!((member.committed("a"), member.list()), (Ok(-1), vec!["g".into()]));
+    // A member from before still holds the old topic's offsets, until it has joined again.
+    assert_eq!([member.commit("a", 3), member.heartbeat()], [Err(RebalanceInProgress); 2]);
+    assert_eq!([member.commit("a", 3), member.commit("b", 1)], [Err(RebalanceInProgress), Ok(())]);
+    member = member.settled();
+    assert_eq!((member.commit("a", 1), member.committed("a")), (Ok(()), Ok(1)));
 }
 
 #[test]

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::driver::{Library, numbered};
 use super::proxy::Proxy;
 use super::side_by_side;
-use crate::harness::PATIENCE;
+use crate::harness::{PATIENCE, wait_until};
 use crate::numbers::{append, stored};
 use crate::scene::Scene;
 
@@ -139,5 +139,25 @@ fn each_reads_every_byte_that_any_has_written_and_finds_offsets_by_time() {
             let first = (0..records.len()).find(|&place| time(place) >= wanted);
             assert_eq!(client.call(json!(["offset_at", "all", wanted])), json!(first));
         }
+    });
+}
+
+#[test]
+#[ignore = "needs Kafka clients"]
+fn each_passes_over_records_that_are_gone_and_ends_with_no_lag() {
+    let scene = Scene::start(&[]);
+    scene.run(&["topic", "create", "t", "--keep-last", "1"]).ok();
+    append(&scene, "t", 0..100);
+    wait_until("the replaced records are gone", || stored(&scene, "t").len() == 20);
+    // Each partition's last record is among those of these keys.
+    (10..20).for_each(|key| _ = scene.run(&["delete", &format!("t/{key}")]).ok());
+    side_by_side(Library::ALL, |library| {
+        let name = library.name();
+        let [mut admin, mut consumer] = [(); 2].map(|()| library.start(&[&scene.kafka]));
+        consumer.begin(json!(["consume", "t", name, {"earliest": true, "brisk": true}]));
+        consumer.until(|it| it.records.len() == 10);
+        wait_until("nothing is left", || admin.lag(&name) == Some(0));
+        consumer.close();
+        check_numbers(consumer.numbers(), 80..90);
     });
 }

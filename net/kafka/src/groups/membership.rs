@@ -10,8 +10,9 @@ use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::leave_group_response::MemberResponse;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
+use strandlog_model::TopicId;
 
-use super::coordinator::{Answer, Join, MemberView, Plan, Profile, Protocol, Sender};
+use super::coordinator::{Answer, Group, Join, MemberView, Plan, Profile, Protocol, Sender};
 use super::ledger::{Ledger, RENEWAL};
 use super::reach::Topics;
 use super::{LIMITS, NAME_BYTES, Subject, number};
@@ -180,6 +181,7 @@ async fn sync(call: &Call, request: &SyncGroupRequest) -> Result<Answer, Respons
         subject.sender(&request.member_id, &request.group_instance_id, request.generation_id);
     let parts = request.assignments.iter();
     let plan = Plan {
+        newest_topic: subject.newest_topic(sender.member).await?,
         protocol_type: request.protocol_type.as_ref().map(StrBytes::to_string),
         protocol: request.protocol_name.as_ref().map(StrBytes::to_string),
         assignments: parts
@@ -253,6 +255,21 @@ impl Subject<'_> {
         generation: i32,
     ) -> Sender<'a> {
         Sender { member, instance: instance.as_deref(), generation, reach: &self.reach }
+    }
+
+    /// The highest id among the topics that `member` has to assign now.
+    async fn newest_topic(&self, member: &str) -> Result<TopicId, ResponseError> {
+        let of_group = |group: &Group| group.topics_to_assign(member);
+        let names = self.groups().with(|it, _| it.group(&self.name).map(of_group));
+        let mut newest = TopicId(0);
+        for name in names.into_iter().flatten() {
+            match self.topic(&name).await {
+                Ok(topic) => newest = newest.max(topic.info.id),
+                Err(error @ ResponseError::CoordinatorNotAvailable) => return Err(error),
+                Err(_) => {}
+            }
+        }
+        Ok(newest)
     }
 
     /// Sees to it, in the background, that the commits of a group in use do not expire.

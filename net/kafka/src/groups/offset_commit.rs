@@ -56,7 +56,12 @@ async fn commit(call: &Call, request: &OffsetCommitRequest) -> Outcome<Vec<Outco
 
     let (mut drafts, mut epochs, mut least) = (Vec::new(), HashMap::new(), Durability::Disk);
     for asked in &request.topics {
-        let topic = subject.topic(&asked.name).await;
+        let topic = subject.topic(&asked.name).await.and_then(|topic| {
+            if generation >= 0 {
+                subject.groups().with(|it, now| it.fence_topic(&subject.name, &topic.info, now))?;
+            }
+            Ok(topic)
+        });
         for partition in &asked.partitions {
             drafts.push(match &topic {
                 Ok(topic) => draft(&subject, topic, partition, &mut epochs).await,

@@ -1,10 +1,11 @@
 //! One group: its members, and what they may do in each of its states.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
+use strandlog_model::TopicId;
 
 use super::event::{Answer, MemberView, Profile, Sender, Ticket, Usage};
 use crate::groups::reach::Topics;
@@ -73,6 +74,8 @@ pub struct Group {
     pub(super) protocol_type: String,
     pub(super) protocol: String,
     pub(super) leader: String,
+    /// The highest id among its topics when they were last assigned. Ids only rise.
+    pub(super) newest_topic: TopicId,
     pub(super) members: BTreeMap<String, Member>,
     /// Ids that were given out, and until when they may join.
     pub(super) invited: BTreeMap<String, Instant>,
@@ -90,6 +93,7 @@ impl Group {
             protocol_type: String::new(),
             protocol: String::new(),
             leader: String::new(),
+            newest_topic: TopicId(0),
             members: BTreeMap::new(),
             invited: BTreeMap::new(),
         }
@@ -128,6 +132,25 @@ impl Group {
     /// Whether a member subscribes to `topic`, or may do so.
     pub fn subscribes_to(&self, topic: &str) -> bool {
         self.members.values().any(|it| it.profile.subscription.has(topic))
+    }
+
+    /// The topics that `member` has to assign now, which are none unless it leads.
+    pub fn topics_to_assign(&self, member: &str) -> BTreeSet<String> {
+        let is_due = matches!(self.state, State::Syncing { .. }) && member == self.leader;
+        let names: BTreeSet<_> = self.subscriptions().filter(|_| is_due).flatten().collect();
+        names.into_iter().cloned().collect()
+    }
+
+    /// Whether the members mean an earlier topic by `name` than the one with `id`.
+    pub(super) fn predates(&self, name: &str, id: TopicId) -> bool {
+        id > self.newest_topic && self.subscriptions().any(|names| names.contains(name))
+    }
+
+    fn subscriptions(&self) -> impl Iterator<Item = &BTreeSet<String>> {
+        self.members.values().filter_map(|member| match &member.profile.subscription {
+            Topics::Only(names) => Some(names),
+            Topics::All => None,
+        })
     }
 
     /// Its members, with their metadata and assignments under `protocol` if that is given.

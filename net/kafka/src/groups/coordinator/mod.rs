@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
-use strandlog_model::TenantId;
+use strandlog_model::{TenantId, TopicInfo};
 
 pub use self::event::{Answer, Join, MemberView, Name, Profile, Protocol, Sender, Ticket, Usage};
 pub use self::group::Group;
@@ -112,6 +112,23 @@ impl Coordinator {
             State::Syncing { .. } => Err(ResponseError::RebalanceInProgress),
             _ => Ok(()),
         }
+    }
+
+    /// Checks that a member's offsets of `topic` are not those of a deleted one of that name. If
+    /// they may be, all join again, and so look up where to start.
+    pub fn fence_topic(
+        &mut self,
+        name: &Name,
+        topic: &TopicInfo,
+        now: Instant,
+    ) -> Result<(), ResponseError> {
+        if !self.entry(name)?.group.predates(&topic.name, topic.id) {
+            return Ok(());
+        }
+        self.change(name, now, |group, step| {
+            group.rebalance(step);
+            Err(ResponseError::RebalanceInProgress)
+        })
     }
 
     /// Takes out `members`, each named by its id, its instance or both, and gives a result for each.

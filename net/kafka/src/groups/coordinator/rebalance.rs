@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
+use strandlog_model::TopicId;
 
 use super::event::{Answer, Joined, Sender, Ticket};
 use super::group::{Group, Member, State, Step};
@@ -21,6 +22,8 @@ pub struct Plan {
     pub protocol: Option<String>,
     /// By member. Only the leader's count.
     pub assignments: HashMap<String, Bytes>,
+    /// The highest id among the topics that it has to assign.
+    pub newest_topic: TopicId,
 }
 
 impl Group {
@@ -77,7 +80,7 @@ impl Group {
                     member.assignment = plan.assignments.remove(id).unwrap_or_default();
                     member.answer(step, assigned(member));
                 }
-                self.state = State::Stable;
+                (self.state, self.newest_topic) = (State::Stable, plan.newest_topic);
             }
             State::Syncing { .. } => {
                 if let Some(member) = self.members.get_mut(sender.member) {
