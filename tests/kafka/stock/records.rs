@@ -3,13 +3,14 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 
 use super::driver::{Library, numbered};
 use super::proxy::Proxy;
 use super::side_by_side;
 use crate::harness::{PATIENCE, wait_until};
-use crate::numbers::{append, stored};
+use crate::numbers::{append, natively, stored};
 use crate::scene::Scene;
 
 /// Probes have numbers from here on.
@@ -144,20 +145,28 @@ fn each_reads_every_byte_that_any_has_written_and_finds_offsets_by_time() {
 
 #[test]
 #[ignore = "needs Kafka clients"]
-fn each_passes_over_records_that_are_gone_and_ends_with_no_lag() {
+fn each_passes_over_records_that_are_gone() {
     let scene = Scene::start(&[]);
-    scene.run(&["topic", "create", "t", "--keep-last", "1"]).ok();
-    append(&scene, "t", 0..100);
-    wait_until("the replaced records are gone", || stored(&scene, "t").len() == 20);
-    // Each partition's last record is among those of these keys.
-    (10..20).for_each(|key| _ = scene.run(&["delete", &format!("t/{key}")]).ok());
     side_by_side(Library::ALL, |library| {
         let name = library.name();
         let [mut admin, mut consumer] = [(); 2].map(|()| library.start(&[&scene.kafka]));
-        consumer.begin(json!(["consume", "t", name, {"earliest": true, "brisk": true}]));
+        scene.run(&["topic", "create", &name, "--keep-last", "1"]).ok();
+        append(&scene, &name, 0..100);
+        natively(&scene, async |client| {
+            try_join_all((10..20).map(|key| client.delete(format!("{name}/{key}")))).await
+        });
+        wait_until("the replaced records are gone", || stored(&scene, &name).len() == 10);
+
+        consumer.begin(json!(["consume", name, name, {"earliest": true, "brisk": true}]));
         consumer.until(|it| it.records.len() == 10);
-        wait_until("nothing is left", || admin.lag(&name) == Some(0));
-        consumer.close();
-        check_numbers(consumer.numbers(), 80..90);
+        assert!(consumer.numbers().iter().all(|number| (80..90).contains(number)));
+        // KafkaJS commits only after a record.
+        wait_until("it is past the deleted ones", || {
+            admin.lag(&name).is_some_and(|lag| lag == 0 || library == Library::KafkaJs)
+        });
+        consumer.records.clear();
+        append(&scene, &name, 100..120);
+        consumer.until(|it| it.records.len() == 20);
+        check_numbers(consumer.numbers(), 100..120);
     });
 }
