@@ -151,7 +151,13 @@ pub(crate) fn versions(frame: &Frame, line: &Line) -> Result<Vec<u8>> {
     } else {
         (head.version, response.error_code) = (0, ResponseError::UnsupportedVersion.code());
     }
-    response.api_keys.extend(all().filter(|api| api.manner != Manner::Refuses).map(|api| {
+    // librdkafka waits in silence for a broker that has the newer protocol of groups. It gives up
+    // only once that is refused.
+    let is_listed = |api: &&Api| {
+        api.manner != Manner::Refuses
+            || api.key == ApiKey::ConsumerGroupHeartbeat && line.is_librdkafka()
+    };
+    response.api_keys.extend(all().filter(is_listed).map(|api| {
         ApiVersion::default()
             .with_api_key(api.key as i16)
             .with_min_version(*api.versions.start())

@@ -49,6 +49,10 @@ impl Line {
         let wraps = name.starts_with("confluent-kafka") || version.contains("rdkafka");
         self.is_librdkafka.store(wraps || name.contains("rdkafka"), Relaxed);
     }
+
+    pub fn is_librdkafka(&self) -> bool {
+        self.is_librdkafka.load(Relaxed)
+    }
 }
 
 /// A connection under one token. It gets a new session if it signs in again.
@@ -93,7 +97,7 @@ impl Session {
 
     /// Whether the client has said that it is librdkafka.
     pub fn is_librdkafka(&self) -> bool {
-        self.line.is_librdkafka.load(Relaxed)
+        self.line.is_librdkafka()
     }
 
     /// Whether it rests on a token, which may be revoked.

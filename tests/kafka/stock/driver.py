@@ -30,6 +30,7 @@ class Options(TypedDict, total=False):
     earliest: bool
     brisk: bool
     cooperative: bool
+    protocol: str
 
 
 class Group(TypedDict):

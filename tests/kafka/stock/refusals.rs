@@ -73,6 +73,14 @@ fn each_is_told_that_there_are_no_transactions() {
 }
 
 #[test]
+#[ignore = "needs Kafka clients"]
+fn librdkafka_is_told_that_there_are_only_classic_groups() {
+    let scene = Scene::start(&[]);
+    let consume = json!(["consume", "t", "g", {"protocol": "consumer"}]);
+    Library::Confluent.start(&[&scene.kafka]).fails(consume, &["API version not supported"]);
+}
+
+#[test]
 #[cfg(feature = "schemas")]
 #[ignore = "needs Kafka clients"]
 fn each_is_told_that_a_record_does_not_fit_its_schema() {

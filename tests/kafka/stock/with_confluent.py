@@ -73,10 +73,12 @@ class Client:
         if options.get("earliest"):
             settings["auto.offset.reset"] = "earliest"
         if options.get("brisk"):
-            settings |= {"session.timeout.ms": 4000, "heartbeat.interval.ms": 300}
+            settings |= {"session.timeout.ms": 6000, "heartbeat.interval.ms": 300}
             settings["auto.commit.interval.ms"] = 500
         if options.get("cooperative"):
             settings["partition.assignment.strategy"] = "cooperative-sticky"
+        if "protocol" in options:
+            settings["group.protocol"] = options["protocol"]
         consumer, goes_on = Consumer(settings), until_next_line()
         held: list[int] = []
         consumer.subscribe([topic])

@@ -69,7 +69,7 @@ class Client:
         if options.get("earliest"):
             settings["auto_offset_reset"] = "earliest"
         if options.get("brisk"):
-            settings |= {"session_timeout_ms": 4000, "heartbeat_interval_ms": 300}
+            settings |= {"session_timeout_ms": 6000, "heartbeat_interval_ms": 300}
             settings["auto_commit_interval_ms"] = 500
         consumer, goes_on = KafkaConsumer(topic, **settings), until_next_line()
         held: list[int] = []

@@ -69,7 +69,7 @@ const methods = {
 
   /** @type {(topic: string, group: string, options: Options) => Promise<void>} */
   consume: (topic, groupId, { earliest, brisk }) => {
-    const pace = brisk && { sessionTimeout: 4000, heartbeatInterval: 300, maxWaitTimeInMs: 300 };
+    const pace = brisk && { sessionTimeout: 6000, heartbeatInterval: 300, maxWaitTimeInMs: 300 };
     return using(kafka.consumer({ groupId, ...pace }), async (consumer) => {
       consumer.on(consumer.events.GROUP_JOIN, ({ payload }) =>
         tell({ assigned: (payload.memberAssignment[topic] ?? []).toSorted() }),
