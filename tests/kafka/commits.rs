@@ -139,9 +139,9 @@ fn commits_expire_unless_their_group_has_members() {
     let settings = scene.json(&["topic", "show", COMMITS]).remove(0);
     assert!(settings["keep_last"] == 1 && !settings["retain_for"].is_null(), "{settings}");
 
-    left.commit("a", 2).unwrap();
-    scene.run(&["topic", "set", COMMITS, "--retain-for", "4s"]).ok();
+    scene.run(&["topic", "set", COMMITS, "--retain-for", "5s"]).ok();
     used = used.settled();
+    assert_eq!([used.commit("a", 1), left.commit("a", 2)], [Ok(()); 2]);
     wait_until("the other's commit expires", || {
         used.heartbeat().and(left.committed("a")).unwrap() == -1
     });

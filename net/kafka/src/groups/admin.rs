@@ -1,5 +1,6 @@
 //! Describing, listing and deleting groups. A group exists while it has members or commits.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use kafka_protocol::ResponseError;
@@ -121,9 +122,9 @@ async fn list(
         if !reach.has(&topic.name) {
             hidden.insert(slot.group.clone());
         }
-        if !groups.contains_key(&slot.group) {
-            budget.spend(slot.group.len())?;
-            groups.insert(slot.group, (AT_REST.0, AT_REST.1.to_owned()));
+        if let Entry::Vacant(place) = groups.entry(slot.group) {
+            budget.spend(place.key().len())?;
+            place.insert((AT_REST.0, AT_REST.1.to_owned()));
         }
     }
     call.shared.groups.with(|coordinator, _| {

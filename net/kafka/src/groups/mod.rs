@@ -6,6 +6,7 @@ mod admin;
 mod budget;
 mod commit;
 mod coordinator;
+mod join;
 mod ledger;
 mod membership;
 mod offset_commit;
@@ -18,10 +19,9 @@ use strandlog_model::{Error, ErrorKind};
 
 pub(crate) use self::admin::{delete_groups, describe_groups, list_groups, offset_delete};
 use self::coordinator::{Limits, Name, Usage};
+pub(crate) use self::join::join_group;
 use self::ledger::Ledger;
-pub(crate) use self::membership::{
-    find_coordinator, heartbeat, join_group, leave_group, sync_group,
-};
+pub(crate) use self::membership::{find_coordinator, heartbeat, leave_group, sync_group};
 pub(crate) use self::offset_commit::offset_commit;
 pub(crate) use self::offset_fetch::offset_fetch;
 use self::reach::Topics;

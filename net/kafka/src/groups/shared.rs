@@ -109,7 +109,9 @@ impl Desk {
     fn hand_out(&mut self) {
         for (ticket, answer) in self.coordinator.take_answers() {
             // A member that has hung up stays one until its session ends.
-            self.waiters.remove(&ticket).map(|waiter| waiter.send(answer));
+            if let Some(waiter) = self.waiters.remove(&ticket) {
+                _ = waiter.send(answer);
+            }
         }
     }
 }

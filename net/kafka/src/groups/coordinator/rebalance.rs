@@ -146,7 +146,9 @@ impl Group {
         self.members.values_mut().for_each(|it| it.assignment = Bytes::new());
         for id in joined {
             let answer = Answer::Joined(self.joined(&id));
-            self.members.get_mut(&id).map(|member| member.answer(step, answer)).unwrap_or_default();
+            if let Some(member) = self.members.get_mut(&id) {
+                member.answer(step, answer);
+            }
         }
         self.state = State::Syncing { deadline: self.deadline(step.now) };
     }
