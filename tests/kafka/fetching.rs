@@ -85,19 +85,43 @@ fn with_no_room_for_more_reads_a_partition_is_still_read() {
     let scene = Scene::start(&[]);
     let mut peer = scene.peer();
     base(&peer.produce("t", 1, batch(&records("1a")))).unwrap();
-    let places = [vec![(0, 0); 4096], vec![(1, 0); 2]].concat();
-    peer.send(FETCH, &fetch("t", &places).with_max_wait_ms(MINUTES));
-    let last = peer.fetched().split_off(4096);
-    let ends = last.iter().map(|it| (it.error_code, unpack(it).1, it.high_watermark));
+    base(&peer.produce("t", 0, batch(&records("0b")))).unwrap();
+    let mut idle = FetchRequest::default().with_min_bytes(1);
+    for name in (0..32).map(|number| format!("idle{number}")) {
+        base(&peer.produce(&name, 0, batch(&[Record::default()]))).unwrap();
+        idle.topics.append(&mut fetch(&name, &[(0, 1), (1, 0)]).topics);
+    }
+    // 64 connections with 64 reads each take all of a tenant's room.
+    let _crowd = [(); 64].map(|()| {
+        let mut peer = scene.peer();
+        peer.call(FETCH, &idle);
+        peer.send(FETCH, &idle.clone().with_max_wait_ms(MINUTES));
+        peer
+    });
+    peer.send(FETCH, &fetch("t", &[(0, 0), (1, 0)]).with_max_wait_ms(MINUTES));
+    let both = peer.fetched();
+    let ends = both.iter().map(|it| (it.error_code, unpack(it).1, it.high_watermark));
     assert_eq!(Vec::from_iter(ends), [(0, Some(1), 1), (0, None, 1)]);
 }
 
 #[test]
-fn what_cannot_be_fetched_fails_at_once() {
+fn a_partition_is_read_once_however_often_it_is_named() {
     let scene = Scene::start(&[]);
     let mut peer = scene.peer();
     base(&peer.produce("t", 0, batch(&records("0a")))).unwrap();
-    peer.send(FETCH, &fetch("t", &[(0, 2), (1, -1), (2, 0), (1, 0)]).with_max_wait_ms(MINUTES));
+    let mut request = fetch("t", &[(0, 0), (0, 0)]).with_max_wait_ms(MINUTES);
+    request.topics.append(&mut fetch("t", &[(0, 0), (1, 0)]).topics);
+    let answers = peer.call(FETCH, &request).responses.into_iter().flat_map(|it| it.partitions);
+    let repeat = InvalidRequest.code();
+    assert_eq!(Vec::from_iter(answers.map(|it| it.error_code)), [0, repeat, repeat, 0]);
+}
+
+#[test]
+fn what_cannot_be_fetched_fails_at_once() {
+    let scene = Scene::start(&["--shards", "3"]);
+    let mut peer = scene.peer();
+    base(&peer.produce("t", 0, batch(&[Record::default()]))).unwrap();
+    peer.send(FETCH, &fetch("t", &[(0, 2), (1, -1), (3, 0), (2, 0)]).with_max_wait_ms(MINUTES));
     let codes =
         [OffsetOutOfRange.code(), OffsetOutOfRange.code(), UnknownTopicOrPartition.code(), 0];
     assert_eq!(Vec::from_iter(peer.fetched().iter().map(|it| it.error_code)), codes);

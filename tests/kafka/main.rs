@@ -16,6 +16,7 @@ mod member;
 mod numbers;
 mod offsets;
 mod producing;
+mod rates;
 mod refusals;
 mod retries;
 mod signing_in;

@@ -27,6 +27,8 @@ pub(super) struct Cursor {
     page: Option<(Page, usize)>,
     /// Its consumer has had an error for the gap in that page.
     has_told: bool,
+    /// It has passed removed records in this Fetch.
+    pub has_met_removal: bool,
     /// Pays for its window. Without it, the read lasts for one Fetch.
     held: Option<Held>,
     /// The bytes that it has taken since its window last grew.
@@ -107,7 +109,17 @@ impl Cursor {
         let from = Some(place.position(next));
         let reader = call.client.read_shard(place.shard, selection, from, window as u32)?;
         let (epoch, busy) = (place.extent.epoch, Instant::now());
-        Ok(Some(Self { reader, epoch, next, page: None, has_told: false, held, taken: 0, busy }))
+        Ok(Some(Self {
+            reader,
+            epoch,
+            next,
+            page: None,
+            has_told: false,
+            has_met_removal: false,
+            held,
+            taken: 0,
+            busy,
+        }))
     }
 
     /// Whether it may outlast its Fetch.
@@ -171,7 +183,10 @@ impl Cursor {
     /// Kafka has no notice of a gap, only errors. The records before it go out first.
     fn meet(&mut self, gap: &Gap, out: &Encoder) -> Option<Stop> {
         match gap.reason {
-            GapReason::Removed => None,
+            GapReason::Removed => {
+                self.has_met_removal = true;
+                None
+            }
             _ if self.has_told => None,
             _ if out.is_short_of(self.next) || out.bytes() > 0 => Some(Stop::Full),
             GapReason::Damaged => Some(Stop::Failed(ResponseError::CorruptMessage)),

@@ -8,6 +8,7 @@ mod partition;
 mod shelf;
 mod times;
 
+use std::collections::HashSet;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::FetchableTopicResponse;
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use strandlog_client::Extent;
-use strandlog_model::ShardId;
+use strandlog_model::{Offset, ShardId};
 use tokio::time::{Instant, sleep_until};
 
 use self::cursor::Allowance;
@@ -43,9 +44,14 @@ pub(crate) async fn fetch(call: &Call, request: FetchRequest) -> FetchResponse {
     }
     let began = Instant::now();
     let topics = look_up(request.topics.iter().map(|it| call.topic(&it.topic)).collect()).await;
-    let mut finds = Vec::new();
+    // Every read takes in a whole record, so repeats could fill the memory with copies of one.
+    let repeat = Err(Refusal::new(ResponseError::InvalidRequest, "the partition is named twice"));
+    let (mut finds, mut named) = (Vec::new(), HashSet::new());
     for (asked, topic) in request.topics.iter().zip(&topics) {
-        finds.extend(asked.partitions.iter().map(|asked| (topic, asked)));
+        for partition in &asked.partitions {
+            let is_new = named.insert((&asked.topic, partition.partition));
+            finds.push((if is_new { topic } else { &repeat }, partition));
+        }
     }
     let (mut partitions, mut spare_read) = (Vec::with_capacity(finds.len()), true);
     for finds in finds.chunks(LOOKUPS) {
@@ -60,7 +66,7 @@ pub(crate) async fn fetch(call: &Call, request: FetchRequest) -> FetchResponse {
     let wait = Duration::from_millis(bytes(request.max_wait_ms) as u64);
     gather(&mut partitions, &mut allowance, bytes(request.min_bytes), (began, wait)).await;
 
-    look_up(partitions.iter_mut().filter(|it| it.may_trail()).map(|it| it.update(call)).collect())
+    look_up(partitions.iter_mut().filter(|it| it.is_stale()).map(|it| it.update(call)).collect())
         .await;
     let mut partitions = partitions.into_iter();
     for asked in &request.topics {
@@ -142,6 +148,16 @@ async fn locate<'a>(
         Ok(epoch) if epoch < extent.epoch.0 => Err(ResponseError::FencedLeaderEpoch),
         Ok(epoch) if epoch > extent.epoch.0 => Err(ResponseError::UnknownLeaderEpoch),
         _ => Ok(Place { topic, shard, extent }),
+    }
+}
+
+impl Place<'_> {
+    /// Whether a consumer that stands at `from` has lost records to retention.
+    ///
+    /// `keep-last` takes records from the front as from anywhere. A consumer that was sent to the
+    /// end for that would miss those that are left.
+    fn has_expired(&self, from: Offset) -> bool {
+        from < self.extent.first && self.topic.info.settings.keep_last.is_none()
     }
 }
 

@@ -1,5 +1,7 @@
 //! One partition's part of a Fetch.
 
+use std::mem;
+
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_request::FetchPartition;
 use kafka_protocol::messages::fetch_response::{EpochEndOffset, PartitionData};
@@ -66,15 +68,12 @@ impl<'a> Partition<'a> {
             found => found.map(|(place, _)| place),
         };
         let cursor = place.and_then(|place| {
-            let Place { topic, extent, .. } = place;
+            let extent = place.extent;
             let kept = call.shelf.take(&place, from)?;
-            // `keep-last` takes records from the front as from anywhere. A consumer that was sent
-            // to the end for that would miss those that are left.
-            let is_expired = from < extent.first && topic.info.settings.keep_last.is_none();
-            if from > extent.next || is_expired {
+            if from > extent.next || place.has_expired(from) {
                 return Err(ResponseError::OffsetOutOfRange);
             }
-            let may_do_without = || from < extent.next && std::mem::take(spare_read);
+            let may_do_without = || from < extent.next && mem::take(spare_read);
             let open = || Cursor::open(call, &place, from, may_do_without).map_err(code_of);
             kept.map_or_else(open, |kept| Ok(Some(kept)))
         });
@@ -119,19 +118,31 @@ impl<'a> Partition<'a> {
     }
 
     /// Whether it has come past the end that it knows, and perhaps not to the true one.
-    pub fn may_trail(&self) -> bool {
+    fn may_trail(&self) -> bool {
         self.place.is_some_and(|place| self.next() >= place.extent.next)
             && (self.stop == Stop::Full
                 || self.bytes() >= TRAILING_BYTES
                     && self.place.is_some_and(|place| self.next() > place.extent.next))
     }
 
+    /// Whether its answer needs a newer extent than the one that it began with.
+    pub fn is_stale(&self) -> bool {
+        self.may_trail() || self.read.as_ref().is_some_and(|(cursor, _)| cursor.has_met_removal)
+    }
+
     pub async fn update(&mut self, call: &Call) {
-        if let Some(place) = &mut self.place
-            && let Ok(now) = call.client.extent(&place.topic.info.name, place.shard).await
-            && (now.topic, now.epoch) == (place.extent.topic, place.extent.epoch)
-        {
-            place.extent = now;
+        let Some(place) = &mut self.place else { return };
+        let now = call.client.extent(&place.topic.info.name, place.shard).await.ok();
+        let now = now.filter(|it| (it.topic, it.epoch) == (place.extent.topic, place.extent.epoch));
+        place.extent = now.unwrap_or(place.extent);
+        // Only the log's start tells whether it was retention that has overtaken the read.
+        if self.read.as_mut().is_some_and(|(cursor, _)| mem::take(&mut cursor.has_met_removal)) {
+            let code = match now {
+                None => ResponseError::NotLeaderOrFollower,
+                Some(_) if place.has_expired(self.from) => ResponseError::OffsetOutOfRange,
+                Some(_) => return,
+            };
+            (self.read, self.stop) = (None, Stop::Failed(code));
         }
     }
 
