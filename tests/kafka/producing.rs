@@ -109,3 +109,19 @@ fn each_producer_gets_an_id_of_its_own_unless_it_wants_transactions() {
     let code = kafka_protocol::ResponseError::TransactionalIdAuthorizationFailed.code();
     assert_eq!((refused.error_code, refused.producer_id.0), (code, -1));
 }
+
+#[test]
+fn a_request_with_more_records_than_it_keeps_under_way_gets_each_answer() {
+    let scene = Scene::start(&[]);
+    let large = batch(&vec![Record::default(); 33_000]);
+    let mut request = produce("t", 0, batch(&records("0a 1b")));
+    for (name, partition, batch) in
+        [("t", 0, large.clone()), ("u", 1, large), ("t", 1, batch(&records("1c")))]
+    {
+        request.topic_data.append(&mut produce(name, partition, batch).topic_data);
+    }
+    let topics = scene.peer().call(PRODUCE, &request).responses;
+    let answers = topics.iter().flat_map(|topic| &topic.partition_responses);
+    let expected = [(0, Ok(-1)), (0, Ok(1)), (1, Ok(0)), (1, Ok(1))];
+    assert_eq!(Vec::from_iter(answers.map(|it| (it.index, base(it)))), expected);
+}

@@ -140,3 +140,15 @@ fn a_quota_refuses_by_name_and_the_next_batch_goes_in_once_it_is_lifted() {
     scene.run(&["tenant", "set", "acme", "--max-bytes", "none"]).ok();
     assert_eq!(base(&peer.produce("t", 0, large())), Ok(0));
 }
+
+#[test]
+fn only_so_many_batches_of_a_request_list_their_bad_records() {
+    let scene = Scene::start(&[]);
+    let mut request = produce("t", 0, batch(&[Record { millis: i64::MAX, ..record("k", "") }]));
+    let batches = &mut request.topic_data[0].partition_data;
+    batches.resize(1025, batches[0].clone());
+    let answers = scene.peer().call(PRODUCE, &request).responses.remove(0).partition_responses;
+    assert!(answers.iter().all(|answer| base(answer) == Err(InvalidTimestamp)));
+    assert_eq!([1023, 1024].map(|place| answers[place].record_errors.len()), [1, 0]);
+    assert!(answers[1024].error_message.as_ref().unwrap().starts_with("record 0"));
+}

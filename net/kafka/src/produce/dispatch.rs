@@ -108,7 +108,8 @@ impl Order<'_> {
                 }
             }
         }
-        State::Sent(Sent { target: target.clone(), picked, homes, tickets, cut_by })
+        let (target, records) = (target.clone(), homes.len());
+        State::Sent(Sent { target, picked, records, homes, tickets, cut_by, settled: None })
     }
 }
 

@@ -45,14 +45,39 @@ pub(super) enum State {
 pub(super) struct Sent {
     pub target: Arc<Target>,
     pub picked: ShardId,
+    pub records: usize,
     /// The shard of each record.
     pub homes: Vec<ShardId>,
     pub tickets: Vec<(ShardId, BatchTicket)>,
     /// Why its later parts were not sent.
     pub cut_by: Option<Refusal>,
+    /// Its result, once that has taken the place of `homes` and `tickets`.
+    pub settled: Option<Result<Option<Offset>, Fault>>,
 }
 
 impl Batch {
+    /// How many records it has sent.
+    pub fn records(&self) -> usize {
+        if let State::Sent(sent) = &self.state { sent.records } else { 0 }
+    }
+
+    /// Waits for its end, and lets go of what it keeps for each record.
+    pub async fn settle(&mut self) {
+        if let State::Sent(sent) = &mut self.state {
+            sent.settled = Some(sent.result().await);
+            (sent.homes, sent.tickets) = Default::default();
+        }
+    }
+
+    /// Drops the list of the records that are known to be at fault. Its message names the first.
+    pub fn forget_culprits(&mut self) {
+        if let State::Refused(fault) | State::Sent(Sent { settled: Some(Err(fault)), .. }) =
+            &mut self.state
+        {
+            fault.culprits = Vec::new();
+        }
+    }
+
     /// Waits for its end, if a shard is apt to refuse records that the gateway has let through.
     /// The next batch would be stored by then, and could be told neither that nor to try again.
     pub async fn hold_up_next(&self) {
@@ -109,7 +134,7 @@ impl Batch {
             }
             (State::Sent(sent), _) => {
                 // Counting up from there, a client never comes to what could be an offset.
-                let unknown = if asker.counts_up { -(sent.homes.len() as i64) } else { -1 };
+                let unknown = if asker.counts_up { -(sent.records as i64) } else { -1 };
                 return Ok(sent.result().await?.map_or(unknown, |first| first.0.cast_signed()));
             }
         };
@@ -120,6 +145,9 @@ impl Batch {
 impl Sent {
     /// Waits for every shard. It gives the first offset, if all records are where they were sent.
     async fn result(&self) -> Result<Option<Offset>, Fault> {
+        if let Some(result) = &self.settled {
+            return result.clone();
+        }
         let (mut first, mut is_any_stored) = (None, false);
         let (mut refusals, mut culprits) = (Vec::from_iter(self.cut_by.clone()), Vec::new());
         for (shard, ticket) in &self.tickets {
