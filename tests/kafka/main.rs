@@ -12,6 +12,7 @@ mod commits;
 mod connections;
 mod fetching;
 mod groups;
+mod hooks;
 mod member;
 mod numbers;
 mod offsets;
