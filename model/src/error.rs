@@ -35,7 +35,7 @@ pub enum ErrorKind {
     Fenced,
     /// The token is missing, unknown or revoked, or does not allow this.
     Denied,
-    /// A stated limit or a quota was reached.
+    /// A stated limit or a quota was reached; see [`Error::is_passing`].
     Limit,
     /// The disk is full; the same request works once there is room.
     DiskFull,
@@ -66,6 +66,8 @@ struct Detail {
     message: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     current_version: Option<Version>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    passing: bool,
     #[serde(skip)]
     gap: Option<Box<Gap>>,
     #[serde(skip)]
@@ -76,11 +78,12 @@ impl Error {
     /// An error of `kind`. The message names the cause and, if there is one, the fix.
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        let (current_version, gap, unacknowledged) = Default::default();
+        let (current_version, passing, gap, unacknowledged) = Default::default();
         Self(Box::new(Detail {
             kind,
             message: message.into(),
             current_version,
+            passing,
             gap,
             unacknowledged,
         }))
@@ -96,6 +99,14 @@ impl Error {
     #[cold]
     pub fn damaged(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Damaged, message)
+    }
+
+    /// An [`ErrorKind::Limit`] on what is under way at once.
+    #[cold]
+    pub fn passing_limit(message: impl Into<String>) -> Self {
+        let mut error = Self::new(ErrorKind::Limit, message);
+        error.0.passing = true;
+        error
     }
 
     /// An [`ErrorKind::Conflict`]: `key` is at `current`, not at `expected`.
@@ -172,6 +183,11 @@ impl Error {
     /// For a conflict, the version that the key is really at.
     pub fn current_version(&self) -> Option<Version> {
         self.0.current_version
+    }
+
+    /// Whether it is a limit that lifts as other work ends, so that a later try may succeed.
+    pub fn is_passing(&self) -> bool {
+        self.0.passing
     }
 
     /// For an [`ErrorKind::Gap`], what is missing.

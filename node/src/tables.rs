@@ -64,7 +64,7 @@ impl Tables for Keeper {
             let (host, (done, outcome)) = (host.ok_or_else(not_serving)?, oneshot::channel());
             if Arc::strong_count(&host) > 1 + CHECKS {
                 let message = format!("{CHECKS} tables are being made; try again after those");
-                return Err(Error::new(ErrorKind::Limit, message));
+                return Err(Error::passing_limit(message));
             }
             let check = move || done.send(host.check(&name, tenant, &settings));
             let thread = std::thread::Builder::new().name("table-check".to_owned());

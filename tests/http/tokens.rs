@@ -80,3 +80,14 @@ fn a_quota_that_no_waiting_lifts_is_a_507() {
     assert_eq!((&problem["records"], &problem["not_stored"]), (&json!(0), &json!([1])));
     assert_eq!(append("t/a", 100).send().ok()["version"], 2);
 }
+
+#[test]
+fn a_quota_that_passes_is_a_429() {
+    let web = Web::start(&["--auth"]);
+    web.run(&["tenant", "create", "acme", "--max-connections", "1"]).ok();
+    let [first, second] = ["acme"; 2].map(|tenant| web.token(tenant, &[]));
+    let _follower = web.get("/v1/keys/t/a?follow").token(&first).open();
+    let refused = web.post("/v1/keys/t/a").token(&second).send();
+    refused.fails(429, "max-connections");
+    assert_eq!(refused.header("retry-after"), Some("1"));
+}

@@ -71,7 +71,7 @@ impl Waits {
             "a shard lets {most_records} records in {most_waits} batches wait for groups; \
              let the consumers catch up"
         );
-        Err(Error::new(ErrorKind::Limit, message))
+        Err(Error::passing_limit(message))
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
 use strandlog_client::Client;
-use strandlog_model::{Error, ErrorKind, Result, ShardId, TenantId, Token};
+use strandlog_model::{Error, Result, ShardId, TenantId, Token};
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep};
 
@@ -96,7 +96,7 @@ impl Pool {
         let mut slots = lock(&self.slots);
         if slots.len() >= CLIENTS && !slots.contains_key(&caller) {
             let message = format!("the gateway serves {CLIENTS} tokens already; try again later");
-            return Err(Error::new(ErrorKind::Limit, message));
+            return Err(Error::passing_limit(message));
         }
         let slot = slots.entry(caller.clone()).or_insert_with(|| {
             let now = Instant::now();
@@ -177,6 +177,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 #[cfg(test)]
 mod tests {
+    use strandlog_model::ErrorKind;
+
     use super::*;
 
     #[tokio::test]

@@ -8,9 +8,6 @@ use strandlog_model::{Error, ErrorKind};
 
 pub(crate) const PROBLEM: &str = "application/problem+json";
 
-/// What the server says of the limits that no waiting lifts.
-const STANDING_LIMITS: [&str; 3] = ["max-bytes", "delete some", "revoke some"];
-
 /// A status, the cause in words, and what else a program can act on.
 #[derive(Clone, Debug)]
 pub(crate) struct Problem {
@@ -53,11 +50,8 @@ fn status_of(error: &Error) -> StatusCode {
         ErrorKind::NotFound => StatusCode::NOT_FOUND,
         ErrorKind::Conflict | ErrorKind::Fenced => StatusCode::CONFLICT,
         ErrorKind::CursorLost | ErrorKind::Gap => StatusCode::GONE,
-        ErrorKind::Limit if STANDING_LIMITS.iter().any(|it| error.message().contains(it)) => {
-            StatusCode::INSUFFICIENT_STORAGE
-        }
-        ErrorKind::Limit => StatusCode::TOO_MANY_REQUESTS,
-        ErrorKind::DiskFull => StatusCode::INSUFFICIENT_STORAGE,
+        ErrorKind::Limit if error.is_passing() => StatusCode::TOO_MANY_REQUESTS,
+        ErrorKind::Limit | ErrorKind::DiskFull => StatusCode::INSUFFICIENT_STORAGE,
         ErrorKind::Unsupported => StatusCode::NOT_IMPLEMENTED,
         ErrorKind::Unavailable
         | ErrorKind::Moved
@@ -103,5 +97,16 @@ impl IntoResponse for Problem {
         let more = more.map(|(name, value)| (name, HeaderValue::from_static(value)));
         response.headers_mut().extend(more);
         response
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_words_of_a_limit_do_not_decide_its_status() {
+        assert_eq!(status_of(&Error::passing_limit("t/max-bytes")), 429);
+        assert_eq!(status_of(&Error::new(ErrorKind::Limit, "the hook ran out of fuel")), 507);
     }
 }

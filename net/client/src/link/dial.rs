@@ -82,8 +82,11 @@ impl Dialer {
         }
         // While one address is merely down, the right server may yet come back on it.
         let down = errors.iter().find(|error| error.kind() == ErrorKind::Unavailable);
-        let kind = down.or(errors.first()).map_or(ErrorKind::Unavailable, Error::kind);
-        Err(Error::new(kind, errors.iter().map(Error::message).collect::<Vec<_>>().join("; ")))
+        let message = errors.iter().map(Error::message).collect::<Vec<_>>().join("; ");
+        Err(match down.or(errors.first()) {
+            Some(error) => error.clone().with_message(message),
+            None => Error::new(ErrorKind::Unavailable, message),
+        })
     }
 }
 

@@ -125,7 +125,7 @@ impl LinkRef<'_> {
             let stream = call::opens_stream(&request);
             if stream && state.streams() >= STREAMS {
                 let message = format!("a client may have {STREAMS} reads and consumers open");
-                listener.end(End::Failed(Error::new(ErrorKind::Limit, message)));
+                listener.end(End::Failed(Error::passing_limit(message)));
             } else {
                 state.submit(id, Unsent { request, stream, deadline, listener });
             }

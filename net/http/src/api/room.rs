@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use strandlog_model::{Error, ErrorKind, Result, TokenId};
+use strandlog_model::{Error, Result, TokenId};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
@@ -142,7 +142,7 @@ impl Kind {
         };
         let message =
             format!("the HTTP port, or this token, is at its limit of {what}; try again later");
-        Error::new(ErrorKind::Limit, message)
+        Error::passing_limit(message)
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rustix::process::{Resource, getrlimit};
-use strandlog_model::{Error, ErrorKind, Result, TenantId};
+use strandlog_model::{Error, Result, TenantId};
 use strandlog_wire::tls::Tunnel;
 
 use crate::Settings;
@@ -91,7 +91,7 @@ impl Descriptors {
                 "the server has {most_connections} connections, all that its limit of {limit} open \
                  files allows; close some, or raise that with `ulimit -n` or systemd's LimitNOFILE"
             );
-            return Err(Error::new(ErrorKind::Limit, message));
+            return Err(Error::passing_limit(message));
         }
         Ok(Permit(self.connections.clone(), ends))
     }

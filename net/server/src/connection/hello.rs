@@ -83,7 +83,7 @@ impl Connection {
                 "the tenant's quota max-connections is {most}, and it has that many; close some, \
                  or have the quota raised"
             );
-            return Err(Error::new(ErrorKind::Limit, message));
+            return Err(Error::passing_limit(message));
         }
         account.connections.set(account.connections.get() + 1);
         self.seat.accounts.borrow_mut().insert(account.tenant, account.clone());

@@ -107,7 +107,7 @@ pub(crate) fn start(seat: Rc<Seat>, Admitted(socket, tunnel, permit): Admitted) 
         connection.close(Some(stopping()));
     } else if seat.connections.borrow().len() > CONNECTIONS {
         let message = format!("this shard has {CONNECTIONS} connections, its limit; close some");
-        connection.close(Some(Error::new(ErrorKind::Limit, message)));
+        connection.close(Some(Error::passing_limit(message)));
     }
     connection.spawn(async |connection| connection.write_answers().await);
     connection.spawn(async |connection| {
@@ -299,7 +299,7 @@ impl Connection {
         if streams.len() == STREAMS {
             let message =
                 format!("this connection has {STREAMS} reads and consumers, its limit; close some");
-            return Err(Error::new(ErrorKind::Limit, message));
+            return Err(Error::passing_limit(message));
         }
         streams.insert(id, stream()?);
         Ok(())
