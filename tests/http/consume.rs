@@ -163,3 +163,20 @@ fn a_standby_takes_over_from_a_silent_consumer_and_fences_it() {
     answer(&web, "ack?consumer=second", &first).fails(409, "awaits no answer");
     answer(&web, "ack?consumer=second", &second).ok();
 }
+
+#[test]
+fn a_small_pull_does_not_keep_later_ones_small() {
+    let web = with_group(&["--ack-wait", "1h"], &[]);
+    let lines: String = (0..3000)
+        .map(|key| format!("{}\n", json!({"key": format!("t/{key}"), "value": ""})))
+        .collect();
+    web.post("/v1/records").body(lines).send().ok();
+    assert_eq!(pull(&web, "wait=1m").len(), 1);
+    // A pull may come short at any time, so the member's credit shows in what the group gave it.
+    let mut pulled = 1;
+    wait_until("it fetches for a large pull", || {
+        let count = pull(&web, "limit=500").len();
+        pulled += count;
+        count > 200 || show(&web)["in_flight"].as_u64().unwrap() > pulled as u64 + 200
+    });
+}

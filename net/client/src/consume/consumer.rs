@@ -131,6 +131,14 @@ pub struct Consumer {
 }
 
 impl Consumer {
+    /// Changes its [`prefetch`](ConsumerBuilder::prefetch). What it has asked for still comes.
+    pub fn set_prefetch(&mut self, keys: usize) {
+        let mut state = lock(&self.membership.state);
+        state.window.deliveries = super::state::share(keys, state.seats.len());
+        state.dirty = true;
+        self.membership.work.notify_one();
+    }
+
     /// Waits for the next delivery. It is cancel-safe.
     ///
     /// It fails only for good, as when the group is deleted, or to tell of a gap

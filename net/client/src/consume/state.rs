@@ -66,14 +66,18 @@ pub(super) struct State {
     pub refusal: Option<Error>,
 }
 
+/// The deliveries that each of `shards` may send ahead.
+pub(super) fn share(prefetch: usize, shards: usize) -> i64 {
+    prefetch.div_ceil(shards).clamp(1, limits::CONSUMER_DELIVERIES) as i64
+}
+
 impl State {
     pub fn new(group: GroupInfo, shards: u16, prefetch: usize) -> Self {
-        let deliveries = prefetch.div_ceil(shards.into()).clamp(1, limits::CONSUMER_DELIVERIES);
         let bytes = (PREFETCH_BYTES / i64::from(shards)).max(SHARD_BYTES);
         Self {
             group,
             seats: (0..shards).map(|_| Seat::default()).collect(),
-            window: Amount { deliveries: deliveries as i64, bytes },
+            window: Amount { deliveries: share(prefetch, shards.into()), bytes },
             epoch: None,
             ready: VecDeque::new(),
             gaps: VecDeque::new(),

@@ -21,6 +21,9 @@ const COLD: Duration = Duration::from_millis(100);
 const GATHER: Duration = Duration::from_millis(25);
 const LULL: Duration = Duration::from_millis(1);
 const SWEEP: Duration = Duration::from_secs(1);
+/// The deliveries that a consumer fetches ahead. Few, since other consumers could have them.
+const LEAST_PREFETCH: usize = 8;
+const MOST_PREFETCH: usize = 4096;
 
 type Reply<T> = oneshot::Sender<Result<T>>;
 
@@ -53,6 +56,8 @@ pub(super) struct Clerk {
     consumer: Consumer,
     desk: Desk,
     is_exclusive: bool,
+    shards: usize,
+    prefetch: usize,
     pulls: VecDeque<Pull>,
     /// The requests whose answers are sent.
     unconfirmed: Vec<(Vec<Fate>, Reply<Vec<Fate>>)>,
@@ -66,7 +71,7 @@ pub(super) struct Clerk {
 }
 
 impl Clerk {
-    pub fn new(consumer: Consumer, desk: Desk) -> Self {
+    pub fn new(consumer: Consumer, desk: Desk, shards: u16) -> Self {
         let (is_exclusive, now) = (consumer.group().settings.exclusive, Instant::now());
         let (pulls, unconfirmed, pulled, gathering) = Default::default();
         let (visited, woken, delivered) = (now, now, now);
@@ -74,6 +79,8 @@ impl Clerk {
             consumer,
             desk,
             is_exclusive,
+            shards: shards.into(),
+            prefetch: 0,
             pulls,
             unconfirmed,
             visited,
@@ -145,6 +152,7 @@ impl Clerk {
                 self.pulls.pop_front();
                 continue;
             }
+            self.prefetch_for(limit, now);
             self.desk.unshelve(now);
             while self.desk.wants(limit)
                 && let Some(delivery) = self.consumer.try_next().transpose()
@@ -168,6 +176,18 @@ impl Clerk {
         }
         self.gathering = None;
         Ok(None)
+    }
+
+    /// Has the consumer fetch what a pull of `limit` records needs, whatever earlier ones did.
+    fn prefetch_for(&mut self, limit: usize, now: Instant) {
+        // Each shard gets a part of it, and all that is owed may lie on one.
+        let prefetch = (limit.max(LEAST_PREFETCH) * self.shards).min(MOST_PREFETCH);
+        if prefetch > self.prefetch {
+            self.woken = now;
+        }
+        if std::mem::replace(&mut self.prefetch, prefetch) != prefetch {
+            self.consumer.set_prefetch(prefetch);
+        }
     }
 
     /// Takes `first` and the visits behind it, and has all their answers confirmed at once.

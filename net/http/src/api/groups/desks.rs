@@ -15,9 +15,6 @@ use crate::lock;
 
 /// The requests that may wait for one clerk. More wait their turn.
 const VISITS: usize = 1024;
-/// The deliveries that a consumer fetches ahead. Few, since other consumers could have them.
-const LEAST_PREFETCH: usize = 8;
-const MOST_PREFETCH: usize = 4096;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Name {
@@ -46,22 +43,19 @@ impl Desks {
         lock(&self.0).get(name).filter(|inbox| !inbox.is_closed()).cloned()
     }
 
-    /// The same, and it has the consumer join if it has to, for pulls of about `limit` records.
+    /// The same, and it has the consumer join if it has to.
     pub(super) async fn open(
         &self,
         call: &Call,
         client: &Lease,
         name: &Name,
-        limit: usize,
     ) -> Result<mpsc::Sender<Visit>> {
         if let Some(inbox) = self.find(name) {
             return Ok(inbox);
         }
         let mut place = call.hold(Kind::Consumers);
         place.try_set(1)?;
-        // Each shard gets a part of it, and all that is owed may lie on one.
-        let prefetch = limit.max(LEAST_PREFETCH) * usize::from(client.shards());
-        let consumer = client.consumer(&name.group).prefetch(prefetch.min(MOST_PREFETCH)).await?;
+        let consumer = client.consumer(&name.group).await?;
 
         let mut desks = lock(&self.0);
         // Another pull may have come first. This consumer has asked for nothing, and just leaves.
@@ -74,7 +68,7 @@ impl Desks {
         let desk = Desk::new(&consumer.group(), decoder, call.hold(Kind::DeliveredBytes));
         let (shared, name, client) = (call.shared.clone(), name.clone(), client.clone());
         tokio::spawn(async move {
-            Clerk::new(consumer, desk).run(visits, &shared).await;
+            Clerk::new(consumer, desk, client.shards()).run(visits, &shared).await;
             let mut desks = lock(&shared.gateway.desks.0);
             if desks.get(&name).is_some_and(mpsc::Sender::is_closed) {
                 desks.remove(&name);

@@ -100,7 +100,7 @@ async fn pull(call: Call) -> Answer {
     let deadline = Instant::now() + wait.max(LEAST_WAIT);
     let lines = loop {
         let (reply, mut replied) = oneshot::channel();
-        let inbox = call.shared.gateway.desks.open(&call, &client, &name, limit).await?;
+        let inbox = call.shared.gateway.desks.open(&call, &client, &name).await?;
         _ = inbox.send(Visit::Pull(Pull { limit, ack_wait, reply })).await;
         tokio::select! {
             biased;
