@@ -91,3 +91,14 @@ fn a_quota_that_passes_is_a_429() {
     refused.fails(429, "max-connections");
     assert_eq!(refused.header("retry-after"), Some("1"));
 }
+
+#[test]
+fn a_snapshots_line_counts_as_stored_when_only_its_record_is() {
+    let web = Web::start(&["--auth"]);
+    let token = web.token("default", &["--allow=append:t/**"]);
+    let line = json!({"key": "t/a", "value": "v", "snapshot": true}).to_string();
+    let refused = web.post("/v1/records").token(&token).body(line).send();
+    assert_eq!(column(&web.json(&["read", "t/a"]), "value"), json!(["v"]));
+    let problem = refused.fails(403, "line 1: its record is stored");
+    assert_eq!((&problem["records"], &problem["not_stored"]), (&json!(1), &json!([])));
+}

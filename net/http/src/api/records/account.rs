@@ -71,6 +71,12 @@ impl Account {
         }
     }
 
+    /// Ends the upload at a line whose record is stored, but could not be made a snapshot.
+    pub fn count_unmade_snapshot(&mut self, line: u64, stored: Appended, error: Error) {
+        self.count_stored(stored.duplicate);
+        self.fail(line, error.at("its record is stored, but could not be made a snapshot"));
+    }
+
     #[inline]
     fn count_stored(&mut self, is_duplicate: bool) {
         *if is_duplicate { self.duplicates.get_or_insert(0) } else { &mut self.records } += 1;
@@ -92,6 +98,10 @@ impl Account {
             }
             error = error.at(format_args!("more than {SKIPPED} lines are bad"));
         }
+        self.fail(line, error);
+    }
+
+    fn fail(&mut self, line: u64, error: Error) {
         // A line that only stood behind a failed one is no cause, even if it came first.
         let rank = |line, error: &Error| (error.kind() == ErrorKind::EarlierBatchFailed, line);
         if self.failure.as_ref().is_none_or(|first| rank(line, &error) < rank(first.0, &first.1)) {

@@ -112,13 +112,21 @@ impl<'a> Upload<'a> {
 
     async fn take_snapshots(&mut self, snapshots: &mut Vec<Snapshot<'_>>) {
         let mut taking = Vec::new();
-        for (ticket, line, body) in snapshots.drain(..) {
+        for (mut ticket, line, body) in snapshots.drain(..) {
             let (client, key) = (self.client, str::from_utf8(body.key).unwrap_or_default());
             let value = body.value.unwrap_or_default();
-            taking.push(async move { (line, make_snapshot(client, ticket, key, value).await) });
+            taking.push(async move {
+                let stored = ticket.stored().await;
+                (line, stored, make_snapshot(client, ticket, key, value).await)
+            });
         }
-        for (line, result) in join_all(taking).await {
-            self.account.count(line, result);
+        for (line, stored, result) in join_all(taking).await {
+            match (stored, result) {
+                (Ok(stored), Err(error)) if error.unacknowledged().is_none() => {
+                    self.account.count_unmade_snapshot(line, stored, error);
+                }
+                (_, result) => self.account.count(line, result),
+            }
         }
     }
 }
