@@ -102,11 +102,30 @@ fn a_commit_goes_with_its_topic_or_when_it_is_deleted() {
     scene.run(&["topic", "delete", "a", "--yes"]).ok();
     fill(&scene, "a", 5);
     assert_eq!((member.committed("a"), member.list()), (Ok(-1), vec!["g".into()]));
-    // A member from before still holds the old topic's offsets, until it has joined again.
-    assert_eq!([member.commit("a", 3), member.heartbeat()], [Err(RebalanceInProgress); 2]);
-    assert_eq!([member.commit("a", 3), member.commit("b", 1)], [Err(RebalanceInProgress), Ok(())]);
-    member = member.settled();
+    // A member from before holds the old topic's offsets, and may keep them when it joins again.
+    let tried = [member.commit("a", 3), member.heartbeat(), member.join().map(drop)];
+    assert_eq!(tried, [Err(UnknownMemberId); 3]);
+    member = consumer(&scene, "g").settled();
     assert_eq!((member.commit("a", 1), member.committed("a")), (Ok(()), Ok(1)));
+}
+
+#[test]
+fn no_rebalance_carries_a_member_over_to_a_topic_that_was_made_again() {
+    let scene = Scene::start(&[]);
+    // A topic that comes late puts nobody out, and nor does one that goes.
+    let mut member = consumer(&scene, "g").settled();
+    fill(&scene, "a", 3);
+    member = member.settled();
+    scene.run(&["topic", "delete", "a", "--yes"]).ok();
+    member = member.settled();
+
+    fill(&scene, "a", 5);
+    member.join().unwrap();
+    assert_eq!(
+        [member.sync(&[member.id()]).map(drop), member.commit("a", 3)],
+        [Err(UnknownMemberId); 2]
+    );
+    assert_eq!(consumer(&scene, "g").settled().commit("a", 1), Ok(()));
 }
 
 #[test]

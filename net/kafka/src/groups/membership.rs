@@ -6,9 +6,8 @@ use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::leave_group_response::MemberResponse;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
-use strandlog_model::TopicId;
 
-use super::coordinator::{Answer, Group, Plan, Sender};
+use super::coordinator::{Answer, Group, Plan, Present, Sender};
 use super::ledger::{Ledger, RENEWAL};
 use super::{LIMITS, Subject, number};
 use crate::call::Call;
@@ -71,7 +70,7 @@ async fn sync(call: &Call, request: &SyncGroupRequest) -> Result<Answer, Respons
         subject.sender(&request.member_id, &request.group_instance_id, request.generation_id);
     let parts = request.assignments.iter();
     let plan = Plan {
-        newest_topic: subject.newest_topic(sender.member).await?,
+        topics: subject.topics_to_assign(sender.member).await?,
         protocol_type: request.protocol_type.as_ref().map(StrBytes::to_string),
         protocol: request.protocol_name.as_ref().map(StrBytes::to_string),
         assignments: parts
@@ -147,19 +146,20 @@ impl Subject<'_> {
         Sender { member, instance: instance.as_deref(), generation, reach: &self.reach }
     }
 
-    /// The highest id among the topics that `member` has to assign now.
-    async fn newest_topic(&self, member: &str) -> Result<TopicId, ResponseError> {
+    /// The topics that `member` has to assign now.
+    async fn topics_to_assign(&self, member: &str) -> Result<Present, ResponseError> {
         let of_group = |group: &Group| group.topics_to_assign(member);
         let names = self.groups().with(|it, _| it.group(&self.name).map(of_group));
-        let mut newest = TopicId(0);
+        let mut present = Present::new();
         for name in names.into_iter().flatten() {
-            match self.topic(&name).await {
-                Ok(topic) => newest = newest.max(topic.info.id),
+            let id = match self.topic(&name).await {
+                Ok(topic) => Some(topic.info.id),
                 Err(error @ ResponseError::CoordinatorNotAvailable) => return Err(error),
-                Err(_) => {}
-            }
+                Err(_) => None,
+            };
+            present.insert(name, id);
         }
-        Ok(newest)
+        Ok(present)
     }
 
     /// Sees to it, in the background, that the commits of a group in use do not expire.

@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
-use strandlog_model::TopicId;
 
+use super::assigned::Assigned;
 use super::event::{Answer, MemberView, Profile, Sender, Ticket, Usage};
 use crate::groups::reach::Topics;
 
@@ -74,8 +74,8 @@ pub struct Group {
     pub(super) protocol_type: String,
     pub(super) protocol: String,
     pub(super) leader: String,
-    /// The highest id among its topics when they were last assigned. Ids only rise.
-    pub(super) newest_topic: TopicId,
+    /// The topics that its members may hold offsets of, as they were when last assigned.
+    pub(super) assigned: Assigned,
     pub(super) members: BTreeMap<String, Member>,
     /// Ids that were given out, and until when they may join.
     pub(super) invited: BTreeMap<String, Instant>,
@@ -93,7 +93,7 @@ impl Group {
             protocol_type: String::new(),
             protocol: String::new(),
             leader: String::new(),
-            newest_topic: TopicId(0),
+            assigned: Assigned::default(),
             members: BTreeMap::new(),
             invited: BTreeMap::new(),
         }
@@ -141,11 +141,6 @@ impl Group {
         names.into_iter().cloned().collect()
     }
 
-    /// Whether the members mean an earlier topic by `name` than the one with `id`.
-    pub(super) fn predates(&self, name: &str, id: TopicId) -> bool {
-        id > self.newest_topic && self.subscriptions().any(|names| names.contains(name))
-    }
-
     fn subscriptions(&self) -> impl Iterator<Item = &BTreeSet<String>> {
         self.members.values().filter_map(|member| match &member.profile.subscription {
             Topics::Only(names) => Some(names),
@@ -173,7 +168,10 @@ impl Group {
         Usage {
             groups: 1,
             members: self.members.len() + self.invited.len(),
-            bytes: GROUP_BYTES + members + self.invited.len() * INVITATION_BYTES,
+            bytes: GROUP_BYTES
+                + self.assigned.weight()
+                + members
+                + self.invited.len() * INVITATION_BYTES,
         }
     }
 
@@ -226,6 +224,17 @@ impl Group {
         self.remove(&id, ResponseError::UnknownMemberId, step);
         self.rebalance(step);
         Ok(())
+    }
+
+    /// Takes all members out, and gives the refusal that tells them. That makes them drop their
+    /// offsets, which a cooperative consumer would keep through a mere rebalance.
+    pub(super) fn dissolve(&mut self, step: &mut Step) -> ResponseError {
+        let why = ResponseError::UnknownMemberId;
+        for mut member in std::mem::take(&mut self.members).into_values() {
+            member.answer(step, Answer::Refused(why));
+        }
+        self.rebalance(step);
+        why
     }
 
     /// Takes the member `id` out, and tells any request of it that waits `why`.

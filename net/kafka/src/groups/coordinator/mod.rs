@@ -3,6 +3,7 @@
 //! It keeps nothing across a restart. Ids are never given twice, so a member from before is unknown.
 
 mod admission;
+mod assigned;
 mod event;
 mod group;
 mod rebalance;
@@ -15,6 +16,7 @@ use std::time::{Duration, Instant};
 use kafka_protocol::ResponseError;
 use strandlog_model::{TenantId, TopicInfo};
 
+pub use self::assigned::Present;
 pub use self::event::{Answer, Join, MemberView, Name, Profile, Protocol, Sender, Ticket, Usage};
 pub use self::group::Group;
 use self::group::{State, Step};
@@ -115,20 +117,17 @@ impl Coordinator {
     }
 
     /// Checks that a member's offsets of `topic` are not those of a deleted one of that name. If
-    /// they may be, all join again, and so look up where to start.
+    /// they may be, all have to join as new members, and so look up where to start.
     pub fn fence_topic(
         &mut self,
         name: &Name,
         topic: &TopicInfo,
         now: Instant,
     ) -> Result<(), ResponseError> {
-        if !self.entry(name)?.group.predates(&topic.name, topic.id) {
+        if !self.entry(name)?.group.assigned.predates(&topic.name, topic.id) {
             return Ok(());
         }
-        self.change(name, now, |group, step| {
-            group.rebalance(step);
-            Err(ResponseError::RebalanceInProgress)
-        })
+        self.change(name, now, |group, step| Err(group.dissolve(step)))
     }
 
     /// Takes out `members`, each named by its id, its instance or both, and gives a result for each.

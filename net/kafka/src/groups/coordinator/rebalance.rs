@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
-use strandlog_model::TopicId;
 
+use super::assigned::{Assigned, Present};
 use super::event::{Answer, Joined, Sender, Ticket};
 use super::group::{Group, Member, State, Step};
 
@@ -22,8 +22,8 @@ pub struct Plan {
     pub protocol: Option<String>,
     /// By member. Only the leader's count.
     pub assignments: HashMap<String, Bytes>,
-    /// The highest id among the topics that it has to assign.
-    pub newest_topic: TopicId,
+    /// The topics that it has to assign.
+    pub topics: Present,
 }
 
 impl Group {
@@ -72,7 +72,9 @@ impl Group {
             }
             State::Syncing { .. } if sender.member == self.leader => {
                 plan.assignments.retain(|id, _| self.members.contains_key(id));
-                if plan.assignments.values().map(Bytes::len).sum::<usize>() > step.room.bytes {
+                let topics = self.assigned.next(plan.topics).ok_or_else(|| self.dissolve(step))?;
+                let bytes = plan.assignments.values().map(Bytes::len).sum::<usize>();
+                if bytes + topics.weight() > step.room.bytes + self.assigned.weight() {
                     self.leave(sender.member, None, step)?;
                     return Err(ResponseError::GroupMaxSizeReached);
                 }
@@ -80,7 +82,7 @@ impl Group {
                     member.assignment = plan.assignments.remove(id).unwrap_or_default();
                     member.answer(step, assigned(member));
                 }
-                (self.state, self.newest_topic) = (State::Stable, plan.newest_topic);
+                (self.state, self.assigned) = (State::Stable, topics);
             }
             State::Syncing { .. } => {
                 if let Some(member) = self.members.get_mut(sender.member) {
@@ -113,7 +115,7 @@ impl Group {
             let joined = self.members.values().filter(|it| it.waiting.is_some()).count();
             let earliest = earliest.filter(|&earliest| earliest > now);
             if self.members.is_empty() {
-                self.state = State::Empty { since: now };
+                (self.state, self.assigned) = (State::Empty { since: now }, Assigned::default());
             } else if joined == self.members.len() && earliest.is_none()
                 || joined > 0 && deadline <= now
             {
