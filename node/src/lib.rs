@@ -165,7 +165,7 @@ impl Node {
     /// Answers what it has accepted, makes all of it durable, flushes to its store, and stops.
     pub fn stop(self) -> Result<()> {
         self.http.iter().for_each(|(http, _)| http.drain());
-        drop(self.kafka);
+        self.kafka.into_iter().for_each(kafka::Running::stop);
         self.tables.stop();
         self.server.stop()
     }

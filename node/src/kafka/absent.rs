@@ -35,6 +35,10 @@ impl Wanted {
         match self {}
     }
 
+    pub fn stop(self) {
+        match self {}
+    }
+
     pub fn address(&self) -> SocketAddr {
         match *self {}
     }

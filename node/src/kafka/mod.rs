@@ -28,7 +28,7 @@ pub(crate) struct Bound {
 
 /// Dropping it stops the gateway.
 pub(crate) struct Running {
-    _gateway: Kafka,
+    gateway: Kafka,
     address: SocketAddr,
 }
 
@@ -68,12 +68,17 @@ impl Bound {
         let gateway = Kafka::start(listener, clients, settings)?;
         let url = format!("kafka://{address}");
         tracing::info!(%url, "serving Kafka clients");
-        Ok(Running { _gateway: gateway, address })
+        Ok(Running { gateway, address })
     }
 }
 
 impl Running {
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// Closes the port, and answers what is under way.
+    pub fn stop(self) {
+        drop(self.gateway);
     }
 }

@@ -20,9 +20,10 @@ pub fn request(bytes: Vec<u8>) -> bool {
     })
 }
 
-/// Does to a partition's records all that Produce does before it appends them.
-pub fn records(bytes: Vec<u8>) {
-    crate::records::fuzz(&bytes);
+/// Does to a partition's records all that Produce does before it appends them, and says whether
+/// they are valid.
+pub fn records(bytes: Vec<u8>) -> bool {
+    crate::records::fuzz(&bytes)
 }
 
 fn frame(bytes: Vec<u8>) -> Option<Frame> {
@@ -75,6 +76,21 @@ mod tests {
                 assert!(api::visit(head.key, Agrees(frame)), "{head:?}");
             }
         }
+    }
+
+    #[test]
+    fn each_sample_of_records_is_valid_and_its_mutations_get_past_the_checksum() {
+        let (mut random, mut verdicts) = (fastrand::Rng::with_seed(1), [0; 2]);
+        for sample in batches() {
+            assert!(records(sample.clone()), "{sample:?}");
+            for _ in 0..100 {
+                let mut bytes = sample.clone();
+                mutate(&mut random, &mut bytes);
+                seal(&mut bytes);
+                verdicts[usize::from(records(bytes))] += 1;
+            }
+        }
+        assert!(verdicts.iter().all(|&count| count > 100), "{verdicts:?}");
     }
 
     #[test]

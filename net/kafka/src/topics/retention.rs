@@ -179,8 +179,11 @@ fn limit(name: &str, text: &str) -> Result<Option<u64>, Refusal> {
 mod tests {
     use super::*;
 
+    /// The seconds, bytes and versions that a topic keeps.
+    type Kept = (Option<u64>, Option<u64>, Option<u64>);
+
     /// Makes the edits of each line in turn, on a topic of 4 partitions.
-    fn after(script: &str) -> Result<(Option<u64>, Option<u64>, Option<u64>), String> {
+    fn after(script: &str) -> Result<Kept, String> {
         let mut settings = TopicSettings::default();
         for line in script.split(';') {
             let edits = line.split_whitespace().map(|edit| {
