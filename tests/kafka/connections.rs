@@ -176,6 +176,20 @@ fn a_parked_request_ends_with_its_peer_or_with_the_server() {
 }
 
 #[test]
+fn parked_requests_leave_room_for_producers() {
+    let scene = with_total_topic();
+    let padding = vec![0; (16 << 20) - 4096].into();
+    let greedy = fetch_for_an_hour().with_min_bytes(1 << 20).with_unknown_tagged_field(99, padding);
+    let mut parked = [(); 4].map(|()| scene.peer());
+    parked.iter_mut().for_each(|peer| peer.send(12, &greedy));
+    let name = greedy.topics[0].topic.to_string();
+    let answer = scene.peer().call(3, &produce(&name, -1));
+    assert_eq!(answer.responses[0].partition_responses[0].error_code, 0);
+    parked[3].socket.set_nonblocking(true).unwrap();
+    assert_eq!(parked[3].socket.peek(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
+}
+
+#[test]
 fn a_peer_that_reads_no_answers_is_not_read_either() {
     let scene = Scene::start(&[]);
     let name = Some(topic(&"t".repeat(30_000)));

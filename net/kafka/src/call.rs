@@ -9,7 +9,7 @@ use kafka_protocol::protocol::StrBytes;
 use strandlog_model::{Error, ErrorKind, Result};
 use tokio::time::timeout;
 
-use crate::codec::{Counted, Frame};
+use crate::codec::{Counted, Frame, Head};
 use crate::room::{Held, WORK_SHARE, lock};
 use crate::session::Session;
 
@@ -25,6 +25,7 @@ pub(crate) struct Call {
     pub version: i16,
     pub client_id: StrBytes,
     pub session: Arc<Session>,
+    head: Head,
     _frame: Held,
     fields: Mutex<Held>,
     work: Mutex<Held>,
@@ -35,7 +36,7 @@ impl Call {
     pub fn new(session: Arc<Session>, frame: &Frame, held: Held) -> Self {
         let (version, client_id) = (frame.head.version, frame.client_id.clone());
         let (fields, work) = Default::default();
-        Self { version, client_id, session, _frame: held, fields, work }
+        Self { version, client_id, session, head: frame.head, _frame: held, fields, work }
     }
 
     /// Gives back what it has reserved, and waits for `bytes`, or [`WORK_SHARE`] if that is less.
@@ -66,14 +67,14 @@ impl Call {
             if bytes <= FREE_BYTES {
                 return Ok(value);
             }
-            if let Some(held) = self.room.fields.try_take(bytes) {
+            if let Some(held) = self.room.intake(self.head).fields.try_take(bytes) {
                 *lock(&self.fields) = held;
                 return Ok(value);
             }
             bytes
         };
         // It is decoded twice, so that it takes no memory while it waits.
-        let held = self.room.fields.take(bytes).await;
+        let held = self.room.intake(self.head).fields.take(bytes).await;
         *lock(&self.fields) = held;
         decode().map(|counted| counted.value)
     }

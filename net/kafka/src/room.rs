@@ -10,6 +10,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use strandlog_model::TenantId;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::api::{self, Manner};
+use crate::codec::Head;
+
 /// The bytes of each pool that one tenant may hold.
 pub(crate) const WORK_SHARE: usize = 64 << 20;
 const POOL_BYTES: usize = 2 * WORK_SHARE;
@@ -17,22 +20,29 @@ const POOL_BYTES: usize = 2 * WORK_SHARE;
 /// The pools of a gateway.
 #[derive(Default)]
 pub(crate) struct Pools {
-    frames: Pool,
-    fields: Pool,
+    prompt: [Pool; 2],
+    parked: [Pool; 2],
     work: Pool,
     reads: Pool,
 }
 
 /// One tenant's part of each pool.
 pub(crate) struct Room {
-    /// For requests as they came.
-    pub frames: Share,
-    /// For what they are decoded into.
-    pub fields: Share,
+    prompt: Intake,
+    /// Apart, since these hold their part for as long as their peers like.
+    parked: Intake,
     /// For decompressed records, and answers.
     pub work: Share,
     /// For the records that open reads fetch ahead. Nobody waits for it.
     pub reads: Share,
+}
+
+/// The room for requests of one manner.
+pub(crate) struct Intake {
+    /// For requests as they came.
+    pub frames: Share,
+    /// For what they are decoded into.
+    pub fields: Share,
 }
 
 struct Pool {
@@ -52,9 +62,19 @@ pub(crate) struct Held(Option<[OwnedSemaphorePermit; 2]>);
 
 impl Pools {
     pub fn room_of(&self, tenant: TenantId) -> Room {
-        let [frames, fields, work, reads] =
-            [&self.frames, &self.fields, &self.work, &self.reads].map(|pool| pool.share_of(tenant));
-        Room { frames, fields, work, reads }
+        let [prompt, parked] = [&self.prompt, &self.parked].map(|[frames, fields]| Intake {
+            frames: frames.share_of(tenant),
+            fields: fields.share_of(tenant),
+        });
+        let [work, reads] = [&self.work, &self.reads].map(|pool| pool.share_of(tenant));
+        Room { prompt, parked, work, reads }
+    }
+}
+
+impl Room {
+    /// Where the request that starts with `head` takes its memory from.
+    pub fn intake(&self, head: Head) -> &Intake {
+        if api::manner(head) == Ok(Manner::Parks) { &self.parked } else { &self.prompt }
     }
 }
 

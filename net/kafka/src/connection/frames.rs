@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use crate::api;
 use crate::call::FREE_BYTES;
 use crate::codec::{Frame, HEAD_BYTES, Head, broken};
-use crate::room::{Held, Share};
+use crate::room::{Held, Room};
 
 /// A request has room for the largest value, and as much again.
 const REQUEST_BYTES: usize = 16 << 20;
@@ -46,9 +46,10 @@ async fn transfer<T>(what: &str, work: impl Future<Output = io::Result<T>>) -> R
 
 impl Reader {
     /// The next request of a connection that has `room`, and what pays for it.
-    pub async fn request(&mut self, room: &Share) -> Result<(Frame, Held)> {
+    pub async fn request(&mut self, room: &Room) -> Result<(Frame, Held)> {
         let (size, start) = self.start(REQUEST_BYTES).await?;
         let head = checked(start)?;
+        let room = &room.intake(head).frames;
         let held = match head.key {
             // Many may be under way, so even the smallest counts.
             ApiKey::Produce => room.take(size + FREE_BYTES).await,

@@ -73,7 +73,7 @@ impl Pipeline<'_> {
             let (frame, held) = tokio::select! {
                 biased;
                 () = &mut stopping => return Err(gone("the server is stopping")),
-                request = reader.request(&self.session.room.frames) => request?,
+                request = reader.request(&self.session.room) => request?,
             };
             drop(stranger.take());
             let (key, call) = (frame.head.key, Call::new(self.session.clone(), &frame, held));
