@@ -155,7 +155,14 @@ fn each_passes_over_records_that_are_gone() {
         natively(&scene, async |client| {
             try_join_all((10..20).map(|key| client.delete(format!("{name}/{key}")))).await
         });
-        wait_until("the replaced records are gone", || stored(&scene, &name).len() == 10);
+        // A read that their removal overtakes fails with a gap.
+        wait_until("the replaced records are gone", || {
+            let all = format!("{name}/**");
+            let left = natively(&scene, async |client| {
+                Ok(client.read(all.as_str()).await?.collect().await.map(|left| left.len()).ok())
+            });
+            left == Some(10)
+        });
 
         consumer.begin(json!(["consume", name, name, {"earliest": true, "brisk": true}]));
         consumer.until(|it| it.records.len() == 10);
