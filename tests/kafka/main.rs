@@ -11,6 +11,7 @@ pub mod scene;
 mod commits;
 mod connections;
 mod fetching;
+mod fixtures;
 mod groups;
 mod hooks;
 mod member;
