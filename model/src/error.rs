@@ -4,6 +4,7 @@ use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
+use crate::cluster::Redirect;
 use crate::wait::Unacknowledged;
 use crate::{Gap, Version};
 
@@ -68,6 +69,8 @@ struct Detail {
     current_version: Option<Version>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     passing: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    redirect: Option<Box<Redirect>>,
     #[serde(skip)]
     gap: Option<Box<Gap>>,
     #[serde(skip)]
@@ -78,12 +81,13 @@ impl Error {
     /// An error of `kind`. The message names the cause and, if there is one, the fix.
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        let (current_version, passing, gap, unacknowledged) = Default::default();
+        let (current_version, passing, redirect, gap, unacknowledged) = Default::default();
         Self(Box::new(Detail {
             kind,
             message: message.into(),
             current_version,
             passing,
+            redirect,
             gap,
             unacknowledged,
         }))
@@ -106,6 +110,14 @@ impl Error {
     pub fn passing_limit(message: impl Into<String>) -> Self {
         let mut error = Self::new(ErrorKind::Limit, message);
         error.0.passing = true;
+        error
+    }
+
+    /// An [`ErrorKind::Unavailable`] from a node that does not serve the shard.
+    #[cold]
+    pub fn elsewhere(redirect: Redirect, message: impl Into<String>) -> Self {
+        let mut error = Self::new(ErrorKind::Unavailable, message);
+        error.0.redirect = Some(Box::new(redirect));
         error
     }
 
@@ -188,6 +200,11 @@ impl Error {
     /// Whether it is a limit that lifts as other work ends, so that a later try may succeed.
     pub fn is_passing(&self) -> bool {
         self.0.passing
+    }
+
+    /// From a node of a cluster, where else to look.
+    pub fn redirect(&self) -> Option<&Redirect> {
+        self.0.redirect.as_deref()
     }
 
     /// For an [`ErrorKind::Gap`], what is missing.

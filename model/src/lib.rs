@@ -5,6 +5,7 @@
 
 pub mod batch;
 pub mod bytes;
+pub mod cluster;
 pub mod codec;
 mod error;
 pub mod extension;

@@ -8,6 +8,7 @@ mod accept;
 mod access;
 mod alone;
 mod catalog;
+mod cluster;
 mod connection;
 mod core;
 mod courier;
@@ -34,6 +35,7 @@ use strandlog_model::{Error, ErrorKind, Result};
 
 pub use self::alone::Alone;
 pub use self::catalog::CatalogStore;
+pub use self::cluster::{Cluster, Health, Parting, SharedCatalog};
 pub use self::handle::{GroupSurvey, Handle, Survey};
 use self::library::Library;
 pub use self::library::Loader;

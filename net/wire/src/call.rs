@@ -6,6 +6,8 @@
 use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::Value;
+use strandlog_model::cluster::Membership;
 use strandlog_model::report::KeyStatus;
 use strandlog_model::wait::Resumption;
 use strandlog_model::{
@@ -31,6 +33,8 @@ pub enum Request {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         token: Option<Token>,
     },
+    /// The same from another node of the cluster. To a shard, it vouches for a `tenant`.
+    PeerHello { secret: Token, tenant: Option<TenantId> },
     /// Gives `null`.
     Ping {},
     /// Gives this shard's `Stats`; to a tenant, only figures of its own.
@@ -165,6 +169,19 @@ pub enum Request {
     ListTokens { tenant: Option<String>, after: Option<TokenId> },
     /// Gives `null` once every connection that has the token is closed.
     RevokeToken { id: TokenId },
+
+    /// Gives the `ClusterStatus`. Ask a node's lobby.
+    ClusterStatus {},
+    /// Gives `null` once other nodes have the shards of `node`; without `drain`, once it may take
+    /// shards again. Ask a node's lobby.
+    DrainNode { node: String, drain: bool },
+    /// What one node asks another's lobby. Question and reply are the `service`'s own.
+    Peer {
+        service: String,
+        question: Value,
+        #[serde(skip)]
+        file: Arc<[u8]>,
+    },
 }
 
 impl Request {
@@ -172,6 +189,7 @@ impl Request {
     pub fn file(&self) -> Option<&Arc<[u8]>> {
         match self {
             Self::AddSchema { file, .. } | Self::AddExtension { file, .. } => Some(file),
+            Self::Peer { file, .. } if !file.is_empty() => Some(file),
             _ => None,
         }
     }
@@ -218,6 +236,9 @@ pub struct Welcome {
     /// What it may do. A role that only a newer server knows counts as not said.
     #[serde(default, deserialize_with = "if_known")]
     pub role: Option<Role>,
+    /// The cluster, if the server is a node of one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<Membership>,
 }
 
 fn if_known<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<Role>, D::Error> {
@@ -276,9 +297,9 @@ pub fn parse_upload(json: &[u8], bytes: &[u8]) -> Result<Request> {
     }
     let mut request = parse_request(json)?;
     match &mut request {
-        Request::AddSchema { file, .. } | Request::AddExtension { file, .. } => {
-            *file = bytes.into()
-        }
+        Request::AddSchema { file, .. }
+        | Request::AddExtension { file, .. }
+        | Request::Peer { file, .. } => *file = bytes.into(),
         _ => return Err(Error::bad_input("this request takes no file")),
     }
     Ok(request)

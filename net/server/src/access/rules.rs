@@ -22,7 +22,8 @@ impl Pass {
             None => self.has_any(Action::Consume),
         };
         match request {
-            Hello { .. } | Ping {} => Ok(()),
+            Hello { .. } | PeerHello { .. } | Ping {} => Ok(()),
+            ClusterStatus {} | DrainNode { .. } | Peer { .. } => self.is_admin(),
             Stats {} | ListTenants { .. } | ListUsage { .. } => self.is_unscoped(),
             GetTenant { name } | TenantUsage { name } => {
                 self.is_unscoped().and_then(|()| self.reaches(catalog, name))

@@ -238,6 +238,10 @@ impl Connection {
             }
             Request::RevokeToken { id } => json(self.revoke_token(request, id).await?),
 
+            Request::PeerHello { .. }
+            | Request::ClusterStatus {}
+            | Request::DrainNode { .. }
+            | Request::Peer { .. } => Err(Error::bad_input("only a node's lobby takes this call")),
             Request::Hello { .. }
             | Request::Read { .. }
             | Request::Keys { .. }

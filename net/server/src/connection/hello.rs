@@ -98,6 +98,7 @@ impl Connection {
             batch_bytes: account.frame_bytes(&account.appends).map(|bytes| bytes as u32),
             tenant: Some(pass.tenant),
             role: Some(pass.role.clone()),
+            cluster: None,
         };
         self.standing.get_or_init(|| Standing { pass, account });
         self.send(|out| call::put_reply(out, id, &welcome));

@@ -50,6 +50,7 @@ impl Script {
     fn connect(&mut self, credit: u32, window: u32) {
         let (server, identity) = (String::new(), String::new());
         let welcome = Welcome {
+            cluster: None,
             server,
             identity,
             shards: 1,

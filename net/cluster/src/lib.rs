@@ -1,0 +1,1 @@
+//! Places the shards of a cluster on its nodes, through etcd.
