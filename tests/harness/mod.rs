@@ -3,9 +3,15 @@
 //! A test binary takes it with `#[path = "../harness/mod.rs"] pub mod harness;`.
 //! The `pub` keeps the parts that one binary does not use from counting as dead code.
 
+mod etcd;
+mod minio;
+mod port;
 mod process;
 mod server;
 
+pub use etcd::Etcd;
+pub use minio::Minio;
+pub use port::Port;
 pub use process::{Finished, Running, command, run};
 pub use server::Server;
 

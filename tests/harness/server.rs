@@ -17,6 +17,7 @@ pub struct Server {
     flags: Vec<String>,
     variables: Vec<(String, String)>,
     open_files: Option<u32>,
+    former_logs: String,
     scratch: TempDir,
 }
 
@@ -47,8 +48,18 @@ impl Server {
         let scratch = tempfile::tempdir_in(parent).unwrap();
         let shards = if flags.contains(&"--shards") { &[][..] } else { &["--shards", "2"] };
         let flags = shards.iter().chain(flags).map(|&flag| flag.to_owned()).collect();
-        let (address, variables) = ("127.0.0.1:0".into(), Vec::new());
-        Self { process: None, address, flags, variables, open_files: None, scratch }
+        let (address, variables, former_logs) = ("127.0.0.1:0".into(), Vec::new(), String::new());
+        Self { process: None, address, flags, variables, open_files: None, former_logs, scratch }
+    }
+
+    /// Has it listen on `address`, from the next start on.
+    pub fn listen_on(&mut self, address: &str) {
+        self.address = address.to_owned();
+    }
+
+    /// Its flags for `serve`, which may be changed for the next start.
+    pub fn flags(&mut self) -> &mut Vec<String> {
+        &mut self.flags
     }
 
     /// Sets a variable of its environment, from the next start on.
@@ -64,7 +75,14 @@ impl Server {
     /// Starts it again on the same port and data, after stopping it if it runs.
     #[track_caller]
     pub fn restart(&mut self) {
-        let line = self.launch().line();
+        self.launch();
+        self.wait_until_ready();
+    }
+
+    /// Waits for the ready line that follows [`Server::launch`].
+    #[track_caller]
+    pub fn wait_until_ready(&mut self) {
+        let line = self.process.as_mut().expect("the server runs").line();
         let address = line.strip_prefix("strandlog ready on ");
         self.address = address.unwrap_or_else(|| panic!("{line:?} is no ready line")).to_owned();
     }
@@ -72,7 +90,7 @@ impl Server {
     /// Like [`Server::restart`], but does not wait until it is ready.
     #[track_caller]
     pub fn launch(&mut self) -> &mut Running {
-        if self.process.as_ref().is_some_and(Running::is_alive) {
+        if self.is_running() {
             self.stop();
         }
         let mut serve = command(&["serve", "--listen", &self.address]);
@@ -108,7 +126,20 @@ impl Server {
     pub fn end(&mut self, signal: Signal) -> Finished {
         let process = self.process.take().expect("the server runs");
         process.signal(signal);
-        process.finish()
+        let ended = process.finish();
+        self.former_logs += &format!("{}-- ended by {signal:?}\n", ended.stderr);
+        ended
+    }
+
+    /// Whether it has been started, and not ended by the test.
+    pub fn is_running(&self) -> bool {
+        self.process.as_ref().is_some_and(Running::is_alive)
+    }
+
+    /// Sends it `signal`.
+    #[track_caller]
+    pub fn signal(&self, signal: Signal) {
+        self.process.as_ref().expect("the server runs").signal(signal);
     }
 
     /// Where it listens, as `127.0.0.1:PORT`.
@@ -126,6 +157,11 @@ impl Server {
     #[track_caller]
     pub fn log(&self) -> String {
         self.process.as_ref().expect("the server runs").stderr()
+    }
+
+    /// What it has logged in all its runs.
+    pub fn whole_log(&self) -> String {
+        self.former_logs.clone() + &self.process.as_ref().map(Running::stderr).unwrap_or_default()
     }
 
     /// One figure of `stats`.
@@ -159,9 +195,10 @@ impl Server {
         self.scratch.path()
     }
 
-    /// Its admin token, if it has written one.
+    /// Its admin token, if it has written one, or else that of a `cluster.token` beside it.
     pub fn admin_token(&self) -> Option<String> {
-        Some(std::fs::read_to_string(self.data().join("admin.token")).ok()?.trim().to_owned())
+        let files = [self.data().join("admin.token"), self.scratch().join("cluster.token")];
+        Some(files.iter().find_map(|file| std::fs::read_to_string(file).ok())?.trim().to_owned())
     }
 
     /// The binary with `args`, aimed at this server as its admin, and trusting any `ca.pem` beside it.
@@ -200,8 +237,8 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        if let (true, Some(process)) = (std::thread::panicking(), &self.process) {
-            eprintln!("the server's log:\n{}", process.stderr());
+        if std::thread::panicking() {
+            eprintln!("the log of {}:\n{}", self.address, self.whole_log());
         }
     }
 }

@@ -1,0 +1,7 @@
+//! Clusters of the real binary, on a real etcd. `ETCD_SERVER` and `MINIO_SERVER` name the services.
+
+#![cfg(feature = "cluster")]
+
+pub mod fleet;
+#[path = "../harness/mod.rs"]
+pub mod harness;
