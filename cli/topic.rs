@@ -43,9 +43,12 @@ pub struct Settings {
     /// Order each key, or the whole topic; fixed once it has records [default: key]
     #[arg(long, value_name = "key|total")]
     order: Option<Order>,
-    /// Acknowledge appends from memory, from the device or from the object store [default: disk]
+    /// Acknowledge appends from memory, from the device or from the object store [default: disk; in a cluster, store]
     #[arg(long, value_name = "buffered|disk|store")]
     durability: Option<Durability>,
+    /// Let a cluster keep it below store, and so lose its newest records when a node fails
+    #[arg(long, value_name = "true|false", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    accept_loss: Option<bool>,
     /// How long append ids are remembered [default: 1d]
     #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
     dedupe_window: Option<Duration>,
@@ -86,6 +89,7 @@ impl Settings {
         let mut change = TopicChange::new();
         change.order = self.order;
         change.durability = self.durability;
+        change.accept_loss = self.accept_loss;
         change.dedupe_window = self.dedupe_window;
         change.retain_for = self.retain_for;
         change.retain_bytes = self.retain_bytes;

@@ -1,7 +1,7 @@
 //! What a shard tells of its topics, its tenants and its work.
 
 use strandlog_model::report::{GroupStatus, Stats, TopicUsage};
-use strandlog_model::{GroupId, Offset, Result, TenantId, TenantUsage, TopicId};
+use strandlog_model::{Error, GroupId, Offset, Result, TenantId, TenantUsage, TopicId};
 
 use crate::Shard;
 use crate::retention::{owner_of, shadow_of};
@@ -95,5 +95,15 @@ impl Shard {
     /// Whether a write has failed, so that it refuses appends until a restart.
     pub fn has_failed(&self) -> bool {
         self.log.has_failed()
+    }
+
+    /// Why it refuses appends until it is opened again: it was fenced, or a write has failed.
+    pub fn failure(&self) -> Option<Error> {
+        self.log.failure()
+    }
+
+    /// Whether its last upload has failed, or the store has long stopped answering.
+    pub fn is_upload_stalled(&self) -> bool {
+        self.files.tier.as_ref().is_some_and(|tier| tier.is_stalled())
     }
 }

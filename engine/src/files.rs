@@ -143,6 +143,11 @@ impl Files {
         Self { is_wary: true, ..Self::new(disk, runtime) }
     }
 
+    /// Whether the shard is a cluster's, and so moves between directories.
+    pub fn is_shared(&self) -> bool {
+        self.tier.as_ref().is_some_and(|tier| tier.settings.is_shared)
+    }
+
     /// The file's path, for a message.
     pub fn describe(&self, name: Name) -> String {
         self.disk.describe(&name.to_string())

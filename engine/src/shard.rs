@@ -213,6 +213,7 @@ impl Shard {
             Change::DeleteGroup { tenant, name } => {
                 self.end_group(*tenant, name, ErrorKind::NotFound, "was deleted");
             }
+            Change::HoldTopic { topic, held } => _ = self.hold(*topic, *held),
             Change::UsedIds(_)
             | Change::PutTenant { .. }
             | Change::DeleteTenant { .. }
@@ -267,6 +268,18 @@ impl Shard {
         let group = self.groups.borrow().get(&id).filter(|group| group.tenant() == tenant).cloned();
         group
             .ok_or_else(|| Error::new(ErrorKind::Moved, "the group was replaced; look it up again"))
+    }
+
+    /// Gives the shard up at once: it takes no more work, and begins no write to its log or its
+    /// chain. Whoever waits for one is told `why`, as an unknown outcome.
+    pub fn abandon(&self, why: Error) {
+        self.stopping.set(true);
+        self.log.refuse(why.clone());
+        self.files.tier.iter().for_each(|tier| self.end_uploads(tier, why.clone()));
+        let groups: Vec<_> = self.groups.borrow().values().cloned().collect();
+        groups.iter().for_each(|group| group.end(why.clone()));
+        self.catalog_changed.notify();
+        self.upkeep.changed.notify();
     }
 
     /// Takes no more work, makes all that it accepted durable, checkpoints, and flushes to its store.

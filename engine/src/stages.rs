@@ -63,7 +63,10 @@ impl Shard {
         match change {
             Change::PutTopic { tenant, topic } => self.equip_topic(*tenant, topic),
             Change::PutGroup { tenant, group } => self.equip_group(*tenant, group),
-            Change::PutSchema { tenant, .. } | Change::PutModule { tenant, .. } => {
+            // A name that has lost its module may stand for an extension of the server's.
+            Change::PutSchema { tenant, .. }
+            | Change::PutModule { tenant, .. }
+            | Change::DeleteModule { tenant, .. } => {
                 let catalog = self.catalog();
                 catalog.topics.after(*tenant, "").for_each(|it| self.equip_topic(*tenant, it));
                 catalog.groups.after(*tenant, "").for_each(|it| self.equip_group(*tenant, it));

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -113,6 +114,21 @@ pub struct TopicUsage {
     pub owed: u64,
     /// Why a key was not folded, the last time that one was not.
     pub fold_error: Option<String>,
+    /// What the object store lacks of it; `None` on a server that has no store.
+    pub unstored: Option<Unstored>,
+}
+
+/// The acknowledged records of a topic that would be lost with their machine.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Unstored {
+    /// How many there are.
+    pub records: u64,
+    /// About their bytes, as encoded.
+    pub bytes: u64,
+    /// About how long the oldest has waited for its upload.
+    pub age: Duration,
 }
 
 impl TopicUsage {
@@ -122,6 +138,12 @@ impl TopicUsage {
         self.bytes += other.bytes;
         self.owed += other.owed;
         self.fold_error = self.fold_error.take().or_else(|| other.fold_error.clone());
+        if let Some(other) = other.unstored {
+            let own = self.unstored.get_or_insert_default();
+            own.records += other.records;
+            own.bytes += other.bytes;
+            own.age = own.age.max(other.age);
+        }
     }
 }
 

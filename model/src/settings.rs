@@ -42,6 +42,8 @@ pub struct TopicSettings {
     pub order: Order,
     /// When its appends are acknowledged.
     pub durability: Durability,
+    /// Whether a cluster may keep it below `store`, and so lose its newest records in a failover.
+    pub accept_loss: bool,
     /// How long it remembers an append id.
     pub dedupe_window: Duration,
     /// How long it keeps a record, by broker time; `None` for ever.
@@ -72,6 +74,7 @@ impl Default for TopicSettings {
         Self {
             order: Order::Key,
             durability: Durability::Disk,
+            accept_loss: false,
             dedupe_window: DAY,
             retain_for: None,
             retain_bytes: None,
@@ -135,6 +138,8 @@ change! {
         order: Order,
         /// When its appends are acknowledged.
         durability: Durability,
+        /// Whether a cluster may keep it below `store`, and so lose its newest records in a failover.
+        accept_loss: bool,
         /// How long it remembers an append id.
         dedupe_window: Duration,
         /// How long it keeps a record, by broker time; `None` for ever.
@@ -166,6 +171,7 @@ impl TopicSettings {
         let settings = Self {
             order: change.order.unwrap_or(self.order),
             durability: change.durability.unwrap_or(self.durability),
+            accept_loss: change.accept_loss.unwrap_or(self.accept_loss),
             dedupe_window: change.dedupe_window.unwrap_or(self.dedupe_window),
             retain_for: change.retain_for.unwrap_or(self.retain_for),
             retain_bytes: change.retain_bytes.unwrap_or(self.retain_bytes),

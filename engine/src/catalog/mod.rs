@@ -3,12 +3,15 @@
 //! One writer decides each [`Change`] and makes it durable. Every shard then
 //! applies it to a copy of its own, so reading the catalog takes no lock.
 
+mod difference;
+mod durability;
 mod extensions;
 mod names;
 mod sources;
 mod tenants;
 mod tokens;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -66,6 +69,8 @@ pub enum Change {
     PutTable { table: Arc<TableInfo> },
     /// Deletes a table.
     DeleteTable { name: String },
+    /// Has appends to a topic wait on every shard, or lets them go on. Its deletion ends a hold.
+    HoldTopic { topic: TopicId, held: bool },
 }
 
 impl Change {
@@ -140,6 +145,7 @@ pub struct Catalog {
     /// Every schema and module.
     pub sources: Sources,
     tables: Names<TableInfo>,
+    held: BTreeSet<TopicId>,
     last_id: u32,
 }
 
@@ -147,8 +153,8 @@ impl Default for Catalog {
     fn default() -> Self {
         let (topics, groups, tables) =
             (Names::new("topic"), Names::new("group"), Names::new("table"));
-        let (tenants, tokens, sources) = Default::default();
-        Self { topics, groups, tenants, tokens, sources, tables, last_id: 0 }
+        let (tenants, tokens, sources, held) = Default::default();
+        Self { topics, groups, tenants, tokens, sources, tables, held, last_id: 0 }
     }
 }
 
@@ -161,7 +167,12 @@ impl Catalog {
                 id = topic.id.0;
                 self.topics.put(*tenant, &topic.name, topic);
             }
-            Change::DeleteTopic { tenant, name } => self.topics.delete(*tenant, name),
+            Change::DeleteTopic { tenant, name } => {
+                self.topics.find(*tenant, name).inspect(|topic| _ = self.held.remove(&topic.id));
+                self.topics.delete(*tenant, name);
+            }
+            Change::HoldTopic { topic, held: true } => _ = self.held.insert(*topic),
+            Change::HoldTopic { topic, held: false } => _ = self.held.remove(topic),
             Change::PutGroup { tenant, group } => {
                 id = group.id.0;
                 self.groups.put(*tenant, &group.name, group);
@@ -202,7 +213,19 @@ impl Catalog {
         let tokens = self.tokens.after(None, None).map(|it| Change::PutToken { token: it.clone() });
         let first = std::iter::once(Change::UsedIds(self.last_id)).chain(self.tenants.changes());
         let tables = self.tables.all().map(|(_, table)| Change::PutTable { table });
-        first.chain(tokens).chain(self.sources.changes()).chain(topics).chain(groups).chain(tables)
+        let holds = self.held().map(|topic| Change::HoldTopic { topic, held: true });
+        let named = self.sources.changes().chain(topics).chain(groups).chain(tables);
+        first.chain(tokens).chain(named).chain(holds)
+    }
+
+    /// The topics whose appends wait. See [`Change::HoldTopic`].
+    pub fn held(&self) -> impl Iterator<Item = TopicId> {
+        self.held.iter().copied()
+    }
+
+    /// Whether `topic` is one of them.
+    pub fn is_held(&self, topic: TopicId) -> bool {
+        self.held.contains(&topic)
     }
 
     /// The highest id that was ever given out.

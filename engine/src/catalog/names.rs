@@ -48,6 +48,12 @@ impl<T> Names<T> {
             .flat_map(|(&tenant, names)| names.values().map(move |e| (tenant, e.clone())))
     }
 
+    pub(super) fn named(&self) -> impl Iterator<Item = (TenantId, &str, &Arc<T>)> {
+        self.tenants.iter().flat_map(|(&tenant, names)| {
+            names.iter().map(move |(name, entry)| (tenant, name.as_str(), entry))
+        })
+    }
+
     pub(super) fn put(&mut self, tenant: TenantId, name: &str, entry: &Arc<T>) {
         let former = self.tenants.entry(tenant).or_default().insert(name.to_owned(), entry.clone());
         self.len += usize::from(former.is_none());

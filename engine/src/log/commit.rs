@@ -100,7 +100,7 @@ impl Log {
         let position = write.place.position;
         let overlaps =
             warming.is_some_and(|zeros| zeros.start < write.end() && position < zeros.end);
-        if in_flight == WRITES_IN_FLIGHT || overlaps {
+        if in_flight == WRITES_IN_FLIGHT || overlaps || self.has_failed() {
             return None;
         }
         let (handle, buffer) = (state.active.as_ref()?.handle.clone(), write.buffer.clone());
@@ -140,7 +140,7 @@ impl Log {
         let near = active.warmed < state.end.position + WARM_BYTES / 4;
         let end = (active.warmed + WARM_BYTES).min(active.allocated) / PAGE as u32 * PAGE as u32;
         let quiet = state.finished == self.durable.get() && state.small_writes >= SMALL_WRITES;
-        if !(near && quiet && active.warmed < end) {
+        if !(near && quiet && active.warmed < end) || self.has_failed() {
             return None;
         }
         let zeros = std::mem::replace(&mut active.warmed, end)..end;
@@ -152,8 +152,16 @@ impl Log {
     /// Stops all writing. After a failed flush Linux may drop the data and
     /// report success the next time, so only reading the device can be trusted.
     pub fn fail(&self, error: Error) {
-        tracing::error!("{error}; this shard serves reads but takes no appends until a restart");
-        self.failure.replace(Some(error));
+        if !self.has_failed() {
+            let until = self.until_when();
+            tracing::error!("{error}; this shard serves reads but takes no appends {until}");
+        }
+        self.refuse(error);
+    }
+
+    /// The same without a word. The first cause is the one that stays.
+    pub fn refuse(&self, error: Error) {
+        self.failure.borrow_mut().get_or_insert(error);
         self.progress.notify();
     }
 

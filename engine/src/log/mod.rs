@@ -316,6 +316,15 @@ impl Log {
         self.failure.borrow().is_some()
     }
 
+    pub fn failure(&self) -> Option<Error> {
+        self.failure.borrow().clone()
+    }
+
+    /// How long a failure lasts, for a message.
+    fn until_when(&self) -> &'static str {
+        if self.files.is_shared() { "until a node has opened it anew" } else { "until a restart" }
+    }
+
     /// The memory that the newest writes hold.
     pub fn tail_bytes(&self) -> usize {
         self.state.borrow().tail_bytes

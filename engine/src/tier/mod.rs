@@ -47,6 +47,8 @@ pub struct Tiering {
     pub owner: u64,
     /// A directory without a checkpoint is filled from the store.
     pub is_restoring: bool,
+    /// The shard moves between the nodes of a cluster. See [`Tiering::for_cluster`].
+    pub is_shared: bool,
     /// The most that its files may take of the local disk. Without it, none is evicted.
     pub local_bytes: Option<u64>,
     /// The most of the local disk for what it could fetch again.
@@ -67,11 +69,21 @@ impl Tiering {
             store,
             owner,
             is_restoring: false,
+            is_shared: false,
             local_bytes,
             cache_bytes: local_bytes.unwrap_or(256 << 20),
             upload_after: Duration::from_secs(10),
             grace: Duration::from_secs(60),
         }
+    }
+
+    /// The same for a shard of a cluster, whose nodes all have the same `owner`.
+    ///
+    /// Its directory is used if nobody has claimed the chain since that last did, and is otherwise
+    /// emptied and filled from the store. It keeps short what the next owner has to replay.
+    #[must_use]
+    pub fn for_cluster(self) -> Self {
+        Self { is_shared: true, is_restoring: true, ..self }
     }
 
     /// `options`, such that what cannot be evicted yet is a small part of the local budget.
@@ -187,6 +199,11 @@ impl Tier {
 
     fn trouble(&self) -> Option<Error> {
         self.ended.borrow().clone().or_else(|| self.trouble.borrow().values().next().cloned())
+    }
+
+    /// Whether the last upload has failed, or the store has long stopped answering.
+    pub fn is_stalled(&self) -> bool {
+        self.trouble().is_some() || self.outage.borrow().is_some()
     }
 
     /// Its counters and gauges.

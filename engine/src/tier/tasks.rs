@@ -150,7 +150,7 @@ impl Shard {
         self.runtime().spawn(priority, Box::pin(task));
     }
 
-    fn end_uploads(&self, tier: &Tier, why: Error) {
+    pub(crate) fn end_uploads(&self, tier: &Tier, why: Error) {
         self.log.end_upload(why.clone());
         tier.ended.borrow_mut().get_or_insert(why);
         tier.changed.notify();

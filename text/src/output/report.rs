@@ -12,6 +12,7 @@ pub fn topic(topic: &TopicInfo) -> Facts {
         .with("name", &*topic.name)
         .with("order", topic.settings.order.to_string())
         .with("durability", topic.settings.durability.to_string())
+        .with("accept_loss", topic.settings.accept_loss)
         .with("dedupe_window", duration::exact(topic.settings.dedupe_window))
         .with("retain_for", topic.settings.retain_for.map(duration::exact))
         .with("retain_bytes", topic.settings.retain_bytes)
@@ -27,9 +28,14 @@ pub fn topic(topic: &TopicInfo) -> Facts {
 
 /// A topic's settings, and its size if that is known.
 pub fn topic_with_usage(info: &TopicInfo, usage: Option<&TopicUsage>) -> Facts {
+    let unstored = usage.and_then(|it| it.unstored);
+    let waited = unstored.filter(|it| it.records > 0).map(|it| it.age.as_millis() as u64);
     topic(info)
         .with("records", usage.map(|it| it.records))
         .with("bytes", usage.map(|it| it.bytes))
+        .with("records_not_in_store", unstored.map(|it| it.records))
+        .with("bytes_not_in_store", unstored.map(|it| it.bytes))
+        .with("upload_lag_millis", waited)
         .with("kept_for_groups", usage.map(|it| it.owed))
         .with("fold_error", usage.and_then(|it| it.fold_error.clone()))
 }
