@@ -100,6 +100,10 @@ pub struct Redirect {
     pub nodes: Vec<String>,
     /// It ends a connection that has answered every call that it began, so the rest took no effect.
     pub is_orderly: bool,
+    /// The node has lost etcd, so it cannot tell who has the shard. Other nodes may.
+    pub is_stale: bool,
+    /// How long a silent node keeps its shards.
+    pub lease: Option<Duration>,
 }
 
 /// What a node shows another.

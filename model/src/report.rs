@@ -158,6 +158,9 @@ pub struct Stats {
     pub process: BTreeMap<String, u64>,
     /// From a request's arrival to its answer, for `append`, `ack` and `call`.
     pub latencies: BTreeMap<String, Histogram>,
+    /// In a cluster, the node whose process that is. A sum has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
 }
 
 impl Stats {

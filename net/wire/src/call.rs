@@ -21,6 +21,8 @@ use crate::message::{Call, Failed, Gap, Reply, Upload};
 
 /// The most entries in one reply of a request that pages.
 pub const PAGE: usize = 500;
+/// The largest file that one node may send another.
+pub const PEER_FILE_BYTES: usize = 10 << 20;
 
 /// What a client may ask. Each variant names its reply.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,6 +39,8 @@ pub enum Request {
     PeerHello { secret: Token, tenant: Option<TenantId> },
     /// Gives `null`.
     Ping {},
+    /// Gives the `Membership` as it is now, or `null` from a server that is in no cluster.
+    Nodes {},
     /// Gives this shard's `Stats`; to a tenant, only figures of its own.
     Stats {},
     /// Gives `null` once all that this shard has acknowledged is in the object store.

@@ -116,7 +116,7 @@ impl<'a> Frame<'a> {
 }
 
 /// Reads a frame's header: its kind, its id and the length of its body.
-pub(crate) fn header(bytes: &[u8; FRAME_HEADER]) -> Result<(Kind, u64, usize)> {
+pub(crate) fn header(bytes: &[u8; FRAME_HEADER], is_peer: bool) -> Result<(Kind, u64, usize)> {
     let fields = u128::from_le_bytes(*bytes);
     let (len, number, id) = (fields as u32 as usize, (fields >> 32) as u32, (fields >> 64) as u64);
     let kind = Kind::from_number(number)
@@ -125,6 +125,7 @@ pub(crate) fn header(bytes: &[u8; FRAME_HEADER]) -> Result<(Kind, u64, usize)> {
         Kind::Call | Kind::Want | Kind::Credit | Kind::Settle | Kind::Acks | Kind::Cancel => {
             MAX_CONTROL_BODY
         }
+        Kind::Upload if is_peer => MAX_CONTROL_BODY + crate::call::PEER_FILE_BYTES,
         Kind::Upload => MAX_CONTROL_BODY + limits::MODULE_BYTES,
         _ => MAX_BODY,
     };

@@ -16,12 +16,18 @@ pub struct Inbox {
     buffer: AlignedVec<16>,
     start: usize,
     end: usize,
+    is_peer: bool,
 }
 
 impl Inbox {
     /// An empty inbox, which holds no memory.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Takes the larger uploads of another node from now on.
+    pub fn allow_peer_uploads(&mut self) {
+        self.is_peer = true;
     }
 
     /// Room for more bytes. Report what was used to [`Inbox::filled`].
@@ -84,12 +90,13 @@ impl Inbox {
         if self.buffer.len() > keep && waiting <= keep / 2 {
             let mut buffer = AlignedVec::new();
             buffer.extend_from_slice(&self.buffer[self.start..self.end]);
-            *self = Self { buffer, start: 0, end: waiting };
+            (self.buffer, self.start, self.end) = (buffer, 0, waiting);
         }
     }
 
     fn header(&self) -> Result<Option<(Kind, u64, usize)>> {
-        self.buffer[self.start..self.end].first_chunk().map(header).transpose()
+        let bytes = self.buffer[self.start..self.end].first_chunk();
+        bytes.map(|bytes| header(bytes, self.is_peer)).transpose()
     }
 }
 
@@ -161,6 +168,16 @@ mod tests {
         let mut inbox = Inbox::new();
         feed(&mut inbox, &bytes);
         assert!(inbox.next_frame().unwrap().unwrap().open::<Settle>().is_err());
+    }
+
+    #[test]
+    fn only_a_peer_may_upload_more_than_a_module() {
+        let mut inbox = Inbox::new();
+        feed(&mut inbox, &(crate::call::PEER_FILE_BYTES as u128 | 10 << 32).to_le_bytes());
+        assert!(inbox.announced().is_err());
+        inbox.allow_peer_uploads();
+        inbox.shrink(2 * FRAME_HEADER);
+        assert_eq!(inbox.announced().unwrap().unwrap().0, Kind::Upload);
     }
 
     #[test]
