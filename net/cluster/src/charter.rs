@@ -84,10 +84,13 @@ impl Etcd {
             let written = async {
                 let charter = charter?;
                 let put = Write::Put(CHARTER, encode(&charter), LeaseId::default());
-                gateway.write(&[(FOUNDER, lock)], &[put]).await?.then_some(charter).ok_or_else(|| {
-                    let message = "this node lost its lease while it founded the cluster; start it again";
-                    Error::new(ErrorKind::Failed, message)
-                })
+                gateway.write(&[(FOUNDER, lock)], &[put]).await?.then_some(charter).ok_or_else(
+                    || {
+                        let message =
+                            "this node lost its lease while it founded the cluster; start it again";
+                        Error::new(ErrorKind::Failed, message)
+                    },
+                )
             };
             let written = written.await;
             gateway.revoke(lease).await;
@@ -97,7 +100,10 @@ impl Etcd {
 }
 
 /// Takes the founder's lock, unless another has it or the `charter` has changed.
-async fn take_lock(gateway: Arc<Gateway>, charter: Revision) -> Result<Option<(LeaseId, Revision)>> {
+async fn take_lock(
+    gateway: Arc<Gateway>,
+    charter: Revision,
+) -> Result<Option<(LeaseId, Revision)>> {
     let lease = gateway.grant(FOUNDER_LEASE).await?;
     let expected = [(FOUNDER, Revision::default()), (CHARTER, charter)];
     gateway.write(&expected, &[Write::Put(FOUNDER, encode(&Blank {}), lease)]).await?;

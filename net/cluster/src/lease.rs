@@ -83,7 +83,12 @@ impl Presence {
     ///
     /// It replaces one of the same address only `at_start`. That is then of a process that has
     /// died, or of one with a wrong `--advertise`, which must not take it back.
-    pub async fn register(&self, record: &Record, at_start: bool, is_drained: bool) -> Result<LeaseId> {
+    pub async fn register(
+        &self,
+        record: &Record,
+        at_start: bool,
+        is_drained: bool,
+    ) -> Result<LeaseId> {
         let view = self.look().await?;
         self.check_fit(&view, record, at_start)?;
         let address = &self.settings.address;

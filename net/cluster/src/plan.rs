@@ -15,7 +15,8 @@ pub(crate) fn plan(nodes: &[NodeInfo], shards: u16) -> Vec<Option<usize>> {
     let mut counts = vec![0; nodes.len()];
     for (node, info) in nodes.iter().enumerate() {
         // It keeps its lowest, so shard 0 and with it the catalog's writer move least.
-        for &ShardId(shard) in info.shards.iter().filter(|it| it.0 < shards && can_open(node, it.0)) {
+        for &ShardId(shard) in info.shards.iter().filter(|it| it.0 < shards && can_open(node, it.0))
+        {
             owners[usize::from(shard)] = Some(node);
             if counts[node] < shares[node] {
                 plan[usize::from(shard)] = Some(node);
@@ -24,7 +25,8 @@ pub(crate) fn plan(nodes: &[NodeInfo], shards: u16) -> Vec<Option<usize>> {
         }
     }
     // Those that nobody serves get the first pick of the room.
-    let mut rest: Vec<_> = (0..shards).filter(|&shard| plan[usize::from(shard)].is_none()).collect();
+    let mut rest: Vec<_> =
+        (0..shards).filter(|&shard| plan[usize::from(shard)].is_none()).collect();
     rest.sort_by_key(|&shard| owners[usize::from(shard)].is_some());
     for shard in rest {
         let emptiest = |limit: &dyn Fn(usize) -> u16| {
@@ -52,7 +54,8 @@ fn shares(nodes: &[NodeInfo], shards: u16) -> Vec<u16> {
     let mut order: Vec<_> = (0..nodes.len()).collect();
     order.sort_by_key(|&node| Reverse(nodes[node].shards.len()));
     let mut shares = vec![0; nodes.len()];
-    let rounds = (0..shards).flat_map(|round| order.iter().filter(move |&&it| round < room(&nodes[it])));
+    let rounds =
+        (0..shards).flat_map(|round| order.iter().filter(move |&&it| round < room(&nodes[it])));
     rounds.take(shards.into()).for_each(|&node| shares[node] += 1);
     shares
 }
@@ -74,7 +77,8 @@ mod tests {
         for _ in 0..=4 * shards {
             let plan = plan(nodes, shards);
             let owner = |shard| nodes.iter().position(|it| it.shards.contains(&ShardId(shard)));
-            let due: Vec<_> = (0..shards).filter(|&it| owner(it) != plan[usize::from(it)]).collect();
+            let due: Vec<_> =
+                (0..shards).filter(|&it| owner(it) != plan[usize::from(it)]).collect();
             let Some(shard) = rng.choice(due) else { return handovers };
             if let Some(owner) = owner(shard) {
                 nodes[owner].shards.retain(|it| it.0 != shard);
@@ -105,9 +109,11 @@ mod tests {
         for seed in 0..2000 {
             let rng = &mut Rng::with_seed(seed);
             let (mut nodes, shards) = any_cluster(rng, false);
-            let (least, odd) = (usize::from(shards) / nodes.len(), usize::from(shards) % nodes.len());
+            let (least, odd) =
+                (usize::from(shards) / nodes.len(), usize::from(shards) % nodes.len());
             let excess = nodes.iter().map(|it| it.shards.len().saturating_sub(least));
-            let fewest = excess.clone().sum::<usize>() - odd.min(excess.filter(|&it| it > 0).count());
+            let fewest =
+                excess.clone().sum::<usize>() - odd.min(excess.filter(|&it| it > 0).count());
             assert_eq!(settle(&mut nodes, shards, rng), fewest, "seed {seed}");
             assert_eq!(nodes.iter().map(|it| it.shards.len()).sum::<usize>(), shards.into());
             assert!(nodes.iter().all(|it| (least..=least + 1).contains(&it.shards.len())));
@@ -120,14 +126,17 @@ mod tests {
             let rng = &mut Rng::with_seed(seed);
             let (mut nodes, shards) = any_cluster(rng, true);
             for node in &mut nodes {
-                node.state = if rng.u8(..4) == 0 { NodeState::Draining } else { NodeState::Serving };
+                node.state =
+                    if rng.u8(..4) == 0 { NodeState::Draining } else { NodeState::Serving };
                 node.failures.extend((0..rng.u8(..3)).map(|_| (rng.u16(..shards), String::new())));
             }
             settle(&mut nodes, shards, rng);
             assert!(nodes.iter().all(|it| it.shards.len() <= it.max_shards.into()), "seed {seed}");
             for shard in 0..shards {
                 let owner = nodes.iter().find(|it| it.shards.contains(&ShardId(shard)));
-                let could = |it: &NodeInfo| it.shards.len() < room(it).into() && !it.failures.contains_key(&shard);
+                let could = |it: &NodeInfo| {
+                    it.shards.len() < room(it).into() && !it.failures.contains_key(&shard)
+                };
                 let is_settled = owner.is_some_and(|it| it.state == NodeState::Serving);
                 assert!(is_settled || !nodes.iter().any(could), "seed {seed}");
             }

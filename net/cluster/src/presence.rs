@@ -54,7 +54,9 @@ impl Presence {
 
     pub fn status(&self) -> Arc<ClusterStatus> {
         let mut status = lock(&self.status).clone();
-        if status.trouble.is_none() && let Err(error) = self.check_lease() {
+        if status.trouble.is_none()
+            && let Err(error) = self.check_lease()
+        {
             Arc::make_mut(&mut status).trouble = Some(error.to_string());
         }
         status
@@ -65,7 +67,8 @@ impl Presence {
             return Ok(());
         }
         let cause = self.lease.trouble().or_else(|| lock(&self.status).trouble.clone());
-        let cause = cause.unwrap_or_else(|| format!("{} has not renewed it", self.gateway.describe()));
+        let cause =
+            cause.unwrap_or_else(|| format!("{} has not renewed it", self.gateway.describe()));
         let message = format!("the node {} has no lease: {cause}", self.settings.address);
         Err(Error::new(ErrorKind::Unavailable, message))
     }
@@ -97,7 +100,8 @@ impl Presence {
                 && let Some(watch) = &mut watch
                 && began.elapsed() < WATCH
                 && timeout(self.settings.lease / 3, watch.changed()).await != Ok(false)
-            {}
+            {
+            }
             sleep(RETRY).await;
         }
     }
@@ -110,7 +114,8 @@ impl Presence {
             return Err(Error::new(ErrorKind::NotFound, message));
         };
         let others = view.nodes().into_iter().filter(|it| it.address != node);
-        let (room, shards) = (others.map(|it| u32::from(room(&it))).sum::<u32>(), self.charter.shards);
+        let (room, shards) =
+            (others.map(|it| u32::from(room(&it))).sum::<u32>(), self.charter.shards);
         if drain && room < shards.into() {
             let message = format!(
                 "the other nodes have room for {room} of the {shards} shards; start or resume another first"
@@ -118,9 +123,16 @@ impl Presence {
             return Err(Error::new(ErrorKind::Failed, message));
         }
         let key = drain_key(node);
-        let write = if drain { Write::Put(&key, encode(&Blank {}), record.lease) } else { Write::Delete(&key) };
+        let write = if drain {
+            Write::Put(&key, encode(&Blank {}), record.lease)
+        } else {
+            Write::Delete(&key)
+        };
         if !self.gateway.write(&[(&node_key(node), record.revision)], &[write]).await? {
-            return Err(Error::new(ErrorKind::Unavailable, format!("{node} has changed; try again")));
+            return Err(Error::new(
+                ErrorKind::Unavailable,
+                format!("{node} has changed; try again"),
+            ));
         }
         let mut view = self.look().await?;
         while drain && !is_drained(&view, node, shards)? {

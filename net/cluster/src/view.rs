@@ -40,7 +40,8 @@ pub(crate) fn encode(value: &impl Serialize) -> String {
 }
 
 fn decode<T: DeserializeOwned>(entry: &Entry) -> Result<T> {
-    let malformed = |_| Error::new(ErrorKind::Failed, format!("etcd's key {:?} is malformed", entry.key));
+    let malformed =
+        |_| Error::new(ErrorKind::Failed, format!("etcd's key {:?} is malformed", entry.key));
     match serde_json::from_str::<Versioned<Blank>>(&entry.value).map_err(malformed)?.format {
         FORMAT => serde_json::from_str(&entry.value).map_err(malformed),
         format => Err(Error::new(

@@ -30,7 +30,10 @@ pub(crate) struct Gateway {
 impl Gateway {
     pub(super) fn new(address: Address, tls: &EtcdTls) -> Result<Self> {
         // It fails only if a provider has been chosen already, which will do.
-        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds far sooner")]
+        #[expect(
+            deprecated,
+            reason = "ring lacks post-quantum key exchange, but builds far sooner"
+        )]
         rustls::crypto::ring::default_provider().install_default().ok();
         let mut builder = Client::builder().no_proxy().redirect(redirect::Policy::none());
         let is_plain = address.members.iter().all(|member| member.starts_with("http:"));
@@ -47,7 +50,9 @@ impl Gateway {
         }
         if let Some(pem) = &tls.identity {
             builder = builder.identity(Identity::from_pem(pem).map_err(|_| {
-                Error::bad_input("--etcd-cert and --etcd-key must hold a certificate and its key in PEM")
+                Error::bad_input(
+                    "--etcd-cert and --etcd-key must hold a certificate and its key in PEM",
+                )
             })?);
         }
         let http = builder.build().map_err(|error| {
@@ -114,7 +119,8 @@ impl Gateway {
             }
         }
         let login = json!({ "name": name, "password": password });
-        let reply: Value = read(self.post(member, "auth/authenticate", &login, None).await?).await?;
+        let reply: Value =
+            read(self.post(member, "auth/authenticate", &login, None).await?).await?;
         let token = reply["token"].as_str().ok_or_else(stranger)?;
         lock(&self.token).replace(token.to_owned());
         self.post(member, path, body, Some(token)).await

@@ -98,13 +98,15 @@ impl Gateway {
         });
         let writes = writes.iter().map(|write| match write {
             Write::Put(key, value, LeaseId(lease)) => {
-                let (key, value, lease) = (self.key(key), STANDARD.encode(value), lease.to_string());
+                let (key, value, lease) =
+                    (self.key(key), STANDARD.encode(value), lease.to_string());
                 json!({ "request_put": { "key": key, "value": value, "lease": lease } })
             }
             Write::Delete(key) => json!({ "request_delete_range": { "key": self.key(key) } }),
         });
         let (tests, writes): (Vec<_>, Vec<_>) = (tests.collect(), writes.collect());
-        let reply: Reply = self.ask("kv/txn", &json!({ "compare": tests, "success": writes })).await?;
+        let reply: Reply =
+            self.ask("kv/txn", &json!({ "compare": tests, "success": writes })).await?;
         Ok(reply.succeeded)
     }
 

@@ -53,12 +53,17 @@ impl Errand {
                 self.unless(self.lapse(), self.server.open_shard(shard)).await?;
                 "opened a shard"
             }
-            Chore::HandOver => self.unless(self.lapse(), hand_over()).await.map(|()| "handed a shard over")?,
+            Chore::HandOver => {
+                self.unless(self.lapse(), hand_over()).await.map(|()| "handed a shard over")?
+            }
             Chore::Flush => hand_over().await.map(|()| "closed a shard")?,
             Chore::Escape => {
                 let late = async {
                     sleep(ESCAPE).await;
-                    unavailable(format!("{} cannot reach the store", self.presence.settings.address))
+                    unavailable(format!(
+                        "{} cannot reach the store",
+                        self.presence.settings.address
+                    ))
                 };
                 self.unless(late, hand_over()).await.map(|()| "handed a shard over")?
             }

@@ -35,7 +35,8 @@ impl Failures {
     pub fn note(&mut self, shard: ShardId, error: &Error) {
         let earlier = self.0.get(&shard).filter(|it| it.at.elapsed() < 2 * LONGEST);
         let span = earlier.map_or(FIRST, |it| LONGEST.min(2 * it.span));
-        let reason = error.message()[..error.message().floor_char_boundary(REASON_BYTES)].to_owned();
+        let reason =
+            error.message()[..error.message().floor_char_boundary(REASON_BYTES)].to_owned();
         self.0.insert(shard, Failure { reason, at: Instant::now(), span, is_mended: false });
     }
 

@@ -132,7 +132,8 @@ impl Steward {
                     self.renewing.abort();
                     self.presence.lease.give_up();
                     self.presence.gateway.revoke(self.lease).await;
-                    return _ = done.send(self.outcome);
+                    done.send(self.outcome).ok();
+                    return;
                 }
                 done.send(Ok(())).ok();
             }
@@ -182,7 +183,8 @@ impl Steward {
             _ => {}
         }
         for Health { shard, failure, .. } in health {
-            let Some(error) = failure.filter(|_| self.seats.get(&shard) == Some(&Seat::Open)) else {
+            let Some(error) = failure.filter(|_| self.seats.get(&shard) == Some(&Seat::Open))
+            else {
                 continue;
             };
             tracing::warn!(%shard, "closing a shard: {error}");
@@ -197,7 +199,9 @@ impl Steward {
     async fn round_without_lease(&mut self) -> bool {
         let open = self.seats.iter().filter(|(_, seat)| **seat == Seat::Open);
         let open: Vec<_> = open.map(|(&shard, _)| shard).collect();
-        if !open.is_empty() && let Err(error) = self.presence.check_lease() {
+        if !open.is_empty()
+            && let Err(error) = self.presence.check_lease()
+        {
             tracing::error!("closing its shards, since {error}");
         }
         // At a stop, the store should have all that it still takes.
@@ -215,7 +219,8 @@ impl Steward {
         match self.presence.register(&self.record(), false, self.is_drained).await {
             Ok(lease) => {
                 tracing::info!("joined the cluster again");
-                (self.lease, self.renewing) = (lease, tokio::spawn(self.presence.clone().renew(lease)));
+                (self.lease, self.renewing) =
+                    (lease, tokio::spawn(self.presence.clone().renew(lease)));
                 // It has missed changes, such as a token's end. Each open catches up in any case.
                 let server = self.server.clone();
                 tokio::spawn(async move { server.catch_up().await });
@@ -244,7 +249,8 @@ impl Steward {
         let is_published = seen.is_some_and(|it| it.value == record);
         self.publishing.try_join_next();
         if !is_published && self.publishing.is_empty() {
-            let (presence, lease, revision) = (self.presence.clone(), self.lease, revision_of(seen));
+            let (presence, lease, revision) =
+                (self.presence.clone(), self.lease, revision_of(seen));
             self.publishing.spawn(async move {
                 let key = node_key(&presence.settings.address);
                 let put = [Write::Put(&key, encode(&record), lease)];
@@ -257,7 +263,8 @@ impl Steward {
 
     fn follow_plan(&mut self, view: &View) {
         let (mut nodes, presence) = (view.nodes(), self.presence.clone());
-        let Some(place) = nodes.iter().position(|it| it.address == presence.settings.address) else {
+        let Some(place) = nodes.iter().position(|it| it.address == presence.settings.address)
+        else {
             return;
         };
         // It does not wait for etcd to hear what it knows itself.
@@ -282,7 +289,11 @@ impl Steward {
                 Some(Seat::Open) if !is_own => Chore::Abandon,
                 Some(Seat::Open) if self.stage == Stage::Leaving => Chore::Flush,
                 Some(Seat::Open) if is_wanted_elsewhere && may_go && self.has_turn(is_serving) => {
-                    if self.has_store { Chore::HandOver } else { Chore::Escape }
+                    if self.has_store {
+                        Chore::HandOver
+                    } else {
+                        Chore::Escape
+                    }
                 }
                 Some(Seat::Open) => continue,
                 Some(Seat::Spent) if is_own => Chore::Release,
@@ -291,7 +302,9 @@ impl Steward {
                     continue;
                 }
                 // Even for a moment, since only this disk may have the tail of a weaker topic.
-                None if is_own && !self.failures.blocks(shard) && self.stage != Stage::Leaving => Chore::Open,
+                None if is_own && !self.failures.blocks(shard) && self.stage != Stage::Leaving => {
+                    Chore::Open
+                }
                 None if is_own => Chore::Release,
                 None if is_free && (is_wanted || key.is_some()) && self.has_room() => Chore::Take,
                 None => continue,
@@ -343,7 +356,9 @@ impl Steward {
                 self.outcome = self.outcome.clone().and(Err(error));
                 Some(Seat::Spent)
             }
-            (Chore::HandOver | Chore::Flush | Chore::Escape | Chore::Release, _) => Some(Seat::Spent),
+            (Chore::HandOver | Chore::Flush | Chore::Escape | Chore::Release, _) => {
+                Some(Seat::Spent)
+            }
             (Chore::Take | Chore::Open | Chore::Abandon, _) => None,
         };
         match seat {
