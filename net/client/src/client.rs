@@ -2,16 +2,17 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use strandlog_model::{Result, Role, ShardId, TenantId, Token, limits};
+use strandlog_model::cluster::LOBBY;
+use strandlog_model::{Error, Result, Role, ShardId, TenantId, Token, limits};
 use strandlog_wire::call::Request;
 
 use crate::hub::Hub;
-use crate::link::Dialer;
+use crate::link::{Dialer, Lobby};
 
 /// Where a server listens unless it is told otherwise.
 pub const DEFAULT_SERVER: &str = "127.0.0.1:7420";
 
-/// A connection to a Strandlog server. Clones are cheap and share everything.
+/// A connection to a Strandlog server or cluster. Clones are cheap and share everything.
 ///
 /// Its sockets are served by tasks on the runtime that it was connected in.
 /// They close once the last clone, producer, reader and consumer are gone and
@@ -31,7 +32,8 @@ impl Drop for Owner {
 impl Client {
     /// Connects to the first of `addresses` (`host:port[,host:port…]`) that answers.
     ///
-    /// This tries each address once. Only later connections are retried.
+    /// This tries each address once, unless a cluster answers and says that its first shard
+    /// has no server just now. Any one node's address leads to all others.
     pub async fn connect(addresses: impl AsRef<str>) -> Result<Self> {
         Self::builder().connect(addresses).await
     }
@@ -90,22 +92,37 @@ impl fmt::Debug for Client {
 #[must_use]
 pub struct ClientBuilder {
     pub(crate) connect_timeout: Duration,
-    pub(crate) retry_for: Duration,
+    pub(crate) retry_for: Option<Duration>,
     pub(crate) silence_timeout: Duration,
     pub(crate) append_buffer: usize,
     pub(crate) token: Option<Token>,
+    pub(crate) peer: Option<(Token, Option<TenantId>)>,
     pub(crate) tls_ca: Option<Vec<u8>>,
+    pub(crate) on_trouble: Option<OnTrouble>,
+}
+
+type Tell = dyn Fn(&Error, Duration) + Send + Sync;
+
+#[derive(Clone)]
+pub(crate) struct OnTrouble(pub Arc<Tell>);
+
+impl fmt::Debug for OnTrouble {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("OnTrouble")
+    }
 }
 
 impl Default for ClientBuilder {
     fn default() -> Self {
         Self {
             connect_timeout: Duration::from_secs(5),
-            retry_for: Duration::from_secs(30),
+            retry_for: None,
             silence_timeout: Duration::from_secs(15),
             append_buffer: 8 << 20,
             token: None,
+            peer: None,
             tls_ca: None,
+            on_trouble: None,
         }
     }
 }
@@ -114,6 +131,13 @@ impl ClientBuilder {
     /// The token that says which tenant it acts for, and what it may do.
     pub fn token(mut self, token: impl AsRef<str>) -> Self {
         self.token = Some(Token::new(token.as_ref()));
+        self
+    }
+
+    /// Has it act as a node of the cluster that has this `secret`: in a lobby as itself, and on
+    /// other nodes' shards for `tenant`. Without a tenant, the shards go by its token.
+    pub fn peer(mut self, secret: Token, tenant: Option<TenantId>) -> Self {
+        self.peer = Some((secret, tenant));
         self
     }
 
@@ -131,12 +155,20 @@ impl ClientBuilder {
         self
     }
 
-    /// How long appends, calls and plain reads wait for a lost server. The default is 30 s.
+    /// How long appends, calls and plain reads wait for a lost server. The default is 30 s,
+    /// or 20 s more than a cluster's lease if that is longer.
     ///
     /// After that, an append that was sent fails with `OutcomeUnknown`, and the
     /// rest with `Unavailable`. Followers and consumers wait for ever.
     pub fn retry_for(mut self, span: Duration) -> Self {
-        self.retry_for = span.min(limits::DURATION);
+        self.retry_for = Some(span.min(limits::DURATION));
+        self
+    }
+
+    /// Has `tell` hear why a shard of a cluster is out of reach, and how long it has been looked
+    /// for. That happens several times a second for each such shard, so it must be quick.
+    pub fn on_trouble(mut self, tell: impl Fn(&Error, Duration) + Send + Sync + 'static) -> Self {
+        self.on_trouble = Some(OnTrouble(Arc::new(tell)));
         self
     }
 
@@ -159,8 +191,19 @@ impl ClientBuilder {
         self.start(dialer).await
     }
 
+    /// Connects to the first node of `addresses` that answers, and to none of its shards.
+    ///
+    /// This tries each address once.
+    pub async fn lobby(self, addresses: impl AsRef<str>) -> Result<Lobby> {
+        let dialer = Dialer::new(addresses.as_ref(), &self)?;
+        let connection = dialer.search(LOBBY, None).next().await?;
+        Ok(Lobby::start(connection, self.silence_timeout))
+    }
+
     /// Connects to a server in this process, with no TLS. `door` gives a socket to a shard
     /// whenever one is needed, as `strandlog_server::Handle::connect` does.
+    ///
+    /// Where it redirects, other nodes are dialled as usual.
     #[cfg(unix)]
     pub async fn connect_through(
         self,
@@ -168,12 +211,12 @@ impl ClientBuilder {
     ) -> Result<Client> {
         // Streams of both families are read and written alike, so one type serves for both.
         let door = move |shard| Ok(std::os::fd::OwnedFd::from(door(shard)?).into());
-        let dialer = Dialer::through(Some(Box::new(door)), &self)?;
+        let dialer = Dialer::through(Box::new(door), &self)?;
         self.start(dialer).await
     }
 
     async fn start(self, dialer: Dialer) -> Result<Client> {
-        let first = dialer.dial(ShardId(0), None).await?;
+        let first = dialer.first().await?;
         Ok(Client(Arc::new(Owner(Hub::start(self, dialer, first)?))))
     }
 }

@@ -1,7 +1,8 @@
 //! What a client's handles and tasks share: a link for each shard, and the appends.
 //!
 //! Locks are taken in one order: a consumer's streams, a link, and last the
-//! pipeline, a mailbox, a wait, a consumer's state or a tunnel. None is held across an `await`.
+//! pipeline, a mailbox, a wait, a consumer's state, the dialer's map or a tunnel.
+//! None is held across an `await`.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

@@ -20,7 +20,8 @@
 //! ```
 //!
 //! Everything starts at [`Client`]. It routes by shard, batches by itself, and
-//! after a lost connection resends without storing a record twice.
+//! after a lost connection resends without storing a record twice. In a cluster it
+//! takes any node's address, and follows the shards as they move.
 
 mod admin;
 mod append;
@@ -40,11 +41,13 @@ pub use append::{
 pub use client::{Client, ClientBuilder, DEFAULT_SERVER};
 pub use consume::{Consumer, ConsumerBuilder, Delivery, Flushed, Job};
 pub use entity::{Entity, Fault, Sourced};
+pub use link::Lobby;
 pub use read::{
     Child, Children, Cursor, Event, KeyInfo, Keys, Page, ReadBuilder, Reader, Setback, ShardReader,
 };
 pub use record::Record;
 pub use strandlog_model::batch::Origin;
+pub use strandlog_model::cluster::{ClusterStatus, NodeInfo, NodeState};
 pub use strandlog_model::extension::{ExtensionInfo, ModuleInfo, Point};
 pub use strandlog_model::record::{Body, Stored};
 pub use strandlog_model::report::{
@@ -59,3 +62,4 @@ pub use strandlog_model::{
     TenantUsage, Timestamp, Token, TokenId, TokenInfo, TopicChange, TopicInfo, TopicSettings,
     Traffic, Version, limits,
 };
+pub use strandlog_wire::call::Request;

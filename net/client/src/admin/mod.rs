@@ -1,5 +1,6 @@
 //! Administration. The catalog is asked through shard 0, and reports are added up over all.
 
+mod cluster;
 mod extensions;
 mod extents;
 mod groups;
@@ -10,6 +11,7 @@ mod tables;
 mod tenants;
 mod topics;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
@@ -23,8 +25,18 @@ use crate::Client;
 
 impl Client {
     /// The server's counters and gauges. A tenant's token gets only figures of its own.
+    ///
+    /// Those of a cluster are added up over the nodes that have a shard.
     pub async fn stats(&self) -> Result<Stats> {
-        self.add_up(Request::Stats {}, Stats::add).await
+        let (parts, mut sum) = (self.shard_stats().await?, Stats::default());
+        parts.iter().for_each(|part| sum.add(part));
+        let nodes: BTreeMap<_, _> = parts.iter().map(|part| (&part.node, &part.process)).collect();
+        sum.process.clear();
+        for (name, figure) in nodes.into_values().flatten() {
+            let all = sum.process.entry(name.clone()).or_default();
+            *all = all.saturating_add(*figure);
+        }
+        Ok(sum)
     }
 
     /// Each shard's own counters and gauges.

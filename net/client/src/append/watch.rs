@@ -89,7 +89,7 @@ impl Task {
                 link.retain_open(&mut self.streams);
             }
             for (wait, places) in calls {
-                let patience = Some(now + hub.config.retry_for);
+                let patience = Some(now + hub.dialer.retry_for());
                 self.streams.push(link.open(
                     Request::Wait { wait },
                     patience,

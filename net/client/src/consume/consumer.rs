@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use futures_util::future::{BoxFuture, join_all};
 use strandlog_model::{Error, ErrorKind, Gap, GroupInfo, Result};
 use strandlog_wire::call::Request;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::Delivery;
 use super::membership::Membership;
@@ -14,6 +14,8 @@ use crate::hub::lock;
 
 /// How long answers may gather while the user never has to wait, and so never yields.
 const GATHER: Duration = Duration::from_micros(500);
+/// About how long it takes to join a shard that answers.
+const REJOIN: Duration = Duration::from_millis(50);
 
 /// The settings of a consumer. Await it to get the [`Consumer`].
 #[derive(Clone, Debug)]
@@ -107,10 +109,14 @@ impl IntoFuture for ConsumerBuilder {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Flushed {
-    /// Those that came too late, when the delivery was no longer this consumer's.
+    /// Those that came too late, when the delivery was no longer this consumer's, or its shard
+    /// was moving to another node.
     pub stale: u64,
     /// Those whose connection was lost before the server confirmed them.
     pub unconfirmed: u64,
+    /// Those of the unconfirmed after which the consumer has joined all shards again, so that
+    /// what was undone is being delivered anew.
+    pub rejoined: u64,
 }
 
 impl Flushed {
@@ -258,6 +264,29 @@ impl Consumer {
         let gaps = std::mem::take(&mut lock(&self.membership.state).gaps);
         self.on_gap.iter().for_each(|OnGap(tell)| gaps.iter().cloned().for_each(&**tell));
         flushed
+    }
+
+    /// Completes once it has had its place on every shard of a cluster for `span`, and each has
+    /// answered since. Until then, a lack of deliveries may be only a failover.
+    ///
+    /// It fails if a shard stays out of reach. With a lone server it completes at once.
+    pub fn steady_for(&self, span: Duration) -> impl Future<Output = Result<()>> + Send + use<> {
+        let membership = self.membership.clone();
+        async move {
+            while membership.hub.dialer.is_cluster() {
+                membership.hub.call_each::<()>(Request::Ping {}).await?;
+                let left = {
+                    let state = lock(&membership.state);
+                    let left = span.saturating_sub(state.reseated.elapsed());
+                    if state.ended.is_some() || (left.is_zero() && state.is_seated()) {
+                        break;
+                    }
+                    left
+                };
+                sleep(left.max(REJOIN)).await;
+            }
+            Ok(())
+        }
     }
 
     /// The group as it was last looked up.

@@ -30,6 +30,10 @@ impl SeatListener {
         let mut state = lock(&self.membership.state);
         let Some(seat) = state.seat(self.shard, self.term) else { return };
         seat.phase = Phase::Joined;
+        state.reseated = Instant::now();
+        if state.flushed.rejoined < state.flushed.unconfirmed && state.has_joined() {
+            state.flushed.rejoined = state.flushed.unconfirmed;
+        }
         if self.shard == state.group.home && !state.restart {
             state.epoch = epoch;
         }
@@ -110,6 +114,7 @@ impl SettleListener {
         state.unanswered.remove(&self.serial);
         match outcome {
             Ok(stale) => state.flushed.stale += stale,
+            Err(end) if end.is_orderly() => state.flushed.stale += self.answers,
             Err(End::Failed(error))
                 if matches!(error.kind(), ErrorKind::Fenced | ErrorKind::Moved) =>
             {

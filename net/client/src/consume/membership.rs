@@ -182,7 +182,7 @@ impl Membership {
         self.send_on(&streams, true, false);
         let mut state = lock(&self.state);
         state.epoch = None;
-        self.hub.shards().for_each(|shard| state.vacate(shard));
+        self.hub.shards().for_each(|shard| state.vacate(shard, false));
         drop(state);
         for (shard, stream) in self.hub.shards().zip(streams.iter_mut()) {
             if let Some(stream) = stream.take() {

@@ -54,6 +54,8 @@ pub(super) struct State {
     pub dirty: bool,
     /// When the task last had its turn.
     pub last_sent: Instant,
+    /// When a seat was last taken or lost.
+    pub reseated: Instant,
     /// Every seat has to be given up, and the group looked up again.
     pub restart: bool,
     /// Why it is over, if it is.
@@ -85,6 +87,7 @@ impl State {
             last_pull: None,
             dirty: false,
             last_sent: Instant::now(),
+            reseated: Instant::now(),
             restart: false,
             ended: None,
             unanswered: BTreeSet::new(),
@@ -113,6 +116,12 @@ impl State {
         self.seats.iter().all(|seat| seat.phase == Phase::Joined)
     }
 
+    /// Whether it has all the seats that it can have.
+    pub fn is_seated(&self) -> bool {
+        let standby = self.group.settings.exclusive && self.epoch.is_none();
+        !self.restart && (standby || self.has_joined())
+    }
+
     pub fn joined_shards(&self) -> Vec<ShardId> {
         let seats = (0..).map(ShardId).zip(&self.seats);
         seats.filter(|(_, seat)| seat.phase == Phase::Joined).map(|(shard, _)| shard).collect()
@@ -120,7 +129,7 @@ impl State {
 
     /// Takes in the end of the stream from `shard`.
     pub fn unseat(&mut self, shard: ShardId, end: End) {
-        self.vacate(shard);
+        self.vacate(shard, end.is_orderly());
         match end {
             // The lease went with the home shard's connection.
             End::Lost(_) if self.epoch.is_some() && shard == self.group.home => self.restart = true,
@@ -136,8 +145,11 @@ impl State {
         }
     }
 
-    pub fn vacate(&mut self, shard: ShardId) {
-        self.flushed.unconfirmed += self.seats[usize::from(shard.0)].vacate();
+    /// Ends a seat's term. If the shard `has_moved` in good order, no answer is in doubt.
+    pub fn vacate(&mut self, shard: ShardId, has_moved: bool) {
+        let count = if has_moved { &mut self.flushed.stale } else { &mut self.flushed.unconfirmed };
+        *count += self.seats[usize::from(shard.0)].vacate();
+        self.reseated = Instant::now();
         self.ready.retain(|run| run.shard != shard);
     }
 

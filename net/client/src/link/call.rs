@@ -10,6 +10,7 @@ use strandlog_wire::{Frame, Kind};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::{Instant, sleep};
 
+use super::state::Purpose;
 use super::{End, Flow, LinkRef, Listener, runtime_gone};
 use crate::hub::broken;
 
@@ -54,27 +55,32 @@ impl LinkRef<'_> {
     }
 
     async fn call_until_answered(self, request: Request) -> Result<Vec<u8>> {
-        let retry_for = self.hub.config.retry_for;
-        let mut deadline = Instant::now() + retry_for;
-        let mut lost_before = false;
+        let new_deadline = || Instant::now() + self.hub.dialer.retry_for();
+        let (mut deadline, mut lost_before) = (new_deadline(), false);
         loop {
-            match self.call_once(request.clone(), deadline).await {
+            let end = match self.call_once(request.clone(), deadline).await {
                 Ok(json) => return Ok(json),
-                Err(End::Failed(error))
+                Err(end) => end,
+            };
+            let is_orderly = end.is_orderly();
+            let may_repeat = is_orderly || is_repeatable(&request);
+            match end {
+                End::Failed(error)
                     if error.kind() == ErrorKind::Unavailable
-                        && is_repeatable(&request)
+                        && may_repeat
                         && Instant::now() < deadline =>
                 {
                     sleep(PAUSE).await;
                 }
-                Err(End::Failed(error)) => return Err(error),
-                Err(End::Lost(error)) if !is_repeatable(&request) => {
+                End::Failed(error) => return Err(error),
+                End::Lost(error) if !may_repeat => {
                     let message = format!("{error}; the request may or may not have taken effect");
                     return Err(Error::new(ErrorKind::OutcomeUnknown, message));
                 }
-                Err(End::Lost(error)) => {
-                    if !std::mem::replace(&mut lost_before, true) {
-                        deadline = Instant::now() + retry_for;
+                End::Lost(error) => {
+                    // A move is no failure, however many a long call meets.
+                    if is_orderly || !std::mem::replace(&mut lost_before, true) {
+                        deadline = new_deadline();
                     }
                     if Instant::now() >= deadline {
                         return Err(error);
@@ -113,6 +119,11 @@ fn is_repeatable(request: &Request) -> bool {
     )
 }
 
-pub(super) fn opens_stream(request: &Request) -> bool {
-    matches!(request, Request::Read { .. } | Request::Keys { .. } | Request::Join { .. })
+pub(super) fn purpose(request: &Request) -> Purpose {
+    match request {
+        Request::Read { .. } | Request::Keys { .. } | Request::Join { .. } => Purpose::Stream,
+        Request::Wait { .. } => Purpose::Wait,
+        _ if is_repeatable(request) => Purpose::Call,
+        _ => Purpose::Stake,
+    }
 }

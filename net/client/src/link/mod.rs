@@ -6,6 +6,11 @@
 mod call;
 mod dial;
 mod driver;
+mod greet;
+mod lobby;
+mod map;
+mod search;
+mod session;
 mod socket;
 mod state;
 mod trust;
@@ -20,8 +25,10 @@ use strandlog_wire::{Frame, Message, encode};
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
 
-pub(crate) use dial::{Connection, Dialer};
-use state::{State, Unsent};
+pub(crate) use dial::Dialer;
+pub(crate) use greet::Connection;
+pub use lobby::Lobby;
+use state::{Purpose, State, Unsent};
 
 use crate::hub::{Hub, lock};
 
@@ -52,6 +59,14 @@ pub(crate) enum End {
     Failed(Error),
     /// Its connection was lost after it was sent.
     Lost(Error),
+}
+
+impl End {
+    /// Whether a node that was giving its shard up has said that the request took no effect.
+    pub fn is_orderly(&self) -> bool {
+        let (Self::Failed(error) | Self::Lost(error)) = self;
+        error.redirect().is_some_and(|redirect| redirect.is_orderly)
+    }
 }
 
 pub(crate) struct Link {
@@ -122,12 +137,12 @@ impl LinkRef<'_> {
     ) -> u64 {
         self.write(|state| {
             let id = state.new_id();
-            let stream = call::opens_stream(&request);
-            if stream && state.streams() >= STREAMS {
+            let purpose = call::purpose(&request);
+            if purpose == Purpose::Stream && state.streams() >= STREAMS {
                 let message = format!("a client may have {STREAMS} reads and consumers open");
                 listener.end(End::Failed(Error::passing_limit(message)));
             } else {
-                state.submit(id, Unsent { request, stream, deadline, listener });
+                state.submit(id, Unsent { request, purpose, deadline, listener });
             }
             id
         })
@@ -166,7 +181,7 @@ impl LinkRef<'_> {
                         encode(&mut state.out, id, &settle);
                     }
                     (false, Some(listener)) => listener
-                        .end(End::Lost(Error::new(ErrorKind::Fenced, "the consumer has ended"))),
+                        .end(End::Failed(Error::new(ErrorKind::Fenced, "the consumer has ended"))),
                     (false, None) => {}
                 }
             }

@@ -13,16 +13,29 @@ use super::socket::Output;
 use super::{End, Flow, LinkRef, Listener};
 use crate::hub::lock;
 
+/// What a request is, as far as the end of its connection is concerned.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// A read or a consumer.
+    Stream,
+    /// The verdicts of groups.
+    Wait,
+    /// A call that can be made again.
+    Call,
+    /// Acks, or a call that cannot: without its answer, its outcome is unknown.
+    Stake,
+}
+
 /// A request that waits for a connection.
 pub(super) struct Unsent {
     pub request: Request,
-    pub stream: bool,
+    pub purpose: Purpose,
     pub deadline: Option<Instant>,
     pub listener: Box<dyn Listener>,
 }
 
 struct Open {
-    stream: bool,
+    purpose: Purpose,
     listener: Box<dyn Listener>,
 }
 
@@ -53,8 +66,12 @@ impl State {
         self.open.contains_key(&id)
     }
 
-    pub fn is_stream(&self, id: u64) -> bool {
-        self.open.get(&id).is_some_and(|open| open.stream)
+    pub fn purpose(&self, id: u64) -> Option<Purpose> {
+        self.open.get(&id).map(|open| open.purpose)
+    }
+
+    pub fn has_stakes(&self) -> bool {
+        self.open.values().any(|open| open.purpose == Purpose::Stake)
     }
 
     pub fn has_unsent(&self) -> bool {
@@ -62,7 +79,7 @@ impl State {
     }
 
     pub fn submit(&mut self, id: u64, unsent: Unsent) {
-        self.streams += usize::from(unsent.stream);
+        self.streams += usize::from(unsent.purpose == Purpose::Stream);
         if self.socket.is_some() {
             self.send(id, unsent);
         } else {
@@ -70,21 +87,21 @@ impl State {
         }
     }
 
-    fn send(&mut self, id: u64, Unsent { request, stream, listener, .. }: Unsent) {
+    fn send(&mut self, id: u64, Unsent { request, purpose, listener, .. }: Unsent) {
         put_call(&mut self.out, id, &request);
-        self.open.insert(id, Open { stream, listener });
+        self.open.insert(id, Open { purpose, listener });
     }
 
     /// Gives the id for a frame whose answer goes to `listener`.
     pub fn expect_answer(&mut self, listener: Box<dyn Listener>) -> u64 {
         let id = self.new_id();
-        self.listen(id, listener);
+        self.open.insert(id, Open { purpose: Purpose::Stake, listener });
         id
     }
 
-    /// Has the frames with `id` go to `listener`.
+    /// Has the verdicts with `id` go to `listener`.
     pub fn listen(&mut self, id: u64, listener: Box<dyn Listener>) {
-        self.open.insert(id, Open { stream: false, listener });
+        self.open.insert(id, Open { purpose: Purpose::Wait, listener });
     }
 
     /// Whether the request is open, or waits for a connection.
@@ -95,14 +112,14 @@ impl State {
     /// Drops a request, and tells whether the server knows of it.
     pub fn forget(&mut self, id: u64) -> bool {
         if let Some(unsent) = self.unsent.remove(&id) {
-            self.streams -= usize::from(unsent.stream);
+            self.streams -= usize::from(unsent.purpose == Purpose::Stream);
         }
         self.take(id).is_some()
     }
 
     fn take(&mut self, id: u64) -> Option<Box<dyn Listener>> {
         let open = self.open.remove(&id)?;
-        self.streams -= usize::from(open.stream);
+        self.streams -= usize::from(open.purpose == Purpose::Stream);
         Some(open.listener)
     }
 
@@ -124,7 +141,7 @@ impl State {
 
     pub fn fail_unsent(&mut self, error: &Error, due: impl Fn(Option<Instant>) -> bool) {
         for (_, unsent) in self.unsent.extract_if(.., |_, unsent| due(unsent.deadline)) {
-            self.streams -= usize::from(unsent.stream);
+            self.streams -= usize::from(unsent.purpose == Purpose::Stream);
             unsent.listener.end(End::Failed(error.clone()));
         }
     }
@@ -139,7 +156,7 @@ impl State {
     pub fn disconnect(&mut self, error: &Error) {
         (self.socket, self.out, self.written) = (None, Vec::new(), 0);
         for (_, open) in self.open.drain() {
-            self.streams -= usize::from(open.stream);
+            self.streams -= usize::from(open.purpose == Purpose::Stream);
             open.listener.end(End::Lost(error.clone()));
         }
     }

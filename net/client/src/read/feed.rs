@@ -97,7 +97,7 @@ impl Feed {
             }
         };
         if !matches!(&self.source, Source::Records(selection) if selection.follow) {
-            self.deadline.get_or_insert_with(|| Instant::now() + hub.config.retry_for);
+            self.deadline.get_or_insert_with(|| Instant::now() + hub.dialer.retry_for());
         }
         let listener = Box::new(Carrier { mailbox: self.mailbox.clone(), gap: None });
         self.owed = 0;
