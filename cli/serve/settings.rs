@@ -14,7 +14,8 @@ use crate::notation::{duration, size};
 
 const NAMES: &str = "data, listen, shards, cores, spin, memory, segment-size, store, local-disk, \
     upload-after, restore, key-file, recode, auth, tls-cert, tls-key, http, http-hosts, \
-    kafka, kafka-advertise, insecure, log-level and log-format";
+    kafka, kafka-advertise, etcd, advertise, lease, max-shards, tls-ca, etcd-ca, etcd-cert, \
+    etcd-key, insecure, log-level and log-format";
 /// The most that Linux can be built for.
 const CORES: usize = 8192;
 
@@ -27,7 +28,8 @@ pub struct Args {
     /// The address to listen on; port 0 takes a free one [default: 127.0.0.1:7420]
     #[arg(long, env = "STRANDLOG_LISTEN", value_name = "ADDR")]
     listen: Option<String>,
-    /// The shards of a new data directory [default: one for each core that the memory allows]
+    /// The shards of a new data directory or cluster [default: one for each core that the memory
+    /// allows; in a cluster four for each, rounded up to a multiple of 12]
     #[arg(long, env = "STRANDLOG_SHARDS", value_name = "N", value_parser = shards)]
     shards: Option<u16>,
     /// The cores to run on, like 0-3,8 [default: all that the process may use]
@@ -85,9 +87,35 @@ pub struct Args {
     /// Serve Kafka clients on this address
     #[arg(long, env = "STRANDLOG_KAFKA", value_name = "ADDR")]
     kafka: Option<String>,
-    /// Tell Kafka clients to connect here [default: where each has reached the server]
+    /// Tell Kafka clients to connect here [default: where each has reached the server; in a
+    /// cluster the host of --advertise]
     #[arg(long, env = "STRANDLOG_KAFKA_ADVERTISE", value_name = "HOST:PORT")]
     kafka_advertise: Option<String>,
+    /// Be a node of the cluster on this etcd: http(s)://[USER:PASSWORD@]HOST:PORT[/PREFIX],…
+    #[arg(long, env = "STRANDLOG_ETCD", value_name = "URL", hide_env_values = true)]
+    etcd: Option<String>,
+    /// Where clients and other nodes reach this one, as HOST or HOST:PORT [default: --listen]
+    #[arg(long, env = "STRANDLOG_ADVERTISE", value_name = "ADDR")]
+    advertise: Option<String>,
+    /// How long a silent node keeps its shards, in whole seconds [default: 10s]
+    #[arg(long, env = "STRANDLOG_LEASE", value_name = "DURATION", value_parser = duration::parse)]
+    lease: Option<Duration>,
+    /// The most shards that this node takes; they share --memory and --local-disk [default: all]
+    #[arg(long, env = "STRANDLOG_MAX_SHARDS", value_name = "N", value_parser = shards)]
+    max_shards: Option<u16>,
+    // It stands in for the flag that all commands have, and so gets that one's value too.
+    /// The certificates that vouch for the other nodes, in PEM [default: --tls-cert]
+    #[arg(long, env = "STRANDLOG_TLS_CA", value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+    /// The certificates that vouch for etcd, in PEM
+    #[arg(long, env = "STRANDLOG_ETCD_CA", value_name = "FILE")]
+    etcd_ca: Option<PathBuf>,
+    /// The certificate to show etcd, in PEM
+    #[arg(long, env = "STRANDLOG_ETCD_CERT", value_name = "FILE")]
+    etcd_cert: Option<PathBuf>,
+    /// That certificate's key, in PEM
+    #[arg(long, env = "STRANDLOG_ETCD_KEY", value_name = "FILE")]
+    etcd_key: Option<PathBuf>,
     /// Listen beyond loopback without --auth and TLS
     #[arg(long, env = "STRANDLOG_INSECURE", value_name = "BOOL", num_args = 0..=1)]
     #[arg(require_equals = true, default_missing_value = "true", hide_possible_values = true)]
@@ -138,6 +166,15 @@ impl Args {
         config.http_hosts = hosts.split_terminator(',').map(str::to_owned).collect();
         config.kafka = self.kafka.or(file.kafka);
         config.kafka_advertise = self.kafka_advertise.or(file.kafka_advertise);
+        let cluster = &mut config.cluster;
+        cluster.etcd = self.etcd.or(file.etcd);
+        cluster.advertise = self.advertise.or(file.advertise);
+        cluster.lease = self.lease.or(file.lease);
+        cluster.max_shards = self.max_shards.or(file.max_shards);
+        cluster.tls_ca = self.tls_ca.or(file.tls_ca);
+        cluster.etcd_ca = self.etcd_ca.or(file.etcd_ca);
+        cluster.etcd_cert = self.etcd_cert.or(file.etcd_cert);
+        cluster.etcd_key = self.etcd_key.or(file.etcd_key);
         let level = self.log_level.or(file.log_level).unwrap_or(LevelFilter::INFO);
         Ok((
             config,
@@ -189,6 +226,14 @@ impl Args {
             "http-hosts" => self.http_hosts = Some(text.into()),
             "kafka" => self.kafka = Some(text.into()),
             "kafka-advertise" => self.kafka_advertise = Some(text.into()),
+            "etcd" => self.etcd = Some(text.into()),
+            "advertise" => self.advertise = Some(text.into()),
+            "lease" => self.lease = Some(duration::parse(text)?),
+            "max-shards" => self.max_shards = Some(shards(text)?),
+            "tls-ca" => self.tls_ca = Some(text.into()),
+            "etcd-ca" => self.etcd_ca = Some(text.into()),
+            "etcd-cert" => self.etcd_cert = Some(text.into()),
+            "etcd-key" => self.etcd_key = Some(text.into()),
             "log-format" => self.log_format = Some(text.parse()?),
             "log-level" => self.log_level = Some(level(text)?),
             _ => {

@@ -93,18 +93,7 @@ impl Files {
     }
 
     fn read(&self) -> Contents {
-        let read = |flag: &str, path: &Path| {
-            let mut bytes = Vec::new();
-            match File::open(path).and_then(|it| it.take(FILE_BYTES + 1).read_to_end(&mut bytes)) {
-                Ok(len) if len as u64 <= FILE_BYTES => Ok(bytes),
-                Ok(_) => {
-                    Err(Error::bad_input("it is over 1 MiB, which no PEM file of this kind is"))
-                }
-                Err(error) => Err(Error::bad_input(format!("cannot read it: {error}"))),
-            }
-            .map_err(|error| error.at(format_args!("{flag} {}", path.display())))
-        };
-        Ok([read("--tls-cert", &self.chain)?, read("--tls-key", &self.key)?])
+        Ok([read_pem("--tls-cert", &self.chain)?, read_pem("--tls-key", &self.key)?])
     }
 
     fn parse(&self, contents: &Contents) -> Result<Arc<CertifiedKey>> {
@@ -127,8 +116,19 @@ impl Files {
     }
 }
 
+/// The file at `path`, which `flag` has named.
+pub(crate) fn read_pem(flag: &str, path: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    match File::open(path).and_then(|it| it.take(FILE_BYTES + 1).read_to_end(&mut bytes)) {
+        Ok(len) if len as u64 <= FILE_BYTES => Ok(bytes),
+        Ok(_) => Err(Error::bad_input("it is over 1 MiB, which no PEM file of this kind is")),
+        Err(error) => Err(Error::bad_input(format!("cannot read it: {error}"))),
+    }
+    .map_err(|error| error.at(format_args!("{flag} {}", path.display())))
+}
+
 /// The parser's own errors are not passed on, since they may quote the key.
-fn private_key(file: &[u8]) -> Result<PrivateKeyDer<'static>> {
+pub(crate) fn private_key(file: &[u8]) -> Result<PrivateKeyDer<'static>> {
     let pem = tls::plain_pem(file)?;
     PrivateKeyDer::from_pem_slice(&pem).map_err(|_| {
         Error::bad_input(match String::from_utf8_lossy(&pem).contains("ENCRYPTED") {

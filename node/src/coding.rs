@@ -8,7 +8,7 @@ use strandlog_model::codec::{Coding, KeyId, Scheme};
 use strandlog_model::{Error, Result};
 use strandlog_tier::Bucket;
 
-use crate::store::Tie;
+use crate::store::{Enrolment, Tie};
 use crate::{Config, directory, formats};
 
 /// What a server without a codec has.
@@ -21,14 +21,15 @@ impl Config {
         self.codec = self.codec.clone().recoding();
     }
 
-    pub(crate) fn coding(&self) -> Result<Coding> {
-        let recodes = self.codec.recodes();
+    /// Its codec, and the keys of its key file. That may be a pipe, so call this once.
+    pub(crate) fn coding(&self) -> Result<(Coding, Option<Keys>)> {
+        let (recodes, mut keys) = (self.codec.recodes(), None);
         let coding = match (&self.key_file, self.codec.is_plain()) {
             (Some(_), false) => {
                 return Err(Error::bad_input("a server has a key file or a codec, and not both"));
             }
             (Some(path), true) => {
-                let coding = from_key_file(path)?;
+                let coding = keys.insert(Keys::read(path)?).coding();
                 warn_of_exposure(path, &self.data);
                 tracing::info!(key = %coding.scheme().key, "encrypting all that is written");
                 coding
@@ -37,7 +38,7 @@ impl Config {
             (None, true) if recodes => return Err(Error::bad_input("--recode needs --key-file")),
             (None, true) => NONE,
         };
-        Ok(if recodes { coding.recoding() } else { coding })
+        Ok((if recodes { coding.recoding() } else { coding }, keys))
     }
 }
 
@@ -58,9 +59,29 @@ fn warn_of_exposure(key_file: &Path, data: &Path) {
 
 #[cfg(feature = "encryption")]
 mod keys {
-    use strandlog_encryption::key_file;
+    use strandlog_encryption::{Encryption, key_file};
 
     use super::*;
+
+    /// The keys of a key file.
+    pub(crate) struct Keys(Encryption);
+
+    impl Keys {
+        pub fn read(path: &Path) -> Result<Self> {
+            key_file::read(path).map(Self)
+        }
+
+        /// Encryption under the last of them.
+        pub fn coding(&self) -> Coding {
+            Coding::new(self.0.clone())
+        }
+
+        /// Encryption under `scheme`, if that is one of them.
+        #[cfg(feature = "cluster")]
+        pub fn under(&self, scheme: Scheme) -> Option<Coding> {
+            self.0.writing_under(scheme.key).map(Coding::new).filter(|it| it.scheme() == scheme)
+        }
+    }
 
     /// Encryption under the keys in the file at `path`.
     pub fn from_key_file(path: &Path) -> Result<Coding> {
@@ -91,6 +112,24 @@ mod keys {
         ))
     }
 
+    /// This build has none.
+    pub(crate) enum Keys {}
+
+    impl Keys {
+        pub fn read(_: &Path) -> Result<Self> {
+            lacking()
+        }
+
+        pub fn coding(&self) -> Coding {
+            match *self {}
+        }
+
+        #[cfg(feature = "cluster")]
+        pub fn under(&self, _: Scheme) -> Option<Coding> {
+            match *self {}
+        }
+    }
+
     /// Fails, since this build lacks encryption.
     pub fn from_key_file(_: &Path) -> Result<Coding> {
         lacking()
@@ -107,6 +146,7 @@ mod keys {
     }
 }
 
+pub(crate) use self::keys::Keys;
 pub use self::keys::{add_key, from_key_file, keys_in};
 
 /// What is stored under one scheme.
@@ -142,6 +182,7 @@ pub fn usage(data: Option<&Path>, url: Option<&str>) -> Result<BTreeMap<Option<S
             let bytes = path.metadata().map_or(0, |facts| facts.len());
             count(scheme, (1, 0), bytes, &|| path.display().to_string());
         }
+        url = url.or(Enrolment::read_in(data)?.map(|enrolment| enrolment.url));
         url = url.or(Tie::read_in(data)?.map(|tie| tie.url));
     }
     if let Some(url) = url {

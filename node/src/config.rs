@@ -1,5 +1,6 @@
 //! A server's settings, and the checks on them.
 
+use std::fmt;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -12,6 +13,8 @@ use crate::Extensions;
 use crate::certificate::Certificate;
 
 const MIB: u64 = 1 << 20;
+/// What `--local-disk` keeps for the files beside the shards' directories.
+const SMALL_FILES: u64 = MIB;
 
 /// How to run a server. Start from [`Config::default`], which needs no change.
 #[derive(Clone, Debug)]
@@ -22,6 +25,7 @@ pub struct Config {
     /// The address to listen on. Port 0 picks a free one.
     pub listen: String,
     /// The shards of a new directory; by default one for each core that the memory allows.
+    /// A new cluster gets four for each core, rounded up to a multiple of 12.
     pub shards: Option<u16>,
     /// The cores to run on; by default all that the process may use.
     pub cores: Option<Vec<usize>>,
@@ -61,6 +65,43 @@ pub struct Config {
     pub codec: Coding,
     /// The hooks, filters, folds and sinks that topics, reads, groups and tables can name.
     pub extensions: Extensions,
+    /// The cluster that it is a node of, if any.
+    pub cluster: ClusterConfig,
+}
+
+/// How to be a node of a cluster. The default is not to be one.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct ClusterConfig {
+    /// The cluster's etcd: `http(s)://[USER:PASSWORD@]HOST:PORT[/PREFIX]`, or several with commas
+    /// between them. It needs [`Config::store`].
+    pub etcd: Option<String>,
+    /// The `HOST:PORT` at which clients and other nodes reach this one; by default where it listens.
+    pub advertise: Option<String>,
+    /// How long a silent node keeps its shards; by default 10 s.
+    pub lease: Option<Duration>,
+    /// The most shards that this node takes; by default as many as its memory and disk allow.
+    pub max_shards: Option<u16>,
+    /// With TLS, the certificates that vouch for the other nodes; by default [`Config::tls_cert`].
+    pub tls_ca: Option<PathBuf>,
+    /// The certificates that vouch for etcd, in PEM.
+    pub etcd_ca: Option<PathBuf>,
+    /// The certificate that this node shows etcd, in PEM.
+    pub etcd_cert: Option<PathBuf>,
+    /// That certificate's key, in PEM.
+    pub etcd_key: Option<PathBuf>,
+}
+
+impl fmt::Debug for ClusterConfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // The URL may hold a password.
+        f.debug_struct("ClusterConfig")
+            .field("etcd", &self.etcd.as_ref().map(|_| ".."))
+            .field("advertise", &self.advertise)
+            .field("lease", &self.lease)
+            .field("max_shards", &self.max_shards)
+            .finish_non_exhaustive()
+    }
 }
 
 impl Default for Config {
@@ -88,6 +129,7 @@ impl Default for Config {
             key_file: None,
             codec: Coding::PLAIN,
             extensions: Extensions::default(),
+            cluster: ClusterConfig::default(),
         }
     }
 }
@@ -155,12 +197,7 @@ impl Config {
         let affordable = (self.memory / Budget::COMFORTABLE as u64).clamp(1, limits::SHARDS as u64);
         let roomy = self.local_disk.map_or(u64::MAX, |it| (it / Tiering::LEAST_LOCAL_BYTES).max(1));
         let shards = self.shards.unwrap_or(affordable.min(roomy).min(cores as u64) as u16);
-        if !(1..=limits::SHARDS).contains(&shards.into()) {
-            return Err(Error::bad_input(format!(
-                "--shards is {shards}; it must be from 1 to {}",
-                limits::SHARDS
-            )));
-        }
+        check_count("--shards", shards)?;
         self.check_fits(shards).map(|()| shards)
     }
 
@@ -172,6 +209,11 @@ impl Config {
                 self.data.display(),
             )));
         }
+        self.check_room(shards)
+    }
+
+    /// Checks that its disk and its memory hold `shards` open shards.
+    pub(crate) fn check_room(&self, shards: u16) -> Result<()> {
         let least = Tiering::LEAST_LOCAL_BYTES * u64::from(shards);
         if self.local_disk.is_some_and(|bytes| bytes < least) {
             let (each, least) = (Tiering::LEAST_LOCAL_BYTES / MIB, least / MIB);
@@ -193,6 +235,37 @@ impl Config {
         }
     }
 
+    /// Checks that the flags of a cluster are given only with what they need.
+    pub(crate) fn check_cluster(&self) -> Result<()> {
+        let cluster = &self.cluster;
+        let needy = [
+            ("--advertise", cluster.advertise.is_some()),
+            ("--lease", cluster.lease.is_some()),
+            ("--max-shards", cluster.max_shards.is_some()),
+            ("--etcd-ca", cluster.etcd_ca.is_some()),
+            ("--etcd-cert", cluster.etcd_cert.is_some()),
+            ("--etcd-key", cluster.etcd_key.is_some()),
+        ];
+        let message = match (&cluster.etcd, needy.iter().find(|(_, is_set)| *is_set)) {
+            (None, None) => return Ok(()),
+            (None, Some((flag, _))) => &format!("{flag} is for a cluster, and needs --etcd"),
+            _ if self.store.is_none() => {
+                "--etcd needs --store, since a cluster keeps its data in an object store"
+            }
+            _ if self.restore => {
+                "--restore takes a store for a single server; a node with --etcd needs none, \
+                 so leave one of them out"
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::bad_input(message))
+    }
+
+    /// Each shard's part of the local disk.
+    pub(crate) fn local_bytes(&self, shards: u16) -> Option<u64> {
+        self.local_disk.map(|bytes| bytes.saturating_sub(SMALL_FILES) / u64::from(shards))
+    }
+
     /// Each shard's part of the memory.
     pub(crate) fn budget(&self, shards: u16) -> Result<Budget> {
         let least = Budget::LEAST as u64 * u64::from(shards);
@@ -204,4 +277,12 @@ impl Config {
         }
         Ok(Budget::of(usize::try_from(self.memory / u64::from(shards)).unwrap_or(usize::MAX)))
     }
+}
+
+/// Checks a number of shards that `flag` has given.
+pub(crate) fn check_count(flag: &str, shards: u16) -> Result<()> {
+    if (1..=limits::SHARDS).contains(&shards.into()) {
+        return Ok(());
+    }
+    Err(Error::bad_input(format!("{flag} is {shards}; it must be from 1 to {}", limits::SHARDS)))
 }

@@ -12,6 +12,7 @@ use strandlog_model::{Error, ErrorKind, Result, limits};
 
 use crate::catalog::{self, CatalogLog};
 use crate::formats;
+use crate::store::ENROLMENT;
 use crate::twin::{self, Twin};
 
 pub(crate) const IDENTITY: &str = "identity";
@@ -87,7 +88,8 @@ fn sync_parent(path: &Path) -> io::Result<()> {
 /// Fails unless a server has made `path`.
 pub(crate) fn check_is_data(path: &Path) -> Result<()> {
     let has = |name: &str| path.join(name).exists() || twin::path_of(&path.join(name)).exists();
-    if has(IDENTITY) || has(catalog::NAME) || path.join("shard-0000").exists() {
+    if [IDENTITY, catalog::NAME, ENROLMENT].into_iter().any(has) || path.join("shard-0000").exists()
+    {
         return Ok(());
     }
     let path = path.display();
@@ -162,6 +164,11 @@ impl Directory {
         (0..limits::SHARDS as u16)
             .rfind(|&shard| self.shard(shard).is_dir())
             .map_or(0, |last| last + 1)
+    }
+
+    /// The shards that have a directory. On a cluster's node that is not all of them.
+    pub fn local_shards(&self) -> impl Iterator<Item = u16> {
+        (0..limits::SHARDS as u16).filter(|&shard| self.shard(shard).is_dir())
     }
 
     pub fn make_shard(&self, shard: u16) -> Result<()> {

@@ -24,9 +24,15 @@ pub(crate) fn schemes(data: &Path) -> Result<Vec<(PathBuf, Scheme)>> {
 
 /// The same, and with no scheme those whose header cannot be read.
 pub(crate) fn headers(data: &Path) -> Result<Vec<(PathBuf, Option<Scheme>)>> {
-    let in_shards =
-        entries(data)?.into_iter().filter(|it| name(it).starts_with("shard-") && it.is_dir());
-    let in_shards = in_shards.map(|shard| entries(&shard)).collect::<Result<Vec<_>>>()?;
+    // One with an ending has been set aside.
+    let is_shard = |it: &PathBuf| name(it).starts_with("shard-") && it.extension().is_none();
+    let in_shards = entries(data)?.into_iter().filter(|it| is_shard(it) && it.is_dir());
+    // A running node removes the directory of a shard that it has handed over.
+    let in_shards = in_shards.map(|shard| match entries(&shard) {
+        Err(_) if !shard.exists() => Ok(Vec::new()),
+        listed => listed,
+    });
+    let in_shards = in_shards.collect::<Result<Vec<_>>>()?;
     let mut found = Vec::new();
     for path in entries(data)?.into_iter().chain(in_shards.concat()).filter(|path| path.is_file()) {
         let mut header = [0; HEADER_BYTES];

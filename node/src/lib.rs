@@ -13,6 +13,8 @@ mod admin_token;
 mod blocking;
 mod catalog;
 mod certificate;
+#[cfg_attr(not(feature = "cluster"), path = "cluster/absent.rs")]
+mod cluster;
 pub mod coding;
 mod config;
 pub mod direct;
@@ -24,6 +26,8 @@ pub mod fuzzing;
 mod inspection;
 #[cfg_attr(not(feature = "kafka"), path = "kafka/absent.rs")]
 mod kafka;
+mod single;
+mod site;
 mod store;
 mod tables;
 mod twin;
@@ -39,13 +43,14 @@ pub use strandlog_engine::verify::{Finding, Remedy, Report};
 use strandlog_http::{Hosts, Http, Phase};
 use strandlog_model::{Error, ErrorKind, Result};
 pub use strandlog_model::{codec, extension, record, sink};
+use strandlog_server::Server;
 pub use strandlog_server::check_io_uring;
-use strandlog_server::{Server, Settings};
 
 use self::certificate::Certificate;
-use self::store::{Claim, Copied};
-use self::{catalog::CatalogLog, directory::Directory};
-pub use self::{config::Config, extensions::Extensions, inspection::Inspection};
+pub use self::config::{ClusterConfig, Config};
+use self::directory::Directory;
+use self::site::{Site, Started};
+pub use self::{extensions::Extensions, inspection::Inspection};
 
 /// The kernel lets go of a killed server's port and lock a moment after the process is gone.
 const HANDOVER: Duration = Duration::from_secs(1);
@@ -55,6 +60,8 @@ pub struct Node {
     /// Before the server, which still has to answer what the gateway has begun.
     kafka: Option<kafka::Running>,
     tables: Arc<tables::Keeper>,
+    /// Before the server too, whose shards it gives up.
+    member: Option<cluster::Joined>,
     server: Server,
     address: SocketAddr,
     http: Option<(Http, SocketAddr)>,
@@ -65,19 +72,24 @@ pub struct Node {
 
 impl Node {
     /// Checks `config`, recovers the data directory, and returns once clients can connect.
+    /// With etcd, it has then joined its cluster, or founded it.
     pub fn start(config: Config) -> Result<Self> {
         Self::open(config).map_err(Error::with_advice)
     }
 
     fn open(config: Config) -> Result<Self> {
-        let (certificate, mut cores) = (config.certificate()?, config.cores()?);
+        let (certificate, cores) = (config.certificate()?, config.cores()?);
         let tls = certificate.as_ref().map(|certificate| certificate.config.clone());
         let address = config.address("--listen", &config.listen)?;
         let http = config.http.as_ref().map(|text| config.address("--http", text)).transpose()?;
         let hosts = Hosts::new(&config.http_hosts).map_err(|error| error.at("--http-hosts"))?;
-        let (segment_bytes, new_shards) =
-            (config.segment_bytes()?, config.new_shards(cores.len())?);
+        let segment_bytes = config.segment_bytes()?;
+        config.check_cluster()?;
         config.check_store()?;
+        let cluster = cluster::Wanted::by(&config, address)?;
+        if cluster.is_none() {
+            config.new_shards(cores.len())?;
+        }
         let kafka = kafka::Wanted::by(&config)?;
         check_io_uring()?;
         let mut files = getrlimit(Resource::Nofile);
@@ -85,53 +97,34 @@ impl Node {
         // With the lower limit it serves fewer connections, and says so when it gets there.
         setrlimit(Resource::Nofile, files).ok();
 
-        let directory = Directory::lock(&config.data, config.coding()?)?;
+        let (coding, keys) = config.coding()?;
+        let directory = Directory::lock(&config.data, coding)?;
         let (listener, address) = bind("--listen", address)?;
         let http = http.map(|address| serve_http(address, tls.clone(), hosts, config.auth));
         let http = http.transpose()?;
         let lenient = certificate.as_ref().map(|certificate| certificate.lenient.clone());
         let kafka = kafka.map(|wanted| wanted.bind(lenient)).transpose()?;
-        // Before the directory is made, so that a store that refuses this start leaves it empty.
-        let claim = Claim::make(&config, &directory)?;
-        let identity = directory.identity(new_shards)?;
-        config.check_fits(identity.shards)?;
-        cores.truncate(identity.shards.into());
-        let (shards, (log, catalog)) =
-            (directory.shards(identity.shards)?, CatalogLog::open(&directory)?);
-        if catalog.last_id() > 0 && !claim.as_ref().is_some_and(Claim::is_restoring) {
-            directory::check_in_use(&shards)?;
-        }
-        config.extensions.check(&catalog)?;
         let tables = Arc::new(tables::Keeper::new(config.extensions.sinks.clone()));
-        let store = claim.map(|claim| claim.start(&config, &identity, &catalog)).transpose()?;
-        let settings = Settings {
-            budget: config.budget(identity.shards)?,
-            shards,
-            identity: identity.name,
+        let site = Site {
+            config: &config,
+            directory: &directory,
             cores,
-            spin: config.spin.filter(|spin| !spin.is_zero()),
             segment_bytes,
-            coding: directory.coding.clone(),
-            remote: store.clone().map(|store| store as _),
-            loader: Arc::new(config.extensions.clone()),
             tables: tables.clone(),
             auth: config.auth,
             tls,
             other_files: http.as_ref().map_or(0, |(http, _)| http.open_files())
                 + kafka.as_ref().map_or(0, kafka::Bound::open_files),
         };
-        let (shards, cores) = (settings.shards.len(), settings.cores.clone());
-        if !config.auth && catalog.tokens.after(None, None).next().is_some() {
-            tracing::warn!(
-                "there are tokens, and without --auth a client needs none to be an admin"
-            );
-        }
-        let log = Box::new(Copied { log, store: store.clone() });
-        let server = Server::start(settings, listener, catalog, log)?;
-        if config.auth {
-            admin_token::ensure(&directory, &server.handle())?;
-        }
-        store.iter().try_for_each(|store| store.finish_start(&directory))?;
+        let (Started { server, shards, cores }, member) = match cluster {
+            None => (single::start(&site, listener)?.0, None),
+            Some(cluster) => {
+                let http = http.as_ref().map(|&(_, address)| address);
+                let ports = (address, http, kafka.as_ref().map(kafka::Bound::address));
+                let (started, member) = cluster.start(&site, listener, ports, keys)?;
+                (started, Some(member))
+            }
+        };
         http.iter().for_each(|(http, _)| http.enter(Phase::Serving(server.handle())));
         let kafka = kafka.map(|bound| bound.start(server.handle())).transpose()?;
         let (data, auth, tls) = (config.data.display(), config.auth, certificate.is_some());
@@ -139,6 +132,7 @@ impl Node {
         Ok(Self {
             kafka,
             tables,
+            member,
             server,
             address,
             http,
@@ -163,11 +157,15 @@ impl Node {
     }
 
     /// Answers what it has accepted, makes all of it durable, flushes to its store, and stops.
+    ///
+    /// A node of a cluster first hands its shards to the others, so that no request fails.
     pub fn stop(self) -> Result<()> {
+        self.member.iter().for_each(cluster::Joined::hand_over);
         self.http.iter().for_each(|(http, _)| http.drain());
         self.kafka.into_iter().for_each(kafka::Running::stop);
         self.tables.stop();
-        self.server.stop()
+        let left = self.member.map_or(Ok(()), cluster::Joined::leave);
+        left.and(self.server.stop())
     }
 }
 

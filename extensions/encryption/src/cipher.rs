@@ -36,6 +36,11 @@ impl Encryption {
         Self { present: id, keys: keys.map(|key| (key.id(), key)).collect() }
     }
 
+    /// The same keys, with `id` as the present one. `None` if it has no such key.
+    pub fn writing_under(&self, id: KeyId) -> Option<Self> {
+        self.keys.contains_key(&id).then(|| Self { present: id, keys: self.keys.clone() })
+    }
+
     /// The ids of all its keys.
     pub fn ids(&self) -> impl Iterator<Item = KeyId> {
         self.keys.keys().copied()

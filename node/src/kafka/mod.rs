@@ -58,6 +58,10 @@ impl Wanted {
 }
 
 impl Bound {
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
     pub fn open_files(&self) -> usize {
         self.settings.open_files()
     }

@@ -12,20 +12,18 @@ use strandlog_model::codec::Scheme;
 use strandlog_model::{Error, ErrorKind, Result};
 use strandlog_tier::{Bucket, Chain, Head, Store};
 
-use super::keeper::{Contents, Keeper, Served};
-use super::{Tenure, Tie};
+use super::keeper::Keeper;
+use super::root::{Served, Stored};
+use super::{Tenure, Tie, schemes};
 use crate::directory::{self, Directory, Identity};
 use crate::{Config, catalog};
-
-/// What `--local-disk` keeps for the files beside the shards' directories.
-const SMALL_FILES: u64 = 1 << 20;
 
 /// The right to a store, and its chain, claimed.
 pub(crate) struct Claim {
     bucket: Bucket,
     tie: Tie,
     keeper: Keeper,
-    /// As in the store's [`Contents`], but never of another owner.
+    /// As in the store's manifest, but never of another owner.
     served: Served,
     schemes: BTreeSet<Scheme>,
 }
@@ -41,16 +39,12 @@ fn last_id(directory: &Directory) -> u32 {
 fn schemes(
     directory: &Directory,
     bucket: &Bucket,
-    stored: Option<&Contents>,
+    stored: Option<&Stored>,
 ) -> Result<BTreeSet<Scheme>> {
     let coding = &directory.coding;
     let mut schemes = stored.map(|stored| stored.schemes.clone()).unwrap_or_default();
     if schemes.extract_if(.., |&scheme| coding.check(scheme).is_err()).count() > 0 {
-        tracing::info!("a key has gone from the key file; checking that no object needs it");
-        for holding in block_on(bucket.holdings())? {
-            let checked = holding.schemes.iter().try_for_each(|&scheme| coding.check(scheme));
-            checked.map_err(|error| error.at(bucket.describe(&holding.name)))?;
-        }
+        block_on(schemes::check_objects(bucket, coding))?;
     }
     let local = directory.schemes.iter().map(|&(_, scheme)| scheme).chain([coding.scheme()]);
     schemes.extend(local.filter(|scheme| !scheme.is_plain()));
@@ -71,9 +65,18 @@ impl Claim {
             });
         };
         let bucket = Bucket::open(url)?.with_coding(directory.coding.clone());
-        let head = block_on(Chain::newest(&bucket))?;
-        let stored = block_on(Contents::read(&bucket, head))?;
+        let (head, stored) = block_on(Stored::newest(&bucket))?;
+        let (data, store) = (config.data.display(), bucket.describe(""));
+        let restores = directory.is_empty() && stored.is_some();
+        let resumes = tie.as_ref().is_some_and(|tie| tie.is_restoring);
         if let Some(stored) = &stored {
+            let may_take = (restores && config.restore) || resumes;
+            if stored.cluster.is_some() && !may_take {
+                return Err(Error::bad_input(format!(
+                    "{store} belongs to a cluster; join that with --etcd, or stop it and take its \
+                     data over with --restore, either way with an empty --data"
+                )));
+            }
             config.check_fits(stored.identity.shards)?;
         }
         let schemes = schemes(directory, &bucket, stored.as_ref())?;
@@ -86,10 +89,7 @@ impl Claim {
             // A copy of this directory has claimed the store, and its shards have refused to open.
             tie.starts.push(head.owner);
         }
-        let restores = directory.is_empty() && stored.is_some();
-        let (start, data, store) =
-            (directory::random()?, config.data.display(), bucket.describe(""));
-        let resumes = tie.as_ref().is_some_and(|tie| tie.is_restoring);
+        let start = directory::random()?;
         match (tie, stored) {
             (_, Some(_)) if restores && (config.restore || resumes) => {
                 Self::restore(directory, bucket, url, start)
@@ -100,7 +100,7 @@ impl Claim {
             ))),
             (Some(tie), Some(stored))
                 if tie.admit(&bucket, head).is_ok()
-                    && stored.catalog().last_id() > last_id(directory) =>
+                    && stored.catalog.last_id() > last_id(directory) =>
             {
                 let message = format!(
                     "{store} has topics or groups that {data} lacks, so that is an old copy; \
@@ -133,7 +133,11 @@ impl Claim {
         .map(|claim| {
             let owner = claim.tie.owner;
             Some(Self {
-                served: if served.owner == owner { served } else { Served { owner, start: 0 } },
+                served: Served {
+                    owner,
+                    start: if served.owner == owner { served.start } else { 0 },
+                    is_leaving: config.cluster.etcd.is_some(),
+                },
                 schemes: &schemes | &claim.schemes,
                 ..claim
             })
@@ -159,9 +163,10 @@ impl Claim {
     fn restore(directory: &Directory, bucket: Bucket, url: &str, start: u64) -> Result<Self> {
         let (claim, head) = Self::begin(directory, bucket, (url, start, true), |_| Ok(()))?;
         // Only now is the former owner sure to add no topic or group.
-        let stored = block_on(Contents::read(&claim.bucket, head))?;
-        let stored = stored.ok_or_else(|| Chain::fenced(&claim.bucket))?;
-        directory.make(&stored.identity, &stored.catalog())?;
+        let stored = block_on(Stored::read(&claim.bucket, head))?;
+        let mut stored = stored.ok_or_else(|| Chain::fenced(&claim.bucket))?;
+        stored.release_holds();
+        directory.make(&stored.identity, &stored.catalog)?;
         tracing::info!("restoring from {url}");
         let schemes = stored.schemes.into_iter().filter(|&it| directory.coding.check(it).is_ok());
         Ok(Self { schemes: schemes.collect(), ..claim })
@@ -214,8 +219,8 @@ impl Claim {
         let Self { bucket, tie, keeper, served, schemes } = self;
         keeper.begin(identity.clone(), (served, schemes), catalog.clone(), config.upload_after);
         block_on(keeper.stored())?;
-        let local_bytes =
-            config.local_disk.map(|it| it.saturating_sub(SMALL_FILES) / u64::from(identity.shards));
-        Ok(Arc::new(Tenure { bucket, tie, keeper, local_bytes, upload_after: config.upload_after }))
+        let local_bytes = config.local_bytes(identity.shards);
+        let (upload_after, is_leaving) = (config.upload_after, served.is_leaving);
+        Ok(Arc::new(Tenure { bucket, tie, keeper, local_bytes, upload_after, is_leaving }))
     }
 }

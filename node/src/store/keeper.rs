@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 
 use futures_channel::oneshot;
 use futures_lite::future::block_on;
-use serde::{Deserialize, Serialize};
 use strandlog_engine::catalog::{Catalog, Change};
 use strandlog_model::codec::Scheme;
 use strandlog_model::{Error, ErrorKind, Result, limits};
-use strandlog_tier::{Body, Chain, Head, Mark, Store};
+use strandlog_tier::{Chain, Head, Mark};
 
+use super::root::{Contents, Served};
 use crate::directory::Identity;
 
 /// How often it looks for another owner while shards upload. Safety does not rest on that: it
@@ -24,46 +24,6 @@ const RETRY: Duration = Duration::from_secs(1);
 
 /// How long the store may lack a change that no shard acts on.
 const LEISURE: Duration = Duration::from_secs(300);
-
-/// The start under which every shard last opened.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(super) struct Served {
-    pub owner: u64,
-    pub start: u64,
-}
-
-/// A manifest of the store's own chain.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Contents {
-    pub identity: Identity,
-    pub served: Served,
-    changes: Vec<Change>,
-    /// No object needs any other, though some of these may be of no more use.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    pub schemes: BTreeSet<Scheme>,
-}
-
-impl Contents {
-    /// What `store` has as of `head`, unless no server has put anything there.
-    pub async fn read(store: &dyn Store, head: Head) -> Result<Option<Self>> {
-        let decode = |json: Vec<u8>| {
-            let contents = serde_json::from_slice::<Self>(&json).ok();
-            contents.filter(|it| (1..=limits::SHARDS).contains(&it.identity.shards.into()))
-        };
-        let malformed =
-            || Error::damaged(format!("the catalog in {} is malformed", store.describe("")));
-        Chain::manifest(store, head)
-            .await?
-            .map(|json| decode(json).ok_or_else(malformed))
-            .transpose()
-    }
-
-    pub fn catalog(&self) -> Catalog {
-        let mut catalog = Catalog::default();
-        self.changes.iter().for_each(|change| catalog.apply(change));
-        catalog
-    }
-}
 
 #[derive(Default)]
 struct State {
@@ -206,7 +166,8 @@ impl Shared {
             let identity = state.identity.clone().filter(|_| version > state.stored);
             let contents = identity.map(|identity| Contents {
                 identity,
-                served: state.served,
+                served: Some(state.served),
+                cluster: None,
                 schemes: state.schemes.clone(),
                 changes: state.catalog.changes().collect(),
             });
@@ -238,7 +199,6 @@ async fn upload(chain: &Chain, contents: Option<&Contents>) -> Result<()> {
     // A link whose put has failed may be there, so it goes first.
     chain.commit().await?;
     let Some(contents) = contents else { return chain.check().await };
-    let json = serde_json::to_vec(contents).expect("a catalog holds only what JSON can");
-    chain.stage(Mark::default(), &Body::Manifest(json));
+    chain.stage(Mark::default(), &contents.encode());
     chain.commit().await
 }

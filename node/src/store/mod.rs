@@ -1,10 +1,14 @@
 //! The server's object store: who owns it, and its copy of the catalog.
 //!
 //! The store's own chain has the identity and the catalog, and each shard has a folder with
-//! another. A start [`claim`]s the first, and the [`keeper`] then adds to it.
+//! another. A start [`claim`]s the first, and the [`keeper`] then adds to it. A cluster has the
+//! same chains, so either can read the other's [`root`] and take over.
 
 mod claim;
+mod enrolment;
 mod keeper;
+pub(crate) mod root;
+pub(crate) mod schemes;
 mod tie;
 
 use std::fmt;
@@ -22,7 +26,9 @@ use strandlog_server::{CatalogStore, Remote};
 use strandlog_tier::{Bucket, Chain};
 
 pub(crate) use self::claim::Claim;
-use self::keeper::{Keeper, Served};
+pub(crate) use self::enrolment::{ENROLMENT, Enrolment};
+use self::keeper::Keeper;
+use self::root::Served;
 pub(crate) use self::tie::{TIE, Tie};
 use crate::catalog::CatalogLog;
 use crate::directory::{self, Directory};
@@ -35,6 +41,8 @@ pub(crate) struct Tenure {
     /// Each shard's part of the local disk.
     local_bytes: Option<u64>,
     upload_after: Duration,
+    /// See [`Served::is_leaving`].
+    is_leaving: bool,
 }
 
 fn tiering(bucket: &Bucket, tie: &Tie, shard: ShardId, local_bytes: Option<u64>) -> Tiering {
@@ -44,13 +52,18 @@ fn tiering(bucket: &Bucket, tie: &Tie, shard: ShardId, local_bytes: Option<u64>)
 impl Tenure {
     /// Notes that every shard has opened, so that one without its files is damage from now on.
     pub fn finish_start(&self, directory: &Directory) -> Result<()> {
-        let start = self.tie.starts.last().copied().unwrap_or(0);
-        self.keeper.note_served(Served { owner: self.tie.owner, start });
-        block_on(self.keeper.stored())?;
+        self.note_served(self.is_leaving)?;
         match self.tie.is_restoring {
             true => Tie { is_restoring: false, ..self.tie.clone() }.write(directory),
             false => Ok(()),
         }
+    }
+
+    /// Tells the store of this start, and whether the server [is leaving](Served::is_leaving).
+    pub fn note_served(&self, is_leaving: bool) -> Result<()> {
+        let start = self.tie.starts.last().copied().unwrap_or(0);
+        self.keeper.note_served(Served { owner: self.tie.owner, start, is_leaving });
+        block_on(self.keeper.stored())
     }
 }
 
