@@ -49,7 +49,8 @@ pub fn run(command: Command, json: bool) -> Done {
                     "{path} has the key {id}; keep a copy, since data cannot be read without it"
                 )),
                 (false, _) => out.line(format_args!(
-                    "added the key {id} to {path}; copy that file again, and restart the server"
+                    "added the key {id} to {path}; copy that file again, and restart the server, \
+                     or each node of a cluster twice"
                 )),
             }
         }

@@ -18,6 +18,10 @@ const STRETCHES: usize = 8;
 const UNCHECKED: &str = "whether files are missing or cut short, whether blocks were altered, \
     the records, and the index against the log";
 
+/// What the repair of a cluster's node costs.
+const SETTING_ASIDE: &str = "set the damaged shards aside for the store's copies, giving up what \
+    topics with --accept-loss had not uploaded";
+
 /// The flags of `verify`.
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,7 +37,8 @@ pub struct Args {
     /// The budget for the index's memtables and caches
     #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = size::parse)]
     memory: u64,
-    /// The directory's object store, if that has moved since the server last ran
+    /// The directory's object store, if that has moved since the server last ran; a cluster's is
+    /// checked only if it is named
     #[arg(long, env = "STRANDLOG_STORE", value_name = "URL")]
     store: Option<String>,
     /// The keys of an encrypted directory; without them only checksums are checked
@@ -53,6 +58,9 @@ pub fn run(args: Args, json: bool) -> Done {
     }
     let report = inspection.verify(watch("verifying", Some(inspection.bytes())))?;
     let (is_sound, damaged) = (report.findings.is_empty(), files(&report));
+    let is_node = inspection.is_of_cluster();
+    let cost =
+        if is_node { SETTING_ASIDE.to_owned() } else { format!("give up {}", loss(&report)) };
     // A closed pipe must neither turn damage into exit 0, nor stop a repair that was asked for.
     let print = |lines: &dyn Fn(&mut Out)| match Out::open().and_then(|mut out| {
         lines(&mut out);
@@ -61,14 +69,20 @@ pub fn run(args: Args, json: bool) -> Done {
         Err(Stop::ClosedPipe) => Ok(()),
         printed => printed,
     };
-    print(&|out| report.findings.iter().for_each(|finding| put_finding(out, finding, json)))?;
+    print(&|out| {
+        report.findings.iter().for_each(|finding| put_finding(out, finding, is_node, json))
+    })?;
     let is_hopeless = report.findings.iter().any(|finding| finding.remedy == Remedy::Restore);
     if is_sound || is_hopeless || !args.repair {
         print(&|out| put_summary(out, &report, false, json))?;
         let data = args.data.display();
         let message = match () {
             () if is_sound => return Ok(()),
-            () if report.locked.is_some() => {
+            () if is_node && is_hopeless => format!(
+                "{damaged} damaged; put back what a backup has of the store, or stop the cluster \
+                 and run `strandlog verify` on a server that has restored it"
+            ),
+            () if report.locked.is_some() && !is_node => {
                 format!(
                     "{damaged} damaged or missing; with --key-file, verify says what that costs"
                 )
@@ -79,20 +93,18 @@ pub fn run(args: Args, json: bool) -> Done {
             // A backup would lack the newest records, and this repair keeps them all.
             () if report.losses.is_empty() => format!(
                 "{damaged} damaged or missing; run `strandlog verify --data {data} --repair`, \
-                 which would {}",
-                cost(&report)
+                 which would {cost}"
             ),
             () => format!(
                 "{damaged} damaged or missing; put back what a backup has of that, or run \
-                 `strandlog verify --data {data} --repair`, which would {}",
-                cost(&report)
+                 `strandlog verify --data {data} --repair`, which would {cost}"
             ),
         };
         return Err(Error::damaged(message).into());
     }
     if !args.yes {
         output::confirm(
-            &format!("repair {} and {}", args.data.display(), cost(&report)),
+            &format!("repair {} and {cost}", args.data.display()),
             "nothing was changed",
         )?;
     }
@@ -131,16 +143,13 @@ fn loss(report: &Report) -> String {
     }
 }
 
-fn cost(report: &Report) -> String {
-    format!("give up {}", loss(report))
-}
-
-fn put_finding(out: &mut Out, finding: &Finding, json: bool) {
+fn put_finding(out: &mut Out, finding: &Finding, is_node: bool, json: bool) {
     let Finding { file, fault, bytes, remedy, losses } = finding;
     let (name, outlook) = match remedy {
         Remedy::Derive => ("derive", "a repair derives it again, and loses no record"),
         Remedy::LeaveGap => ("leave_gap", "a repair gives those records up, and leaves a gap"),
         Remedy::Restore => ("restore", "a repair cannot mend it; restore it from a backup"),
+        Remedy::Unknown if is_node => ("unknown", "a repair has the node take it from the store"),
         Remedy::Unknown => ("unknown", "only a check with the key can tell what a repair would do"),
     };
     if json {
@@ -183,6 +192,7 @@ fn put_summary(out: &mut Out, report: &Report, is_repaired: bool, json: bool) {
             .with("set_aside", report.set_aside.clone());
         return out.json(&facts.with("checksums_only", report.locked.is_some()));
     }
+    report.set_aside.iter().for_each(|file| out.line(format_args!("set aside: {file}")));
     if let Some(why) = &report.locked {
         if report.findings.is_empty() {
             out.line(format_args!("no block fails its checksum"));
@@ -192,7 +202,6 @@ fn put_summary(out: &mut Out, report: &Report, is_repaired: bool, json: bool) {
     }
     let whole = count(report.records, "record");
     report.gaps.iter().for_each(|it| out.line(format_args!("repaired earlier: {}", gap::text(it))));
-    report.set_aside.iter().for_each(|file| out.line(format_args!("set aside: {file}")));
     if is_repaired {
         out.line(format_args!("repaired: kept {whole}, and gave up {}", loss(report)));
     } else if report.findings.is_empty() {

@@ -1,5 +1,6 @@
 //! Checking and mending a whole data directory: its own small files here, and each shard's by the engine.
 
+mod enrolled;
 mod locked;
 
 use std::fs;
@@ -18,7 +19,7 @@ use strandlog_model::{Error, ErrorKind, Result, ShardId};
 use crate::blocking::{BlockingDisk, BlockingRuntime};
 use crate::catalog::{self, Revision};
 use crate::directory::{self, Directory, IDENTITY, Identity, failed};
-use crate::store::{self, Tie, Visit};
+use crate::store::{self, Enrolment, Tie, Visit};
 use crate::{formats, twin};
 
 /// A stopped server's data directory, which no server can use while this exists.
@@ -35,6 +36,8 @@ pub struct Inspection {
 struct Plan {
     /// Each bad copy of a small file, and the good one.
     copies: Vec<(PathBuf, PathBuf)>,
+    /// What a cluster's node can do without, in the order in which it may go.
+    dispensable: Vec<PathBuf>,
     shards: u16,
     damaged_shards: Vec<ShardId>,
     catalog: Catalog,
@@ -124,8 +127,18 @@ impl Inspection {
         self.directory.coding = coding;
     }
 
+    /// Whether the directory is that of a cluster's node. Only its checksums are then checked,
+    /// and those of a store that was [named](Inspection::set_store). A repair sets each damaged
+    /// shard aside, so that the node takes it from the store.
+    pub fn is_of_cluster(&self) -> bool {
+        Enrolment::is_in(&self.directory)
+    }
+
     /// Fails if it lacks a codec or a key that the directory needs.
     pub fn check_keys(&self) -> Result<()> {
+        if self.is_of_cluster() {
+            return Ok(());
+        }
         formats::check_keys(&self.directory.schemes, &self.directory.coding)
     }
 
@@ -142,6 +155,9 @@ impl Inspection {
     /// Damage is in the report. It fails only if a file cannot be opened or has a newer format,
     /// or if a key was given and another is needed.
     pub fn verify(&mut self, progress: Rc<dyn Fn(u64)>) -> Result<Report> {
+        if self.is_of_cluster() {
+            return self.verify_enrolled(&progress);
+        }
         match self.check_keys() {
             Err(why) if self.directory.coding.is_plain() => {
                 return self.verify_locked(&why, &progress);
@@ -217,6 +233,9 @@ impl Inspection {
             return Err(Error::damaged(format!("{file} {fault}; restore it from a backup")));
         }
         let mut set_aside = Vec::new();
+        for path in &plan.dispensable {
+            set_aside.extend(keep_aside(path)?.map(|path| path.display().to_string()));
+        }
         for (bad, good) in &plan.copies {
             set_aside.extend(keep_aside(bad)?.map(|path| path.display().to_string()));
             directory::replace(bad, &fs::read(good).map_err(failed("read", good))?)?;

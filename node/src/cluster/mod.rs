@@ -176,7 +176,7 @@ fn ensure_token(site: &Site, server: &Handle, patience: Duration) -> Result<()> 
 fn certificates(flag: &str, path: &Path) -> Result<Vec<u8>> {
     let (file, at) = (read_pem(flag, path)?, format!("{flag} {}", path.display()));
     tls::certificates(&file).map_err(|error| error.at(at))?;
-    Ok(tls::plain_pem(&file)?.to_vec())
+    tls::plain_pem(&file)
 }
 
 fn etcd_identity(chain: Option<&PathBuf>, key: Option<&PathBuf>) -> Result<Option<Vec<u8>>> {

@@ -34,12 +34,18 @@ impl Inspection {
         if (tie.exists() || twin::path_of(&tie).exists())
             && let Some(tie) = plan.choose(tie, Tie::decode, [|_, _| false; 2], &mut report)?
         {
-            let bucket = Bucket::open(self.store.as_deref().unwrap_or(&tie.url))?;
-            for (name, error) in block_on(bucket.damaged_objects())? {
-                let fault = format!("is damaged: {error}");
-                report.findings.push(Finding::new(bucket.describe(&name), fault, Remedy::Unknown));
-            }
+            let url = self.store.as_deref().unwrap_or(&tie.url);
+            report.findings.extend(damaged_objects(url, Remedy::Unknown)?);
         }
         Ok(Report { locked: Some(why.to_string()), ..report })
     }
+}
+
+/// The objects of the store at `url` that fail their checksums.
+pub(super) fn damaged_objects(url: &str, remedy: Remedy) -> Result<Vec<Finding>> {
+    let bucket = Bucket::open(url)?;
+    let finding = |(name, error): (String, Error)| {
+        Finding::new(bucket.describe(&name), format!("is damaged: {error}"), remedy)
+    };
+    Ok(block_on(bucket.damaged_objects())?.into_iter().map(finding).collect())
 }
