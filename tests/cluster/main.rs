@@ -2,6 +2,7 @@
 
 #![cfg(feature = "cluster")]
 
+mod assembly;
 pub mod fleet;
 #[path = "../harness/mod.rs"]
 pub mod harness;

@@ -30,3 +30,14 @@ fn a_missing_gateway_is_named_before_anything_is_made() {
     server.launch().wait().fails(1, "the feature kafka");
     assert!(!server.data().exists());
 }
+
+#[test]
+#[cfg(not(feature = "cluster"))]
+fn a_missing_cluster_is_named_before_anything_is_made() {
+    let port = crate::harness::Port::reserve();
+    let mut server = Server::prepare(env!("CARGO_TARGET_TMPDIR").as_ref(), &[]);
+    server.set_variable("STRANDLOG_ETCD", &format!("http://{}", port.address()));
+    server.set_variable("STRANDLOG_STORE", &format!("file://{}/store", server.scratch().display()));
+    server.launch().wait().fails(1, "the feature cluster");
+    assert_eq!(server.scratch().read_dir().unwrap().count(), 0);
+}
