@@ -290,10 +290,15 @@ impl Shard {
         self.upkeep.changed.until(|| self.stopping.get()).await;
     }
 
-    /// Ends the background tasks, and checkpoints so that the next start has nothing to replay.
-    pub(crate) async fn finish_upkeep(&self) {
+    /// Ends the background tasks of a shard that is stopping.
+    pub(crate) async fn end_upkeep(&self) {
         self.upkeep.changed.notify();
         self.upkeep.changed.until(|| self.upkeep.tasks.get() == 0).await;
+    }
+
+    /// The same, and checkpoints so that the next start has nothing to replay.
+    pub(crate) async fn finish_upkeep(&self) {
+        self.end_upkeep().await;
         // A start and a stop write three pages, which are not worth a table. A record is:
         // if damage takes it, only the index can tell a repair what was lost.
         let count = |moment: &Moment| moment.topics.iter().map(|it| it.1.0).sum::<u64>();
@@ -384,6 +389,7 @@ impl Shard {
             // An empty one first, so that a map or a table without a checkpoint is always damage.
             self.remove_released(true).await?;
         }
+        self.note_stored_ends();
         self.log.write_sealed(place.segment).await?;
         if let Err(error) = self.index.flush().await {
             return self.remove_released(false).await.and(Err(error));

@@ -17,6 +17,7 @@ impl Shard {
             usage.records = self.records_of(&topic);
             usage.bytes = topic.bytes_in(&self.remains.readable(topic.id));
             usage.owed = self.gaps.of(topic.id).records_in(&kept, all) - usage.records;
+            usage.unstored = self.unstored(&topic);
             usage.fold_error =
                 topic.folding.borrow().as_ref().and_then(|it| it.error.borrow().clone());
         }

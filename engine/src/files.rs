@@ -40,6 +40,8 @@ pub(crate) enum Name {
     Spare,
     /// Room for upkeep on a full disk.
     Reserve,
+    /// In a cluster, the claims of the chain that are this directory's.
+    Claim,
     /// The next contents of a file, until they are whole.
     Next(Kind),
 }
@@ -80,6 +82,7 @@ impl fmt::Display for Name {
             Self::Table(id) => write!(f, "{:010}.table", id.0),
             Self::Spare => f.write_str("spare"),
             Self::Reserve => f.write_str("reserve"),
+            Self::Claim => f.write_str("claim"),
             Self::Next(kind) => write!(f, "next-{}", *kind as u16),
         }
     }
@@ -100,7 +103,7 @@ pub(crate) struct Files {
     /// Counts the names that were forgotten. A file that was being opened meanwhile may be the old one.
     forgotten: Cell<u64>,
     /// Every read is a [`Files::read_surely`].
-    is_wary: bool,
+    pub is_wary: Cell<bool>,
 }
 
 /// An open file that knows its name, for messages.
@@ -134,13 +137,13 @@ impl Files {
             open,
             opening,
             forgotten: Cell::new(0),
-            is_wary: false,
+            is_wary: Cell::new(false),
         }
     }
 
     /// The same for one who gives up whatever fails its checks.
     pub fn wary(disk: Rc<dyn Disk>, runtime: Rc<dyn Runtime>) -> Self {
-        Self { is_wary: true, ..Self::new(disk, runtime) }
+        Self { is_wary: Cell::new(true), ..Self::new(disk, runtime) }
     }
 
     /// Whether the shard is a cluster's, and so moves between directories.
@@ -217,7 +220,7 @@ impl Files {
 
     /// Reads `len` bytes, or as many as lie before the end of the file.
     pub async fn read_some(&self, handle: &Handle, position: u64, len: usize) -> Result<Slice> {
-        match self.is_wary {
+        match self.is_wary.get() {
             true => Box::pin(self.read_surely(handle, position, len)).await,
             false => self.read_once(handle, position, len).await,
         }

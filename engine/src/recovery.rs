@@ -50,15 +50,21 @@ impl Shard {
         catalog: &Catalog,
     ) -> Result<Rc<Self>> {
         let options = tiering.fit(options);
-        let tier = Tier::claim(&options, tiering, disk, runtime).await?;
-        let recover = || Self::recover(options, Rc::new(tier.files()), neighbours.clone(), catalog);
-        let shard = match recover().await {
-            Err(error)
-                if error.kind() == ErrorKind::Damaged && tier.mend_for_recovery().await? =>
-            {
-                recover().await?
+        let shard = if tiering.is_shared {
+            let plain = Files::new(disk, runtime);
+            Box::pin(Self::take_over((options, tiering), plain, neighbours, catalog)).await?
+        } else {
+            let tier = Tier::claim(&options, tiering, disk, runtime).await?;
+            let files = || Rc::new(tier.files());
+            let recover = || Self::recover(options, files(), neighbours.clone(), catalog);
+            match recover().await {
+                Err(error)
+                    if error.kind() == ErrorKind::Damaged && tier.mend_for_recovery().await? =>
+                {
+                    recover().await?
+                }
+                recovered => recovered?,
             }
-            recovered => recovered?,
         };
         if let Err(error) = shard.start_uploads().await {
             shard.stop().await.ok();
@@ -77,7 +83,7 @@ impl Shard {
         self
     }
 
-    async fn recover(
+    pub(crate) async fn recover(
         options: Options,
         files: Rc<Files>,
         neighbours: Rc<dyn Neighbours>,
@@ -94,6 +100,9 @@ impl Shard {
         let shard =
             Self::assemble(options, files, tables.clone(), neighbours, checkpoint.as_ref())?;
         let checkpoint = checkpoint.unwrap_or_default();
+        if let Some(tier) = shard.files.tier.as_ref().filter(|tier| tier.settings.is_shared) {
+            tier.fetch_table_ends().await;
+        }
         shard.gaps.set(Gaps::load(&shard.index).await?);
         let groups: Vec<_> = catalog.changes().filter_map(|change| shard.follow(&change)).collect();
         shard.check_catalog(checkpoint.moment.last_id)?;
@@ -116,7 +125,10 @@ impl Shard {
         for group in &groups {
             group.load(&shard.index).await?;
         }
-        shard.check_indexed_key(&checkpoint).await?;
+        // In a cluster, a directory's claim shows whose it is.
+        if !shard.files.is_shared() {
+            shard.check_indexed_key(&checkpoint).await?;
+        }
         let segments = numbered.iter().filter_map(|name| match name {
             Name::Segment(segment) => Some(*segment),
             _ => None,
@@ -209,6 +221,13 @@ impl Shard {
     pub(crate) fn check_catalog(&self, id: u32) -> Result<()> {
         if owner_of(id.into()).0 <= self.catalog().last_id() {
             return Ok(());
+        }
+        if self.files.is_shared() {
+            let message = format!(
+                "this node's catalog is older than shard {}, which opens once that has caught up",
+                self.options.id
+            );
+            return Err(Error::new(ErrorKind::Unavailable, message));
         }
         Err(Error::damaged(format!(
             "the catalog is older than {}; restore the whole data directory from one backup",

@@ -283,6 +283,8 @@ impl Shard {
     }
 
     /// Takes no more work, makes all that it accepted durable, checkpoints, and flushes to its store.
+    ///
+    /// In a cluster it only flushes, and gives up on a store that takes nothing for five seconds.
     pub async fn stop(&self) -> Result<()> {
         self.stopping.set(true);
         self.catalog_changed.notify();
@@ -293,6 +295,9 @@ impl Shard {
             group.commit().await.ok();
         }
         let settled = self.log.settle().await;
+        if let Some(tier) = self.files.tier.as_ref().filter(|tier| tier.settings.is_shared) {
+            return settled.and(self.hand_over(tier).await);
+        }
         self.finish_upkeep().await;
         settled.and(self.finish_uploads().await)
     }

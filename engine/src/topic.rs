@@ -22,6 +22,8 @@ pub(crate) struct Topic {
     pub next: Cell<Offset>,
     /// Readers and groups see the records below this offset.
     visible: Cell<Offset>,
+    /// The store has at least the records below this offset.
+    pub stored: Cell<Offset>,
     /// The encoded bytes of the bodies of all records that it has had.
     pub bytes: Cell<u64>,
     pub sizes: Sizes,
@@ -48,6 +50,7 @@ impl Topic {
             info: RefCell::new(info),
             next: Cell::default(),
             visible: Cell::default(),
+            stored: Cell::default(),
             bytes: Cell::default(),
             sizes: Sizes::default(),
             groups: RefCell::default(),

@@ -19,34 +19,84 @@ use std::rc::Rc;
 use futures_util::TryStreamExt;
 use strandlog_model::{Error, ErrorKind, Result};
 
+use crate::takeover::Hint;
 use crate::{Body, Head, Mark, Store};
 
 const FOLDER: &str = "chain";
 /// How often a claim is tried while a former owner is still adding links.
-const CLAIMS: usize = 2000;
+pub(crate) const CLAIMS: usize = 2000;
 /// The most links that one request deletes.
 const DELETES: usize = 1000;
 
 /// A chain that has been claimed.
 pub struct Chain {
-    store: Rc<dyn Store>,
+    pub(crate) store: Rc<dyn Store>,
     head: Cell<Head>,
     /// The next link, from before its first put until the store is known to have it.
     pending: RefCell<Option<(Head, Vec<u8>)>>,
     /// The links that are there and are no claims.
     links: RefCell<BTreeSet<u64>>,
+    /// The claims among the former owners' links, while those are not in `links` yet.
+    pub(crate) unlisted: RefCell<Option<Claims>>,
+    /// The links before this one are claims, or deleted.
+    pub(crate) pruned: Cell<u64>,
+    pub(crate) hinted: Cell<Hint>,
+}
+
+/// The claims of a chain from some link on. No owner deletes a link before that.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Claims {
+    pub from: u64,
+    numbers: Vec<u64>,
+}
+
+impl Claims {
+    /// Those up to `head`.
+    pub async fn read(store: &dyn Store, head: Head) -> Result<Self> {
+        if head.claim == 0 {
+            return Ok(Self::default());
+        }
+        match Chain::read(store, head.claim).await? {
+            (_, Body::Claim(numbers)) => Ok(Self { from: 0, numbers }),
+            (_, Body::LaterClaim { from, claims }) => Ok(Self { from, numbers: claims }),
+            _ => Err(Error::damaged("it is no claim").at(store.describe(&name(head.claim)))),
+        }
+    }
+
+    pub fn forget_before(&mut self, link: u64) {
+        self.from = self.from.max(link);
+        self.numbers.retain(|&number| number >= link);
+    }
+
+    fn body(&self) -> Body {
+        match self.from {
+            0 => Body::Claim(self.numbers.clone()),
+            from => Body::LaterClaim { from, claims: self.numbers.clone() },
+        }
+    }
+
+    /// `links`, which start where these do, without the claims.
+    fn others(&self, mut links: BTreeSet<u64>) -> BTreeSet<u64> {
+        self.numbers.iter().for_each(|claim| _ = links.remove(claim));
+        links
+    }
 }
 
 fn name(number: u64) -> String {
     format!("{FOLDER}/{number:020}")
 }
 
-async fn numbers(store: &dyn Store) -> Result<BTreeSet<u64>> {
-    let (mut numbers, mut pages) = (BTreeSet::new(), store.list(FOLDER));
+/// The links that are there, from `first` on.
+pub(crate) async fn numbers(store: &dyn Store, first: u64) -> Result<BTreeSet<u64>> {
+    let mut pages = match first.checked_sub(1) {
+        Some(before) => store.list_after(FOLDER, &format!("{before:020}")),
+        None => store.list(FOLDER),
+    };
+    let mut numbers = BTreeSet::new();
     while let Some(page) = pages.try_next().await? {
         numbers.extend(page.iter().filter_map(|name| name.parse::<u64>().ok()));
     }
-    Ok(numbers)
+    Ok(numbers.split_off(&first))
 }
 
 async fn find(store: &dyn Store, number: u64) -> Result<Option<(Head, Body)>> {
@@ -77,9 +127,19 @@ impl Chain {
 
     /// The state of the chain in `store`, which this leaves as it is. An empty one has number 0.
     pub async fn newest(store: &dyn Store) -> Result<Head> {
+        Self::newest_from(store, 0).await
+    }
+
+    /// The same for one who knows that the chain has had the link `first`, and so lists only from there.
+    pub async fn newest_from(store: &dyn Store, mut first: u64) -> Result<Head> {
         let mut vanished = None;
         loop {
-            let Some(&number) = numbers(store).await?.last() else { return Ok(Head::default()) };
+            let Some(&number) = numbers(store, first).await?.last() else {
+                if std::mem::take(&mut first) == 0 {
+                    return Ok(Head::default());
+                }
+                continue;
+            };
             match find(store, number).await? {
                 Some((head, _)) => return Ok(head),
                 // Its owner may have added links since the listing, and deleted this one.
@@ -99,37 +159,45 @@ impl Chain {
         for _ in 0..CLAIMS {
             let newest = Self::newest(&*store).await?;
             admit(newest)?;
-            let mut claims = match newest.claim {
-                0 => Vec::new(),
-                claim => match Self::read(&*store, claim).await? {
-                    (_, Body::Claim(claims)) => claims,
-                    _ => {
-                        return Err(
-                            Error::damaged("it is no claim").at(store.describe(&name(claim)))
-                        );
-                    }
-                },
-            };
-            let number = newest.number + 1;
-            claims.push(number);
-            let mark = Mark { epoch: newest.mark.epoch.saturating_add(1), ..newest.mark };
-            let head = Head { number, owner, claim: number, mark, nonce, ..newest };
-            let link = head.encode(&Body::Claim(claims.clone()));
-            if !store.create_plain(&name(number), link).await?
-                && find(&*store, number).await?.is_none_or(|(found, _)| found.nonce != nonce)
-            {
+            let mut claims = Claims::read(&*store, newest).await?;
+            let Some(head) = Self::put_claim(&*store, newest, (owner, nonce), &mut claims).await?
+            else {
                 continue;
-            }
+            };
             // After a stall, the number may have been free only because its link was deleted.
-            let mut links = numbers(&*store).await?;
-            if links.last() == Some(&number) {
-                claims.iter().for_each(|claim| _ = links.remove(claim));
-                let (head, links) = (Cell::new(head), RefCell::new(links));
-                return Ok(Self { store, head, pending: RefCell::default(), links });
+            let links = numbers(&*store, claims.from).await?;
+            if links.last() == Some(&head.number) {
+                return Ok(Self::new(store, head, claims.others(links)));
             }
         }
+        Err(Self::contested(&*store))
+    }
+
+    pub(crate) fn new(store: Rc<dyn Store>, head: Head, links: BTreeSet<u64>) -> Self {
+        let (head, links) = (Cell::new(head), RefCell::new(links));
+        let (pending, unlisted, pruned, hinted) = Default::default();
+        Self { store, head, pending, links, unlisted, pruned, hinted }
+    }
+
+    /// Puts a claim after `newest`, and adds it to `claims`. `None` if another link is there.
+    pub(crate) async fn put_claim(
+        store: &dyn Store,
+        newest: Head,
+        (owner, nonce): (u64, u64),
+        claims: &mut Claims,
+    ) -> Result<Option<Head>> {
+        let number = newest.number + 1;
+        claims.numbers.push(number);
+        let mark = Mark { epoch: newest.mark.epoch.saturating_add(1), ..newest.mark };
+        let head = Head { number, owner, claim: number, mark, nonce, ..newest };
+        let is_put = store.create_plain(&name(number), head.encode(&claims.body())).await?
+            || find(store, number).await?.is_some_and(|(found, _)| found.nonce == nonce);
+        Ok(is_put.then_some(head))
+    }
+
+    pub(crate) fn contested(store: &dyn Store) -> Error {
         let message = format!("another server keeps writing to {}; stop it", store.describe(""));
-        Err(Error::new(ErrorKind::Fenced, message))
+        Error::new(ErrorKind::Fenced, message)
     }
 
     /// Checks that the store refuses to create an object that is there, as all fencing needs.
@@ -201,9 +269,17 @@ impl Chain {
 
     /// Deletes the links before `first`, which no manifest may need. Claims stay.
     pub async fn prune(&self, first: u64) -> Result<()> {
+        let unlisted = self.unlisted.borrow().clone().filter(|claims| claims.from < first);
+        if let Some(claims) = unlisted {
+            let former = claims.others(numbers(&*self.store, claims.from).await?);
+            // What follows this owner's claim may be a later owner's.
+            self.links.borrow_mut().extend(former.range(..self.head().claim));
+            self.unlisted.take();
+        }
         loop {
             let old: Vec<_> = self.links.borrow().range(..first).take(DELETES).copied().collect();
             if old.is_empty() {
+                self.pruned.set(self.pruned.get().max(first.min(self.head().number)));
                 return Ok(());
             }
             self.store.delete(old.iter().copied().map(name).collect()).await?;

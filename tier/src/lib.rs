@@ -15,6 +15,7 @@ mod manifest;
 mod object;
 mod replica;
 mod store;
+mod takeover;
 
 #[cfg(feature = "bucket")]
 pub use bucket::{Bucket, Holding};

@@ -36,6 +36,13 @@ pub struct Head {
 pub enum Body {
     /// A new owner, with the numbers of all claims so far.
     Claim(Vec<u64>),
+    /// The same with only the claims from the link `from` on. Nothing else is left before that.
+    LaterClaim {
+        /// Where the list begins.
+        from: u64,
+        /// Their numbers.
+        claims: Vec<u64>,
+    },
     /// A whole state.
     Manifest(Vec<u8>),
     /// The bytes of the log that end at the link's mark.
@@ -43,6 +50,11 @@ pub enum Body {
 }
 
 impl Head {
+    /// The random number of its owner's claim.
+    pub fn nonce(&self) -> u64 {
+        self.nonce
+    }
+
     pub(crate) fn encode(&self, body: &Body) -> Vec<u8> {
         let (Mark { epoch, segment, position }, mut out) = (self.mark, Vec::new());
         out.put(&self.nonce.to_le_bytes());
@@ -52,6 +64,10 @@ impl Head {
             Body::Claim(claims) => {
                 out.put_u8(0);
                 claims.iter().for_each(|&claim| out.put_varint(claim));
+            }
+            Body::LaterClaim { from, claims } => {
+                out.put_u8(3);
+                std::iter::once(from).chain(claims).for_each(|&number| out.put_varint(number));
             }
             Body::Manifest(bytes) | Body::Tail(bytes) => {
                 out.put_u8(if matches!(body, Body::Manifest(_)) { 1 } else { 2 });
@@ -70,15 +86,12 @@ impl Head {
             return Err(Error::damaged("it names a link that comes after it"));
         }
         let body = match input.u8()? {
-            0 => {
-                let mut claims = Vec::new();
-                while !input.is_empty() {
-                    claims.push(input.varint()?);
-                }
-                Body::Claim(claims)
-            }
+            0 => Body::Claim(all_numbers(input)?),
             1 => Body::Manifest(input.rest().to_vec()),
             2 => Body::Tail(input.rest().to_vec()),
+            3 => {
+                Body::LaterClaim { from: input.varint()?.min(number), claims: all_numbers(input)? }
+            }
             kind => {
                 let message = format!("it is a link of the kind {kind}; use a newer strandlog");
                 return Err(Error::new(ErrorKind::Unsupported, message));
@@ -87,4 +100,12 @@ impl Head {
         let mark = Mark { epoch, segment, position };
         Ok((Self { number, owner, claim, manifest, mark, nonce }, body))
     }
+}
+
+fn all_numbers(mut input: Reader<'_>) -> Result<Vec<u64>> {
+    let mut numbers = Vec::new();
+    while !input.is_empty() {
+        numbers.push(input.varint()?);
+    }
+    Ok(numbers)
 }

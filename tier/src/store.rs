@@ -2,6 +2,7 @@
 
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::LocalBoxStream;
+use futures_util::{StreamExt, TryStreamExt};
 use strandlog_model::Result;
 
 /// A request that is under way from the moment it is made. Dropping it does not undo it,
@@ -25,6 +26,12 @@ pub trait Store {
     fn get(&self, name: &str) -> Request<Option<Vec<u8>>>;
     /// The objects in `folder`, each without the folder's name.
     fn list(&self, folder: &str) -> Names;
+    /// Those of them that sort after `name`. A real store passes over the others at no cost.
+    fn list_after(&self, folder: &str, name: &str) -> Names {
+        let after = name.to_owned();
+        let later = move |page: Vec<String>| page.into_iter().filter(|it| *it > after).collect();
+        self.list(folder).map_ok(later).boxed_local()
+    }
     /// Deletes those of the objects that are there.
     fn delete(&self, names: Vec<String>) -> Request<()>;
     /// How a message to a person names an object.

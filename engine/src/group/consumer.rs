@@ -74,6 +74,11 @@ impl Consumer {
         let epoch = epoch.await?;
         if epoch.is_some() {
             self.group.confirm().await?;
+            // The next owner of a cluster's shard counts on from what the store has.
+            let parts = &self.group.parts;
+            if parts.files.is_shared() {
+                parts.durable(parts.log.demand(parts.log.ticket())).await?;
+            }
         }
         Ok(epoch)
     }

@@ -286,7 +286,10 @@ impl Shard {
         let end =
             if is_current { end } else { self.end_of_epoch(asked.topic, asked.epoch).await? };
         if asked.end > end {
-            let message = "a crash has taken records that were not durable yet";
+            let message = match self.files.is_shared() {
+                true => "a failover or a crash has taken records that were not in the store yet",
+                false => "a crash has taken records that were not durable yet",
+            };
             return Err(Error::new(ErrorKind::CursorLost, message));
         }
         for awaited in &asked.records {

@@ -101,10 +101,10 @@ impl Upload {
     pub(super) fn outcome(&self, ticket: Ticket) -> Option<Result<()>> {
         let ticket = Ticket(ticket.0 & !IN_STORE);
         match &*self.given_up.borrow() {
+            _ if ticket <= self.ticket.get() => Some(Ok(())),
             Some((after, last, why)) if *after < ticket && ticket <= *last => {
                 Some(Err(why.clone()))
             }
-            _ if ticket <= self.ticket.get() => Some(Ok(())),
             _ => self.ended.borrow().clone().map(Err),
         }
     }
@@ -153,10 +153,25 @@ impl Log {
         let mut demands = upload.demands.borrow_mut();
         while let Some(demand) = demands.pop_front_if(|it| it.end.is_some_and(|it| it <= end)) {
             upload.ticket.set(demand.ticket);
-            demand.reveals.into_iter().for_each(|(topic, end)| topic.reveal(end));
+            for (topic, end) in demand.reveals {
+                topic.stored.set(end.max(topic.stored.get()));
+                topic.reveal(end);
+            }
         }
         upload.changed.notify();
         self.progress.notify();
+    }
+
+    /// The offset below which the store has the records of `topic`, if the maps in memory tell.
+    pub fn stored_end(&self, topic: &Topic) -> Option<Offset> {
+        let (stored, maps) = (self.upload.stored.get(), &self.state.borrow().fresh_maps);
+        maps.front().filter(|oldest| oldest.layout.segment <= stored.segment.max(SegmentId(1)))?;
+        let first_unstored = maps.iter().find_map(|map| {
+            let (segment, spots) = (map.layout.segment, &map.topics.get(&topic.id)?.spots);
+            let had = spots.partition_point(|it| Place { segment, position: it.position } < stored);
+            spots.get(had).map(|spot| spot.first)
+        });
+        Some(first_unstored.unwrap_or(topic.next.get()))
     }
 
     /// Has all up to `ticket` uploaded at once, and gives the ticket that waits for that.

@@ -167,9 +167,16 @@ impl Shard {
             return Err(lost("its topic was deleted"));
         }
         if position.next > end {
-            return Err(lost(
-                "it is past records of a buffered topic that a crash has taken, or that a restore lacks",
-            ));
+            return Err(lost(match self.files.is_shared() {
+                true => {
+                    "it is past records that a failover or a crash has taken before they were \
+                     in the store, as the topic's --accept-loss allows"
+                }
+                false => {
+                    "it is past records of a buffered topic that a crash has taken, or that a \
+                     restore lacks"
+                }
+            }));
         }
         Ok(())
     }

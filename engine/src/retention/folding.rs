@@ -124,13 +124,28 @@ impl Shard {
         copied.retain(|&id, _| catalog.tables_after("").any(|table| table.id == id));
     }
 
+    /// Brings the tables' positions into the present epoch. Their own may have lost its tail, whose
+    /// offsets other records have now.
+    async fn update_copied(&self, topic: TopicId) {
+        let mut former: Vec<_> = self.folds.copied.borrow().clone().into_iter().collect();
+        former.retain(|(_, it)| it.topic == topic && it.epoch != self.epoch());
+        for (table, was) in former {
+            let Ok(end) = self.end_of_epoch(topic, was.epoch).await else { continue };
+            let mut copied = self.folds.copied.borrow_mut();
+            if let Some(position) = copied.get_mut(&table).filter(|it| **it == was) {
+                (position.epoch, position.next) = (self.epoch(), was.next.min(end));
+            }
+        }
+    }
+
     /// The offset below which every table of `key` has its records.
     fn copied_end(&self, topic: &Topic, key: &[u8]) -> Offset {
         let (catalog, copied) = (self.catalog(), self.folds.copied.borrow());
         let tables = catalog.tables_after("");
         let ends =
             tables.filter(|it| it.tenant == topic.tenant && it.settings.pattern.matches(key));
-        let end_of = |id| copied.get(&id).filter(|it| it.topic == topic.id).map(|it| it.next);
+        let is_valid = |it: &&Position| it.topic == topic.id && it.epoch == self.epoch();
+        let end_of = |id| copied.get(&id).filter(is_valid).map(|it| it.next);
         ends.map(|table| end_of(table.id).unwrap_or_default()).min().unwrap_or(Offset(u64::MAX))
     }
 
@@ -163,6 +178,7 @@ impl Shard {
     /// Folds the noted keys of `topic` up to `end`, and sweeps on.
     async fn fold_topic(self: &Rc<Self>, topic: &Rc<Topic>, end: Offset) {
         let Some(folding) = topic.folding.borrow().clone() else { return };
+        self.update_copied(topic.id).await;
         let mut noted: Vec<_> =
             folding.due.borrow().iter().map(|(key, &at)| (key.clone(), at)).collect();
         noted.sort_unstable_by_key(|&(_, at)| at);

@@ -64,6 +64,11 @@ impl Cold {
         }
     }
 
+    /// Waits until no chunk is on its way, from the store or to the disk.
+    pub async fn until_idle(&self) {
+        self.freed.until(|| self.slots.borrow().iter().all(|slot| !slot.is_busy)).await;
+    }
+
     fn has(&self, chunk: Chunk) -> bool {
         self.slots.borrow().iter().any(|slot| slot.chunk == chunk)
     }

@@ -71,6 +71,10 @@ impl Tier {
         let first = self.garbage.borrow().links.range(..due).next_back().map(|it| it.1);
         self.chain().prune(first.unwrap_or(0)).await?;
         self.garbage.borrow_mut().links.drain(..due);
+        if self.settings.is_shared {
+            // A hint may be due.
+            self.changed.notify();
+        }
         Ok(())
     }
 

@@ -14,6 +14,9 @@ use crate::files::{Handle, Name};
 use crate::host::{Buffer, Bytes, Disk, File, Io, Mode};
 use crate::signal::Turn;
 
+/// In a cluster, a table of this size is uploaded as soon as it is whole.
+const LARGE_TABLE: u64 = 8 << 20;
+
 pub(super) struct TierDisk(pub Rc<Tier>);
 
 /// A rename of a local file.
@@ -272,8 +275,10 @@ impl File for LocalFile {
         Box::pin(async {
             self.file()?.sync().await?;
             self.local.is_whole.set(true);
-            if matches!(self.name, Some(Name::Table(_))) && self.tier.is_crowded() {
+            let is_large = self.tier.settings.is_shared && self.local.len() >= LARGE_TABLE;
+            if matches!(self.name, Some(Name::Table(_))) && (self.tier.is_crowded() || is_large) {
                 // A merge may write more than the local disk holds before any checkpoint names it.
+                // In a cluster, all of that at once would hold up a manifest while tails pile up.
                 self.tier.stir();
             }
             Ok(())

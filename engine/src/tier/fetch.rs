@@ -15,6 +15,9 @@ use crate::files::{Files, Name, Sink};
 const NEXT: Name = Name::Next(Kind::Object);
 /// A file is fetched at most this often, since its replica may have the same damage.
 const REFETCH: Duration = Duration::from_secs(60);
+/// The most that a takeover fetches of the index in advance.
+const END_TABLES: usize = 64;
+const END_BYTES: u64 = 8 << 20;
 
 impl Tier {
     /// The chunks of `replica`, in order, with as many on their way as memory allows.
@@ -22,8 +25,47 @@ impl Tier {
         &self,
         replica: Replica,
     ) -> impl stream::Stream<Item = Result<Vec<u8>>> + Unpin {
-        let depth = (self.upload_bytes / replica.chunk_bytes as usize).clamp(1, 8);
+        self.chunks(replica, (self.upload_bytes / replica.chunk_bytes as usize).clamp(1, 8))
+    }
+
+    /// The same for a start. In a cluster clients wait for that, and the caches are still empty.
+    pub(super) fn download_at_start(
+        &self,
+        replica: Replica,
+    ) -> impl stream::Stream<Item = Result<Vec<u8>>> + Unpin {
+        let times = if self.settings.is_shared { 4 } else { 1 };
+        let depth = times * self.upload_bytes / replica.chunk_bytes as usize;
+        self.chunks(replica, depth.clamp(1, 8 * times))
+    }
+
+    fn chunks(
+        &self,
+        replica: Replica,
+        depth: usize,
+    ) -> impl stream::Stream<Item = Result<Vec<u8>>> + Unpin {
         stream::iter(replica.chunks_from(0)).map(|chunk| chunk.fetch(self.store())).buffered(depth)
+    }
+
+    /// Brings the last chunks of the smallest tables that appends need into the cache, all at once.
+    /// They have the roots, for which a recovery and the first appends would ask one by one.
+    pub async fn fetch_table_ends(self: &Rc<Self>) {
+        let mut tables: Vec<_> = {
+            let holdings = self.holdings.borrow();
+            let wanted = holdings.cold_tables().filter(|&name| holdings.must_be_local(name));
+            wanted.filter_map(|name| Some((name, holdings.replica(name)?))).collect()
+        };
+        tables.sort_by_key(|(_, replica)| replica.len);
+        let mut bytes = 0;
+        let within = tables.into_iter().take(END_TABLES).take_while(|(_, replica)| {
+            bytes += replica.len.min(replica.chunk_bytes.into());
+            bytes <= END_BYTES
+        });
+        // Whoever needs a chunk that fails will meet the same error, and report it.
+        let fetch = async |(name, replica): (Name, Replica)| {
+            let last = replica.chunks_from(replica.len.saturating_sub(1)).next();
+            self.read_cold(name, replica, last.map_or(0, |chunk| chunk.start), 1).await.ok();
+        };
+        stream::iter(within).for_each_concurrent(None, fetch).await;
     }
 
     /// Notes that the file `name` has failed a check, for [`Files::heal`].
@@ -89,7 +131,7 @@ impl Files {
     pub(super) async fn fetch_tables(self: &Rc<Self>, tier: &Tier) -> Result<()> {
         let wanted: Vec<_> = {
             let holdings = tier.holdings.borrow();
-            holdings.cold().filter(|&name| holdings.must_be_local(name)).collect()
+            holdings.cold_tables().filter(|&name| holdings.must_be_local(name)).collect()
         };
         for name in wanted {
             let _turn = tier.fetching.enter().await;

@@ -121,6 +121,13 @@ impl Holdings {
         current.copied().filter(|name| !self.local.contains_key(&name.to_string()))
     }
 
+    /// The tables among them.
+    pub fn cold_tables(&self) -> impl Iterator<Item = Name> {
+        let tables = self.replicas.range(Name::Table(TableId(0))..=Name::Table(TableId(u64::MAX)));
+        let current = tables.map(|(&name, _)| name).filter(|name| !self.stale.contains(name));
+        current.filter(|name| !self.local.contains_key(&name.to_string()))
+    }
+
     /// The names under which the manifest and the directory differ.
     pub fn changed(&self) -> impl Iterator<Item = Name> {
         self.stale.union(&self.unstored).copied()

@@ -3,6 +3,8 @@
 //! It lies beneath [`Files`](crate::files::Files) as a [`disk`] whose files may be [`cold`], so
 //! nothing above can tell where one lives. An [`upload`] ends in a manifest, and only what a
 //! manifest names is evicted. The log beyond the manifest's checkpoint goes up as [`tail`]s.
+//!
+//! In a cluster a shard opens by a [`takeover`], for which its former owner's [`succession`] has prepared.
 
 mod cold;
 mod collect;
@@ -15,8 +17,12 @@ mod open;
 mod restore;
 mod room;
 mod send;
+mod succession;
 mod tail;
+mod takeover;
 mod tasks;
+mod tenure;
+mod unstored;
 mod upload;
 
 use std::cell::{Cell, RefCell};
@@ -38,6 +44,11 @@ use crate::host::{Disk, PAGE, Runtime};
 use crate::log::Place;
 use crate::signal::{Gate, Signal};
 
+/// In a cluster a takeover fetches the open segment and the log after it, while clients wait.
+/// Smaller ones would make the manifest's listing, which it reads too, longer by as much.
+const SHARED_SEGMENT_BYTES: u32 = 16 << 20;
+const SHARED_REPLAY_BYTES: u64 = 8 << 20;
+
 /// How a shard uses an object store.
 #[derive(Clone)]
 pub struct Tiering {
@@ -55,6 +66,8 @@ pub struct Tiering {
     pub cache_bytes: u64,
     /// How long the log may wait for its upload.
     pub upload_after: Duration,
+    /// A checkpoint follows so many tails, since a restore has to fetch each one.
+    pub replay_links: u64,
     /// How long an object stays once no manifest names it.
     pub grace: Duration,
 }
@@ -73,6 +86,7 @@ impl Tiering {
             local_bytes,
             cache_bytes: local_bytes.unwrap_or(256 << 20),
             upload_after: Duration::from_secs(10),
+            replay_links: 1024,
             grace: Duration::from_secs(60),
         }
     }
@@ -83,13 +97,17 @@ impl Tiering {
     /// emptied and filled from the store. It keeps short what the next owner has to replay.
     #[must_use]
     pub fn for_cluster(self) -> Self {
-        Self { is_shared: true, is_restoring: true, ..self }
+        Self { is_shared: true, replay_links: 128, ..self }
     }
 
     /// `options`, such that what cannot be evicted yet is a small part of the local budget.
     pub(crate) fn fit(&self, mut options: Options) -> Options {
         options.segment_bytes = self.file_bytes().min(options.segment_bytes.into()) as u32;
         options.replay_bytes = options.replay_bytes.min(self.file_bytes().saturating_mul(2));
+        if self.is_shared {
+            options.segment_bytes = options.segment_bytes.min(SHARED_SEGMENT_BYTES);
+            options.replay_bytes = options.replay_bytes.min(SHARED_REPLAY_BYTES);
+        }
         options
     }
 
@@ -106,7 +124,7 @@ pub(crate) struct Tier {
     local: Rc<dyn Disk>,
     runtime: Rc<dyn Runtime>,
     /// `None` while a stopped shard is inspected, which starts no task and leaves the store alone.
-    chain: Option<Chain>,
+    chain: Option<Rc<Chain>>,
     /// Held from making a link until the store has it.
     linking: Gate,
     holdings: RefCell<Holdings>,
@@ -124,6 +142,8 @@ pub(crate) struct Tier {
     /// The checkpoint on the disk, and its tables.
     checkpoint: RefCell<(Checkpoint, Vec<TableId>)>,
     published: RefCell<Published>,
+    /// The place of a published checkpoint that the chain has left so far behind that another was asked for.
+    outgrown: Cell<Option<Place>>,
     garbage: RefCell<Garbage>,
     /// The next manifest may differ from the last; one is being made; somebody waits for it.
     is_due: Cell<bool>,
@@ -151,7 +171,7 @@ impl Tier {
     }
 
     fn chain(&self) -> &Chain {
-        self.chain.as_ref().expect("only a shard that serves writes to the store")
+        self.chain.as_deref().expect("only a shard that serves writes to the store")
     }
 
     /// Notes that the next manifest may differ from the last.

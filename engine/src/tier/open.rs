@@ -1,6 +1,6 @@
 //! Opening the tier: claim the shard's chain, load its manifest, and see what the local disk has of that.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -33,6 +33,9 @@ pub(super) fn end_of(head: Head) -> Place {
 /// The error for a directory that lacks what its store has.
 pub(super) fn behind(disk: &dyn Disk, settings: &Tiering) -> Error {
     let (path, store) = (disk.describe(""), settings.store.describe(""));
+    if settings.is_shared {
+        return Error::damaged(format!("{path} has lost files: {store} has newer records"));
+    }
     let message = format!(
         "{store} has newer records than {path}, which must be an old copy or have lost files; \
          use `serve --restore` with an empty --data, or look for lost files with `strandlog verify`"
@@ -72,21 +75,21 @@ impl Tier {
                 kept.push(name);
             }
         }
-        let tier = Self::new(options, settings, local, runtime, Some(chain));
+        let tier = Self::new(options, settings, local, runtime, Some(Rc::new(chain)));
         tier.load(head, kept).await?;
         match restores {
             true => tier.restore(&Rc::new(tier.files()), head).await?,
-            false => tier.check_checkpoint().await?,
+            false => tier.check_checkpoint(&tier.files()).await?,
         }
         Ok(tier)
     }
 
     /// A checkpoint that is older than the manifest's may name tables that the store has let go.
-    async fn check_checkpoint(self: &Rc<Self>) -> Result<()> {
+    pub(super) async fn check_checkpoint(&self, files: &Files) -> Result<()> {
         let mut place = Place::default();
         if self.holdings.borrow().local(&Name::Checkpoint.to_string()).is_some() {
             // Recovery reports one that is damaged.
-            let file = self.files().read_whole(Name::Checkpoint).await?;
+            let file = files.read_whole(Name::Checkpoint).await?;
             let Ok(checkpoint) = Checkpoint::decode(&file, &self.local.coding()) else {
                 return Ok(());
             };
@@ -116,12 +119,12 @@ impl Tier {
         tier.load(head, names.collect()).await.map(|()| (tier, head))
     }
 
-    fn new(
+    pub(super) fn new(
         options: &Options,
         settings: Tiering,
         local: Rc<dyn Disk>,
         runtime: Rc<dyn Runtime>,
-        chain: Option<Chain>,
+        chain: Option<Rc<Chain>>,
     ) -> Rc<Self> {
         let budget = options.budget;
         let chunk_bytes = (budget.uploads / 4).clamp(*CHUNK_BYTES.start(), *CHUNK_BYTES.end());
@@ -145,6 +148,7 @@ impl Tier {
             upload_bytes: budget.uploads,
             checkpoint,
             published,
+            outgrown: Cell::default(),
             garbage,
             is_due,
             is_uploading,
@@ -172,14 +176,14 @@ impl Tier {
     }
 
     /// Takes in the manifest as of `head`, and then the local files called `names`.
-    async fn load(&self, head: Head, mut names: Vec<String>) -> Result<()> {
+    pub(super) async fn load(&self, head: Head, mut names: Vec<String>) -> Result<()> {
         let manifest = Chain::manifest(self.store(), head).await?;
         let at =
             |error: Error| error.at(format_args!("the manifest of {}", self.store().describe("")));
         let manifest = manifest.as_deref().map(Manifest::decode).transpose().map_err(at)?;
         let mut manifest = manifest.unwrap_or_default();
         let base = match manifest.base {
-            Some(base) => self.download(base).try_concat().await?,
+            Some(base) => self.download_at_start(base).try_concat().await?,
             None => Vec::new(),
         };
         let mut published = Published::default();

@@ -16,6 +16,8 @@ use crate::log::{Place, SegmentId};
 
 /// Tails that are fetched at once. Most are a few pages.
 const TAILS: usize = 16;
+/// The same in a cluster, where clients wait and all tails together are short.
+const SHARED_TAILS: usize = 48;
 
 impl Tier {
     /// Hands `take` the stored log as of `head` in order, each byte once and with its place.
@@ -45,14 +47,15 @@ impl Tier {
             Ok::<_, Error>(())
         };
         if let Some(replica) = manifest.open_segment {
-            let (mut chunks, mut position) = (self.download(replica), 0);
+            let (mut chunks, mut position) = (self.download_at_start(replica), 0);
             while let Some(chunk) = chunks.try_next().await? {
                 position += chunk.len() as u32;
                 add(&chunk, Place { segment, position }).await?;
             }
         }
         let links = stream::iter(manifest.first_tail.max(1)..=head.number);
-        let mut links = links.map(|number| Chain::read(self.store(), number)).buffered(TAILS);
+        let depth = if self.settings.is_shared { SHARED_TAILS } else { TAILS };
+        let mut links = links.map(|number| Chain::read(self.store(), number)).buffered(depth);
         while let Some((link, body)) = links.try_next().await? {
             if let Body::Tail(bytes) = body {
                 add(&bytes, end_of(link)).await?;

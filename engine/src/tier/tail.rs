@@ -14,9 +14,6 @@ use crate::Shard;
 use crate::files::Name;
 use crate::log::{Checker, Place};
 
-/// A checkpoint follows so many tails, since a restore has to fetch each one.
-const TAILS: usize = 1024;
-
 impl Shard {
     /// Waits until a tail is due, and uploads the log as far as it is durable then.
     pub(super) async fn upload_tails(&self, tier: &Tier) -> Result<()> {
@@ -34,6 +31,12 @@ impl Shard {
         }
         let end = upload.durable.get();
         while upload.stored.get() < end {
+            if tier.settings.is_shared {
+                tier.yield_to_manifest().await;
+                if upload.stored.get() >= end {
+                    break;
+                }
+            }
             let stored = upload.stored.get();
             // A manifest can go past damage, and past a segment that has been packed.
             let tail = match self.next_tail(tier, false).await {
@@ -58,9 +61,11 @@ impl Shard {
             tier.counters.tail_bytes_uploaded.add(bytes.len());
             self.link(tier, end, &Body::Tail(bytes)).await?;
             tier.counters.tails_uploaded.add(1);
-            let tails = &mut tier.published.borrow_mut().tails;
-            tails.push_back((tier.chain().head().number, end));
-            if tails.len().is_multiple_of(TAILS) {
+            tier.published.borrow_mut().tails.push_back((tier.chain().head().number, end));
+            let tails = tier.published.borrow().tails.len() as u64;
+            if tier.settings.is_shared {
+                self.keep_replay_short(tier);
+            } else if tails.is_multiple_of(tier.settings.replay_links) {
                 self.upkeep.want();
             }
         }

@@ -10,6 +10,7 @@ use strandlog_tier::{Body, Mark};
 use super::Tier;
 use super::open::{behind, end_of};
 use super::send::Sender;
+use super::takeover::deposed;
 use crate::Shard;
 use crate::host::Priority;
 use crate::log::Place;
@@ -130,6 +131,16 @@ impl Shard {
                 attempts.succeeded(tier, tier.collect().await).await;
             }
         });
+        if tier.settings.is_shared {
+            self.keep_replay_short(tier);
+            self.run(Priority::Foreground, async |shard, tier| shard.give_way(tier).await);
+            self.run(Priority::Foreground, async |_, tier| {
+                let mut attempts = Attempts::at("leave a hint in the store");
+                loop {
+                    attempts.succeeded(tier, tier.hint().await).await;
+                }
+            });
+        }
         if !self.topics.borrow().values().any(|topic| topic.needs_store()) {
             return Ok(());
         }
@@ -156,6 +167,12 @@ impl Shard {
         tier.changed.notify();
     }
 
+    /// Ends all writing, since the chain is another's.
+    pub(super) fn depose(&self, tier: &Tier, why: Error) {
+        self.log.fail(why.clone());
+        self.end_uploads(tier, why);
+    }
+
     /// Adds a link, with which the store has the log up to `end`. The caller holds the turn to link.
     ///
     /// It keeps trying, since a put that has failed may be there: only being fenced ends it.
@@ -173,8 +190,8 @@ impl Shard {
             };
             match added.await {
                 Err(error) if error.kind() == ErrorKind::Fenced => {
-                    self.log.fail(error.clone());
-                    self.end_uploads(tier, error.clone());
+                    let error = if tier.settings.is_shared { deposed(tier.store()) } else { error };
+                    self.depose(tier, error.clone());
                     return Err(error);
                 }
                 outcome => {
@@ -202,7 +219,7 @@ impl Shard {
         self.upload_durable(tier).await
     }
 
-    async fn upload_durable(&self, tier: &Tier) -> Result<()> {
+    pub(super) async fn upload_durable(&self, tier: &Tier) -> Result<()> {
         let (end, failures) = (self.log.demand_durable(), tier.failures.get());
         let outcome = || match tier.trouble() {
             _ if self.log.upload.stored.get() >= end => Some(Ok(())),

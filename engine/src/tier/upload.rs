@@ -148,7 +148,7 @@ impl Shard {
         Ok(true)
     }
 
-    /// Sends the `needed` tables and, if room is short, all others that are whole.
+    /// Sends the `needed` tables and, if room is short or in a cluster, all others that are whole.
     async fn send_tables(
         &self,
         tier: &Tier,
@@ -159,7 +159,9 @@ impl Shard {
         let names: Vec<_> = tier.holdings.borrow().changed().collect();
         for name in names {
             let Name::Table(table) = name else { continue };
-            let is_wanted = needed.binary_search(&table).is_ok() || tier.is_crowded();
+            let is_wanted = needed.binary_search(&table).is_ok()
+                || tier.is_crowded()
+                || tier.settings.is_shared;
             let local = tier.holdings.borrow().local(&name.to_string());
             if let Some(local) = local.filter(|local| is_wanted && local.is_whole.get())
                 && let Some(replica) =

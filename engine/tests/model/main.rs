@@ -7,6 +7,7 @@ mod appends;
 mod buffered;
 mod callbacks;
 mod cleaning;
+mod cluster;
 mod coding;
 mod extensions;
 mod faults;

@@ -123,7 +123,7 @@ impl Rig {
         self.shard.as_ref().expect("the shard is running")
     }
 
-    fn open(&self) -> impl Future<Output = Result<Rc<Shard>>> + use<> {
+    pub fn open(&self) -> impl Future<Output = Result<Rc<Shard>>> + use<> {
         let (options, catalog, tiering) =
             (self.options, self.catalog.clone(), self.tiering.clone());
         let (disk, thread, mailbox) =

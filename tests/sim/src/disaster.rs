@@ -32,7 +32,7 @@ pub fn strike(world: &World) {
 }
 
 /// Takes no dead letter, and never says so.
-struct Nobody;
+pub struct Nobody;
 
 impl Neighbours for Nobody {
     fn append(&self, _: TenantId, _: Vec<u8>) -> LocalBoxFuture<'static, Result<()>> {

@@ -12,6 +12,7 @@
 
 mod actors;
 mod disaster;
+mod failover;
 pub mod host;
 mod inspection;
 mod model;

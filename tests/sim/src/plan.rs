@@ -102,6 +102,9 @@ pub struct TierPlan {
     pub flush_odds: usize,
     /// That the machine is lost between two lives.
     pub disaster_odds: usize,
+    /// The shards are a cluster's, and what is lost is a node, whose directories may come back.
+    pub is_cluster: bool,
+    pub replay_links: u64,
 }
 
 impl Plan {
@@ -197,6 +200,16 @@ impl Plan {
         Self { removal, beat, burst: dice.choose(&[2, 3, 8]), polls: 2 * self.polls, ..self }
     }
 
+    /// The same for shards that move between three nodes.
+    pub fn in_cluster(self, dice: &Thread) -> Self {
+        let plan = Self { rot_odds: 0, lives: self.lives + 2, ..self }.with_store(dice);
+        let (disaster_odds, replay_links) = (dice.choose(&[1, 2, 3]), dice.choose(&[2, 8, 128]));
+        Self {
+            tier: TierPlan { is_cluster: true, disaster_odds, replay_links, ..plan.tier },
+            ..plan
+        }
+    }
+
     /// The same with an object store.
     pub fn with_store(self, dice: &Thread) -> Self {
         let maybe = |odds: &[usize]| if dice.one_in(2) { dice.choose(odds) } else { 0 };
@@ -214,6 +227,8 @@ impl Plan {
             flush_odds: maybe(&[4, 20]),
             // The model does not know what becomes of rot, and of its repair, in a restore.
             disaster_odds: if self.rot_odds == 0 { dice.choose(&[0, 2, 3]) } else { 0 },
+            is_cluster: false,
+            replay_links: 1024,
         };
         // A backup of the disk would not mend rot that has been uploaded.
         Self { tier, backup_odds: 0, polls: 2 * self.polls, ..self }

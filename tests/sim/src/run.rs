@@ -11,7 +11,7 @@ use crate::host::{Counts, Operation, Thread};
 use crate::plan::Plan;
 use crate::server::Server;
 use crate::world::World;
-use crate::{disaster, inspection, say, weather};
+use crate::{disaster, failover, inspection, say, weather};
 
 /// What a sample of seeds must have counted at least once, or it has not tested it.
 pub const REACHED: &str = "
@@ -32,7 +32,7 @@ pub const REACHED: &str = "
     store_errors store_lost_replies store_timeouts store_late_requests store_stalls
     manifests_uploaded tails_uploaded files_evicted files_healed cold_chunks_fetched
     cold_cache_hits objects_deleted orphans_deleted flushes store_appends stored_acks
-    restores fenced_owners
+    restores fenced_owners moves_to_empty_directories moves_back zombie_links fenced_zombies
     records_hidden records_removed records_forgotten owed_records_dropped keys_started_again
     keys_deleted snapshots_stored snapshots_read removals_told segments_thinned purges_checked
     waits_refused waits_acked waits_missed waits_resumed waits_by_default replies
@@ -85,7 +85,7 @@ impl Drop for Witness {
 }
 
 /// Runs one seed, and gives how often each thing happened. Every fourth from 1 has an object store,
-/// every third from 2 has records leave their topics, every fifth has appends that wait, and
+/// every eighth from 7 is a cluster's, every third from 2 has records leave their topics, every fifth has appends that wait, and
 /// every seventh from 2 has a codec.
 ///
 /// # Panics
@@ -100,6 +100,7 @@ pub fn run(seed: u64, is_traced: bool) -> Counts {
     let plan = if seed.is_multiple_of(5) { plan.with_waits() } else { plan };
     let plan = if seed % 3 == 2 { plan.with_removals(&thread) } else { plan };
     let plan = if seed % 4 == 1 { plan.with_store(&thread) } else { plan };
+    let plan = if seed % 8 == 7 { plan.in_cluster(&thread) } else { plan };
     let plan = Plan { codec: (seed % 7 == 2).then_some(seed / 7 / 3), ..plan };
     let world = World::new(thread, plan);
     let (was_killed, lives) = Default::default();
@@ -262,12 +263,18 @@ impl Run {
         } else {
             say!(world, "the power fails");
             count(if self.was_killed.take() { "kills_then_power_losses" } else { "power_losses" });
-            world.sites.iter().for_each(|site| site.disk.lose_power());
+            for site in &world.sites {
+                let others = site.others.iter().filter(|_| world.plan.tier.is_cluster);
+                others.chain([&site.disk]).for_each(|disk| disk.lose_power());
+            }
         }
         world.advance(world.span(Duration::from_secs(20)));
         weather::night(world);
         if world.one_in(world.plan.tier.disaster_odds) {
-            disaster::strike(world);
+            match world.plan.tier.is_cluster {
+                true => failover::strike(world),
+                false => disaster::strike(world),
+            }
         }
         for (at, site) in world.sites.iter().enumerate().filter(|_| !world.is_restoring.get()) {
             if world.misfortune(world.plan.inspection_odds)

@@ -17,8 +17,8 @@ use strandlog_model::{
 };
 
 use crate::model::{Model, Serial};
-use crate::say;
 use crate::world::{TENANT, World};
+use crate::{failover, say};
 
 pub struct Server {
     pub world: Rc<World>,
@@ -57,6 +57,7 @@ impl Server {
     pub async fn open(self: &Rc<Self>) -> bool {
         let catalog = self.catalog.borrow().clone();
         let opens = self.sites.iter().enumerate().map(async |(at, site)| {
+            failover::raise_zombie(self, at).await;
             let courier = Rc::new(Courier { server: Rc::downgrade(self), from: at });
             let (disk, thread) = (site.disk.clone(), self.thread.clone());
             let opened = match self.tiering(site) {
@@ -91,6 +92,10 @@ impl Server {
 
     pub fn is_open(&self) -> bool {
         self.shards.iter().all(|shard| shard.get().is_some())
+    }
+
+    pub fn has_opened(&self, at: usize) -> bool {
+        self.shards[at].get().is_some()
     }
 
     pub fn shard(&self, at: usize) -> &Rc<Shard> {

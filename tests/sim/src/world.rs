@@ -25,6 +25,9 @@ pub struct Site {
     pub store: MemoryStore,
     /// What a lost machine has left, if that is to run again.
     pub remains: RefCell<Option<Remains>>,
+    /// In a cluster: the shard's directories on the other nodes, and which of those runs on.
+    pub others: [Rc<MemoryDisk>; 2],
+    pub zombie: Cell<Option<usize>>,
     pub model: RefCell<Model>,
     /// A bit is rotten.
     pub has_rot: Cell<bool>,
@@ -99,6 +102,9 @@ impl World {
             disk: MemoryDisk::at(&format!("shard-{id}"), thread.clone()),
             store: MemoryStore::new(thread.clone()),
             remains: RefCell::default(),
+            others: [0, 1]
+                .map(|it| MemoryDisk::at(&format!("node-{it}/shard-{id}"), thread.clone())),
+            zombie: Cell::default(),
             model: RefCell::new(Model::new(thread.clone())),
             has_had_rot: Cell::default(),
             has_rot: Cell::default(),
@@ -126,6 +132,8 @@ impl World {
             cache_bytes: plan.cache_bytes,
             upload_after: plan.upload_after,
             grace: plan.grace,
+            is_shared: plan.is_cluster,
+            replay_links: plan.replay_links,
             ..Tiering::new(Rc::new(site.store.clone()), self.owner.get(), plan.local_bytes)
         })
     }
@@ -200,6 +208,9 @@ impl World {
                 is_damaged && error.message().contains(&format!("shard-{shard}/"))
             }
             ErrorKind::Failed => is_failing,
+            ErrorKind::Unavailable => {
+                is_failing && error.message().starts_with("this shard takes no writes")
+            }
             ErrorKind::OutcomeUnknown => {
                 is_failing || is_damaged || site.model.borrow().at_risk.has_answers
             }

@@ -102,8 +102,17 @@ impl Client {
         contents.map(Some).map_err(|error| error.at(format_args!("{}/{name}", self.url)))
     }
 
-    async fn list(&self, folder: &str, mut out: mpsc::Sender<Result<Vec<String>>>) {
-        let mut objects = self.store.list(Some(&self.path(folder)));
+    async fn list(
+        &self,
+        folder: &str,
+        after: Option<&str>,
+        mut out: mpsc::Sender<Result<Vec<String>>>,
+    ) {
+        let prefix = self.path(folder);
+        let mut objects = match after.map(|name| self.path(&format!("{folder}/{name}"))) {
+            Some(after) => self.store.list_with_offset(Some(&prefix), &after),
+            None => self.store.list(Some(&prefix)),
+        };
         loop {
             self.lists.fetch_add(1, Relaxed);
             let names = objects.by_ref().take(PAGE);
@@ -199,6 +208,16 @@ impl Bucket {
         .map(|(name, count)| (name, count.load(Relaxed)))
     }
 
+    fn names(&self, folder: &str, after: Option<String>) -> Names {
+        let (out, pages) = mpsc::channel(0);
+        let ended = self.start(folder, |client, folder| async move {
+            client.list(&folder, after.as_deref(), out).await;
+            Ok(Vec::new())
+        });
+        // So that a listing that is cut short cannot pass for a whole one.
+        pages.chain(stream::once(ended)).boxed_local()
+    }
+
     /// Starts the request that `make` gives for the whole name of an object.
     fn start<T, F>(&self, name: &str, make: impl FnOnce(Arc<Client>, String) -> F) -> Request<T>
     where
@@ -241,13 +260,11 @@ impl Store for Bucket {
     }
 
     fn list(&self, folder: &str) -> Names {
-        let (out, pages) = mpsc::channel(0);
-        let ended = self.start(folder, |client, folder| async move {
-            client.list(&folder, out).await;
-            Ok(Vec::new())
-        });
-        // So that a listing that is cut short cannot pass for a whole one.
-        pages.chain(stream::once(ended)).boxed_local()
+        self.names(folder, None)
+    }
+
+    fn list_after(&self, folder: &str, name: &str) -> Names {
+        self.names(folder, Some(name.to_owned()))
     }
 
     fn delete(&self, names: Vec<String>) -> Request<()> {

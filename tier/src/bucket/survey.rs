@@ -72,7 +72,9 @@ impl Client {
         if scheme.is_plain() && holding_of(name) == Some(name) {
             let link = self.stored(name, true).await?.unwrap_or_default();
             let link = object::decode(&Coding::PLAIN, name, &link);
-            if let Ok((_, Body::Claim(_))) = link.and_then(|it| Head::decode(u64::MAX / 2, &it)) {
+            if let Ok((_, Body::Claim(_) | Body::LaterClaim { .. })) =
+                link.and_then(|it| Head::decode(u64::MAX / 2, &it))
+            {
                 return Ok(Some(Vec::new()));
             }
         }

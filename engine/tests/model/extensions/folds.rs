@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use strandlog_engine::Batch;
 use strandlog_engine::catalog::Wish;
 use strandlog_model::{
-    GroupChange, Key, Offset, Position, Selection, TableSettings, TopicChange, Version,
+    Durability, GroupChange, Key, Offset, Position, Selection, TableSettings, TopicChange, Version,
 };
 
 use super::named;
@@ -131,13 +131,36 @@ fn a_fold_leaves_what_a_table_has_not_committed() {
     rest(&rig);
     assert_eq!(names(&rig.records()), "a1 a2 a3 a4 a5 a6 b2");
     let topic = rig.catalog.topics.get(TENANT, "t").unwrap().id;
-    let position = Position { topic, next: Offset(3), ..Position::default() };
+    let epoch = rig.shard().epoch();
+    let position = Position { topic, epoch, next: Offset(3), ..Position::default() };
     rig.shard().note_copied(rig.catalog.table("copy").unwrap().id, position);
     rest(&rig);
     assert_eq!(names(&rig.records()), "a3 a4 a5 a6 b2");
     rig.wish("copy", &Wish::DeleteTable);
     rest(&rig);
     assert_eq!(names(&rig.records()), "a6 b2");
+}
+
+#[test]
+fn a_tables_position_in_a_lost_tail_does_not_cover_the_records_that_follow() {
+    let mut rig = start(0, 2);
+    rig.wish(
+        "t",
+        &Wish::SetTopic { settings: TopicChange::new().durability(Durability::Buffered) },
+    );
+    let settings = TableSettings::new(pattern("t/a"), "sink");
+    rig.wish("copy", &Wish::CreateTable { tenant: None, settings });
+    rig.append(None, &drafts("a a a", "y")).unwrap();
+    rest(&rig);
+    rig.disk.faults.stalled.set(true);
+    rig.send(None, &drafts("a a a", "lost")).unwrap();
+    let (topic, epoch) = (rig.catalog.topics.get(TENANT, "t").unwrap().id, rig.shard().epoch());
+    rig.crash();
+    rig.append(None, &drafts("a a a", "y")).unwrap();
+    let position = Position { topic, epoch, next: Offset(6), ..Position::default() };
+    rig.shard().note_copied(rig.catalog.table("copy").unwrap().id, position);
+    rest(&rig);
+    assert_eq!(names(&rig.records()), "a3 a4 a5 a6");
 }
 
 #[test]

@@ -81,10 +81,15 @@ impl MemoryDisk {
     pub fn take_away(&self) -> Rc<Self> {
         let other = Self::at(&format!("former-{}", self.path), self.device.thread.clone());
         other.coding.replace(self.coding());
+        self.swap(&other);
+        other
+    }
+
+    /// Exchanges all its files for those of `other`.
+    pub fn swap(&self, other: &Self) {
         other.present.swap(&self.present);
         other.durable.swap(&self.durable);
         other.unsynced.swap(&self.unsynced);
-        other
     }
 
     /// The length of all its files.

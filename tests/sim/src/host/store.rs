@@ -45,6 +45,12 @@ pub struct Shared {
     pub puts: Cell<u64>,
     /// Counts the gets.
     pub gets: Cell<u64>,
+    /// Counts the listings.
+    pub lists: Cell<u64>,
+    /// Counts the bytes of the objects and names that those have given.
+    pub bytes_got: Cell<u64>,
+    /// What each request takes by the clock, beyond any stall.
+    pub latency: Cell<Duration>,
 }
 
 impl std::ops::Deref for MemoryStore {
@@ -68,7 +74,7 @@ impl MemoryStore {
     /// An empty one, with no faults.
     pub fn new(thread: Rc<Thread>) -> Self {
         let (objects, strays, failure_odds, stall_odds, is_down) = Default::default();
-        let (refuses, has_failed, puts, gets) = Default::default();
+        let (refuses, has_failed, puts, gets, lists, bytes_got, latency) = Default::default();
         Self(Rc::new(Shared {
             thread,
             objects,
@@ -80,6 +86,9 @@ impl MemoryStore {
             has_failed,
             puts,
             gets,
+            lists,
+            bytes_got,
+            latency,
         }))
     }
 
@@ -126,7 +135,17 @@ impl MemoryStore {
             self.has_failed.set(true);
             self.thread.sleep(self.thread.span(STALL)).await;
         }
+        if !self.latency.get().is_zero() {
+            self.thread.sleep(self.latency.get() / 2).await;
+        }
         self.thread.delay().await;
+    }
+
+    /// Counts the bytes of what `request` gives, by their `len`.
+    fn count<T: 'static>(&self, request: Request<T>, len: fn(&T) -> usize) -> Request<T> {
+        let store = self.clone();
+        let count = move |got: &T| store.bytes_got.update(|bytes| bytes + len(got) as u64);
+        Box::pin(async { request.await.inspect(count) })
     }
 
     fn land_a_stray(&self) {
@@ -157,19 +176,28 @@ impl Store for MemoryStore {
     fn get(&self, name: &str) -> Request<Option<Vec<u8>>> {
         self.gets.update(|gets| gets + 1);
         let own = name.to_owned();
-        self.request("get", name, Box::new(move |all| all.get(&own).cloned()))
+        let get = self.request("get", name, Box::new(move |all| all.get(&own).cloned()));
+        self.count(get, |object: &Option<Vec<u8>>| object.as_ref().map_or(0, Vec::len))
     }
 
     fn list(&self, folder: &str) -> Names {
-        let stem = format!("{folder}/");
+        self.list_after(folder, "")
+    }
+
+    fn list_after(&self, folder: &str, name: &str) -> Names {
+        self.lists.update(|lists| lists + 1);
+        let (stem, after) = (format!("{folder}/"), name.to_owned());
         let list = move |all: &mut Objects| {
             all.keys()
                 .rev()
                 .filter_map(|name| name.strip_prefix(&stem))
+                .filter(|name| **name > *after)
                 .map(str::to_owned)
                 .collect()
         };
-        stream::once(self.request("list", folder, Box::new(list))).boxed_local()
+        let names = self.request("list", folder, Box::new(list));
+        let names = self.count(names, |names: &Vec<String>| names.iter().map(String::len).sum());
+        stream::once(names).boxed_local()
     }
 
     fn delete(&self, names: Vec<String>) -> Request<()> {
