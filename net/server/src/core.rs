@@ -1,5 +1,7 @@
 //! One core: its executor, its shards and its mailbox.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::path::Path;
 use std::rc::Rc;
@@ -7,51 +9,67 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use futures_channel::mpsc::UnboundedReceiver;
+use futures_channel::oneshot;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use glommio::{LocalExecutor, LocalExecutorBuilder, Placement};
-use strandlog_engine::catalog::Catalog;
 use strandlog_engine::host::Runtime;
 use strandlog_engine::uring::{UringDisk, UringRuntime};
-use strandlog_engine::{Batch, Options, Shard};
-use strandlog_model::batch::Outcome;
-use strandlog_model::bytes::Reader;
+use strandlog_model::cluster::LOBBY;
 use strandlog_model::{Error, ErrorKind, Result, ShardId};
 
-use crate::courier::Courier;
+use crate::berth::Berth;
+use crate::lobby::{self, Lobby};
 use crate::mail::{Mail, Post};
+use crate::peers::{self, Envoy};
 use crate::seat::Seat;
-use crate::{accept, connection};
+use crate::tasks::Tasks;
+use crate::{Parting, accept, connection, stopping};
 
 /// Registered buffers. They count three times against the memlock limit, and running without works too.
 const IO_MEMORY: usize = 256 << 10;
 /// The log that a shard's recovery may have to replay.
 pub(crate) const REPLAY_BYTES: u64 = 128 << 20;
+/// The core that also does what belongs to no shard.
+pub(crate) const FIRST: usize = 0;
+
+pub(crate) struct Core {
+    pub post: Arc<Post>,
+    pub runtime: Rc<UringRuntime>,
+    pub berths: RefCell<BTreeMap<ShardId, Rc<Berth>>>,
+    /// Those that belong to no shard.
+    pub tasks: Rc<Tasks>,
+    pub lobby: Lobby,
+    /// Only the first core's is used.
+    pub envoy: Envoy,
+}
 
 /// Runs core `index` until it is told to stop. It tells `opened` whether its shards opened.
 pub(crate) fn run(
     index: usize,
     post: Arc<Post>,
-    catalog: Catalog,
     mailbox: UnboundedReceiver<Mail>,
     opened: mpsc::Sender<Result<()>>,
 ) -> Result<()> {
-    let core = post.settings.cores[index];
+    let number = post.settings.cores[index];
     let report = opened.clone();
     let unable = move |error: &Error| _ = report.send(Err(error.clone()));
-    executor(core, post.settings.spin).inspect_err(&unable)?.run(async move {
-        let runtime = UringRuntime::on_this_executor().map_err(|error| cannot_start(core, &error));
+    executor(number, post.settings.spin).inspect_err(&unable)?.run(async move {
+        let runtime =
+            UringRuntime::on_this_executor().map_err(|error| cannot_start(number, &error));
         let runtime = Rc::new(runtime.inspect_err(&unable)?);
-        let own = (0..post.shards()).map(ShardId).filter(|&shard| post.core_of(shard) == index);
-        let results = join_all(own.map(|shard| open(shard, &post, &runtime, &catalog))).await;
-        drop(catalog);
-        opened
-            .send(results.iter().find_map(|result| result.clone().err()).map_or(Ok(()), Err))
-            .ok();
+        let (berths, tasks, lobby, envoy) = Default::default();
+        let core = Rc::new(Core { post, runtime, berths, tasks, lobby, envoy });
+        opened.send(core.open_own(index).await).ok();
         drop((opened, unable));
-        let seats: Vec<_> = results.into_iter().flatten().collect();
-        serve(&post, runtime, &seats, mailbox).await;
-        join_all(seats.iter().map(|seat| seat.stop())).await.into_iter().collect()
+        if index == FIRST {
+            peers::start_chores(&core);
+        }
+        core.serve(mailbox).await;
+        let berths: Vec<_> = core.berths.borrow().values().cloned().collect();
+        let stopped = join_all(berths.iter().map(|berth| core.stop(berth))).await;
+        core.tasks.clear().await;
+        stopped.into_iter().collect()
     })
 }
 
@@ -77,75 +95,64 @@ pub(crate) async fn open_disk(path: &Path) -> Result<Rc<UringDisk>> {
     disk.map(Rc::new).map_err(|error| Error::io(format_args!("open {}", path.display()), &error))
 }
 
-async fn open(
-    id: ShardId,
-    post: &Arc<Post>,
-    runtime: &Rc<UringRuntime>,
-    catalog: &Catalog,
-) -> Result<Rc<Seat>> {
-    let settings = &post.settings;
-    let disk = open_disk(&settings.shards[usize::from(id.0)]).await?;
-    disk.limit_read_files(post.descriptors.read_files);
-    disk.use_coding(settings.coding.clone());
-    let options = Options {
-        id,
-        shards: post.shards(),
-        budget: settings.budget,
-        segment_bytes: settings.segment_bytes,
-        replay_bytes: REPLAY_BYTES,
-    };
-    let courier = Rc::new(Courier::new(post.clone()));
-    let (thread, neighbours) = (runtime.clone(), courier.clone());
-    let shard = match settings.remote.as_ref().map(|remote| remote.tiering(id)) {
-        Some(it) => Shard::open_tiered(options, (disk, thread), it, neighbours, catalog).await?,
-        None => Shard::open(options, disk, thread, neighbours, catalog).await?,
-    };
-    let seat = Rc::new(Seat::new(shard, post.clone(), runtime.clone()));
-    courier.seat.replace(Rc::downgrade(&seat));
-    Ok(seat)
-}
+impl Core {
+    pub fn berth(&self, shard: ShardId) -> Option<Rc<Berth>> {
+        self.berths.borrow().get(&shard).cloned()
+    }
 
-async fn serve(
-    post: &Arc<Post>,
-    runtime: Rc<UringRuntime>,
-    seats: &[Rc<Seat>],
-    mut mailbox: UnboundedReceiver<Mail>,
-) {
-    let seat = |id: ShardId| seats.iter().find(|seat| seat.shard.options().id == id).cloned();
-    let mut _acceptor = None;
-    while let Some(mail) = mailbox.next().await {
-        match mail {
-            Mail::Listen(listener) => {
-                _acceptor =
-                    Some(glommio::spawn_local(accept::run(listener, post.clone(), runtime.clone())))
-            }
-            Mail::Socket(shard, socket) => {
-                seat(shard).into_iter().zip([socket]).for_each(|(seat, socket)| {
-                    connection::start(seat, socket);
-                })
-            }
-            Mail::Changes(changes, _applied) => seats.iter().for_each(|seat| seat.apply(&changes)),
-            Mail::Visit(shard, visit) => _ = seat(shard).map(visit),
-            Mail::Append { shard, tenant, topic, batch, needs_store, done } => {
-                let Some(seat) = seat(shard) else { continue };
-                let append = async move {
-                    let batch = Batch { tenant, topic, sender: None, records: &batch };
-                    let receipt = seat.shard.append(&batch).await?;
-                    if let Outcome::Refused(why) =
-                        Outcome::decode(&mut Reader::new(&receipt.outcomes))?
-                    {
-                        return Err(why);
-                    }
-                    seat.shard.durable(receipt.ticket).await?;
-                    match needs_store {
-                        true => seat.shard.flush().await,
-                        false => seat.shard.durable(seat.shard.ticket()).await,
-                    }
-                };
-                glommio::spawn_local(async { done.send(append.await).ok() }).detach();
-            }
-            Mail::Stop => return,
+    pub fn seat(&self, shard: ShardId) -> Option<Rc<Seat>> {
+        self.berth(shard)?.seat()
+    }
+
+    /// Opens a single server's shards on core `index`. A node of a cluster starts with none.
+    async fn open_own(&self, index: usize) -> Result<()> {
+        if self.post.cluster.is_some() {
+            return Ok(());
         }
-        runtime.pause().await;
+        let (places, (catalog, _)) = (&self.post.places, self.post.catalog.snapshot());
+        let is_own = |shard: &ShardId| places.find(*shard).is_some_and(|it| it.core == index);
+        let open = async |shard| {
+            let berth = Berth::for_good(self, shard, &catalog).await?;
+            self.berths.borrow_mut().insert(shard, Rc::new(berth));
+            Ok(())
+        };
+        join_all(places.shards().into_iter().filter(is_own).map(&open)).await.into_iter().collect()
+    }
+
+    async fn serve(self: &Rc<Self>, mut mailbox: UnboundedReceiver<Mail>) {
+        let mut _acceptor = None;
+        while let Some(mail) = mailbox.next().await {
+            match mail {
+                Mail::Listen(listener) => {
+                    let accept = accept::run(listener, self.post.clone(), self.runtime.clone());
+                    _acceptor = Some(glommio::spawn_local(accept));
+                }
+                Mail::Socket(LOBBY, socket) => lobby::receive(self, socket, None),
+                Mail::Socket(shard, socket) => match self.seat(shard) {
+                    Some(seat) => connection::start(seat, socket),
+                    None => lobby::receive(self, socket, Some(self.post.elsewhere(shard))),
+                },
+                Mail::Changes { changes, edition, applied: _applied } => {
+                    let berths: Vec<_> = self.berths.borrow().values().cloned().collect();
+                    berths.iter().for_each(|berth| berth.apply(&changes, edition));
+                    self.lobby.follow(&changes);
+                }
+                Mail::Errand(errand) => errand(self),
+                Mail::Stop => return,
+            }
+            self.runtime.pause().await;
+        }
+    }
+
+    async fn stop(&self, berth: &Berth) -> Result<()> {
+        let parting = match (berth.seat(), &self.post.cluster) {
+            (Some(seat), None) => return seat.stop().await,
+            // It is still opening.
+            (None, _) if !berth.is_parting() => Parting::Abandon(stopping()),
+            _ => Parting::Handover,
+        };
+        let (done, outcome) = oneshot::channel();
+        berth.part(parting, done);
+        outcome.await.unwrap_or(Ok(()))
     }
 }

@@ -1,12 +1,13 @@
 //! What a shard's connections add to its figures.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
+use std::sync::Arc;
 
 use strandlog_model::report::Stats;
 use strandlog_model::{Histogram, TenantId};
 
 use crate::machine;
+use crate::mail::Post;
 use crate::seat::Seat;
 
 #[derive(Default)]
@@ -14,16 +15,24 @@ pub(crate) struct Figures {
     pub append: Histogram,
     pub ack: Histogram,
     pub call: Histogram,
-    pub connections_denied: u64,
     pub requests_denied: u64,
     pub batches_slowed: u64,
     pub batches_over_quota: u64,
-    /// When a refused connection was last logged.
-    pub warned: Option<Instant>,
 }
 
 fn named(figures: impl IntoIterator<Item = (&'static str, u64)>) -> BTreeMap<String, u64> {
     figures.into_iter().map(|(name, figure)| (name.to_owned(), figure)).collect()
+}
+
+impl Post {
+    pub fn process_figures(&self) -> BTreeMap<String, u64> {
+        let mut figures = machine::process_figures();
+        figures.insert("messages_between_cores".to_owned(), self.sent());
+        figures.extend(named(self.settings.remote.iter().flat_map(|remote| remote.figures())));
+        let in_memory = Arc::strong_count(&self.shards_in_memory) as u64 - 1;
+        figures.extend(named(self.cluster.iter().map(|_| ("shards_in_memory", in_memory))));
+        figures
+    }
 }
 
 impl Seat {
@@ -34,15 +43,13 @@ impl Seat {
             ("shards", 1),
             ("connections", self.connections.borrow().len() as u64),
             ("connection_memory_bytes", memory as u64),
-            ("connections_denied", figures.connections_denied),
+            ("connections_denied", self.denials.count.get()),
             ("requests_denied", figures.requests_denied),
             ("batches_slowed", figures.batches_slowed),
             ("batches_over_quota", figures.batches_over_quota),
         ]));
-        stats.process = machine::process_figures();
-        stats.process.insert("messages_between_cores".to_owned(), self.post.sent());
-        let remote = self.post.settings.remote.iter();
-        stats.process.extend(named(remote.flat_map(|remote| remote.figures())));
+        stats.process = self.post.process_figures();
+        stats.node = self.post.cluster.as_ref().map(|cluster| cluster.status().node.clone());
         let latencies =
             [("append", &figures.append), ("ack", &figures.ack), ("call", &figures.call)];
         stats.latencies = latencies.map(|(name, it)| (name.to_owned(), it.clone())).into();

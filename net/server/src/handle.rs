@@ -1,44 +1,24 @@
 //! A running server as other threads of its process see it.
 
-use std::collections::HashMap;
 use std::os::unix::net::UnixStream;
-use std::rc::Rc;
 use std::sync::Arc;
 
+use futures_channel::oneshot;
+use futures_util::future::BoxFuture;
+use serde_json::Value;
 use strandlog_engine::catalog::Wish;
-use strandlog_model::report::{GroupStatus, Stats};
-use strandlog_model::{
-    DEFAULT_TENANT, Error, GroupId, NewToken, Result, Role, ShardId, TenantId, TenantUsage, Token,
-};
+use strandlog_model::{DEFAULT_TENANT, Error, NewToken, Result, Role, ShardId, TenantId, Token};
 
 use crate::accept::{Admitted, Origin};
 use crate::access::{self, Pass};
-use crate::mail::{Mail, Post, Wished};
-use crate::seat::Seat;
+use crate::berth::begin_stay;
+use crate::catalog::{LEAD, Office, Wished};
+use crate::mail::{Mail, Post};
+use crate::{Cluster, Health, Parting, stopping};
 
 /// Asks a server about itself. Once that has stopped, each call fails with `Unavailable`.
 #[derive(Clone)]
 pub struct Handle(pub(crate) Arc<Post>);
-
-/// All that a server can tell without reading its disk.
-pub struct Survey {
-    /// Each shard's figures.
-    pub shards: Vec<Stats>,
-    /// Each tenant's usage.
-    pub tenants: Vec<TenantUsage>,
-    /// Each group's.
-    pub groups: Vec<GroupSurvey>,
-}
-
-/// A group, over all shards.
-pub struct GroupSurvey {
-    /// Its tenant's name.
-    pub tenant: String,
-    /// Its own.
-    pub name: String,
-    /// What [`strandlog_engine::Group::glance`] gives.
-    pub status: GroupStatus,
-}
 
 impl Handle {
     /// Gives the handle for as long as the server is there. It is for what the server itself holds.
@@ -49,7 +29,11 @@ impl Handle {
 
     /// Whether it has yet to stop.
     pub async fn is_running(&self) -> bool {
-        self.0.visit(ShardId(0), |_| async {}).await.is_ok()
+        self.check_running().await.is_ok()
+    }
+
+    async fn check_running(&self) -> Result<()> {
+        self.0.errand(|_| async { Ok(()) }).await
     }
 
     /// The name of its data directory, as clients are told it.
@@ -57,25 +41,24 @@ impl Handle {
         &self.0.settings.identity
     }
 
-    /// A connection to `shard` that needs no port and no TLS. It starts at the hello.
+    /// A connection to `shard`, or to the lobby, that needs no port and no TLS. It starts at the hello.
     ///
     /// With `tenant`, it may do anything within that tenant. Without, its hello needs a token
-    /// as any other does. If the server has stopped, the other end is closed.
+    /// as any other does. If the server has stopped, the other end is closed. A node that does not
+    /// serve the shard fails with a redirect.
     pub fn connect(&self, shard: ShardId, tenant: Option<TenantId>) -> Result<UnixStream> {
-        let permit = self.0.descriptors.permit(2)?;
+        let (core, permit) = (self.0.route(shard)?, self.0.descriptors.permit(2)?);
         let pair = UnixStream::pair().and_then(|pair| pair.1.set_nonblocking(true).map(|()| pair));
         let (near, far) = pair.map_err(|error| Error::io("make a pair of sockets", &error))?;
         let admitted = Admitted(far.into(), Origin::Process(tenant), permit);
-        self.0.send(self.0.core_of(shard), Mail::Socket(shard, admitted));
+        self.0.send(core, Mail::Socket(shard, admitted));
         Ok(near)
     }
 
     /// The role of a client that shows `token`, or `Denied`.
     pub async fn role_of(&self, token: Option<Token>) -> Result<Role> {
-        let check = |seat: Rc<Seat>| async move {
-            Pass::for_token(&seat.shard.catalog(), token.as_ref(), seat.post.settings.auth)
-        };
-        Ok(self.0.visit(ShardId(0), check).await??.role)
+        self.check_running().await?;
+        Ok(Pass::for_token(&self.0.catalog.read(), token.as_ref(), self.0.settings.auth)?.role)
     }
 
     /// Makes an admin token. It works only once `keep` has put it somewhere safe.
@@ -87,47 +70,77 @@ impl Handle {
         self.0.wish(Wished { tenant, name, wish, asker: None }).await
     }
 
-    /// The shards that refuse appends because a write has failed. Every core has to answer.
+    /// The shards that refuse appends because a write has failed. Every shard here has to answer.
     pub async fn failed_shards(&self) -> Result<Vec<ShardId>> {
+        self.check_running().await?;
         let failed = self.0.visit_all(|seat| async move { seat.shard.has_failed() }).await?;
-        Ok((0..).zip(failed).filter(|it| it.1).map(|it| ShardId(it.0)).collect())
+        Ok(failed.into_iter().filter(|it| it.1).map(|it| it.0).collect())
     }
 
-    /// Asks every shard for its figures.
-    pub async fn survey(&self) -> Result<Survey> {
-        let names = self.0.visit(ShardId(0), |seat| async move {
-            let (tenants, mut groups) = (seat.tenant_ids(), HashMap::<GroupId, _>::new());
-            for &id in &tenants {
-                groups.extend(seat.groups_of(id));
-                seat.shard.runtime().pause().await;
-            }
-            (tenants, groups)
-        });
-        let (tenants, mut groups) = names.await?;
-        let parts = self
-            .0
-            .visit_all(|seat| async move { (seat.stats(), seat.shard.glance_at_groups().await) });
-        let (shards, glances): (Vec<_>, Vec<_>) = parts.await?.into_iter().unzip();
-        for (id, part) in glances.iter().flatten() {
-            groups.get_mut(id).into_iter().for_each(|group| group.status.add(part));
+    /// The cluster that it is a node of.
+    pub fn cluster(&self) -> Option<&Arc<dyn Cluster>> {
+        self.0.cluster.as_ref()
+    }
+
+    /// Has `handler` answer what other nodes ask `service` through [`Cluster::call`].
+    ///
+    /// A core calls it and polls its future, so neither may block. Names that start with
+    /// `server.` are taken.
+    pub fn offer(
+        &self,
+        service: &'static str,
+        handler: impl Fn(Value, Arc<[u8]>) -> BoxFuture<'static, Result<Value>> + Send + Sync + 'static,
+    ) {
+        self.0.services.offer(service, Arc::new(handler));
+    }
+
+    /// Returns once this node has every change of the catalog that was committed before.
+    pub async fn catch_up(&self) -> Result<()> {
+        self.0.catch_up().await
+    }
+
+    /// Takes `shard` over from its former owner, and serves it. With shard 0 it takes the lead.
+    ///
+    /// It goes on if this future is dropped. After a failure, nothing of the shard is running.
+    pub async fn open_shard(&self, shard: ShardId) -> Result<()> {
+        let (post, (opened, outcome)) = (&self.0, oneshot::channel());
+        post.cluster().and_then(|_| post.check_shard(shard))?;
+        let begin = |core| post.tell(core, move |core| begin_stay(core, shard, opened));
+        match post.places.take(shard, begin)? {
+            true => outcome.await.map_err(|_| stopping())?,
+            false => Ok(()),
         }
-        let tenants = self.0.tally(tenants, false).await?;
-        Ok(Survey { shards, tenants, groups: groups.into_values().collect() })
-    }
-}
-
-impl Seat {
-    fn tenant_ids(&self) -> Vec<TenantId> {
-        self.shard.catalog().tenants.after("").map(|tenant| tenant.id).collect()
     }
 
-    fn groups_of(&self, id: TenantId) -> Vec<(GroupId, GroupSurvey)> {
-        let catalog = self.shard.catalog();
-        let Ok(tenant) = catalog.tenants.by_id(id) else { return Vec::new() };
-        let each = catalog.groups.after(id, "").map(|group| {
-            let (tenant, name) = (tenant.name.clone(), group.name.clone());
-            (group.id, GroupSurvey { tenant, name, status: GroupStatus::default() })
+    /// Returns once `shard` is gone from this node, and could be opened again. Abandoning also cuts
+    /// short an open or a handover. It goes on if this future is dropped.
+    ///
+    /// It fails if a handover could not put all in the store. The shard is gone all the same.
+    pub async fn close_shard(&self, shard: ShardId, parting: Parting) -> Result<()> {
+        let (post, (done, outcome)) = (&self.0, oneshot::channel());
+        post.cluster()?;
+        // While it cannot come anew, so that this mail reaches no later stay.
+        post.places.with(shard, |place| match place {
+            Some(place) => post.tell(place.core, move |core| match core.berth(shard) {
+                Some(berth) => berth.part(parting, done),
+                None => _ = done.send(Ok(())),
+            }),
+            None => _ = done.send(Ok(())),
         });
-        each.collect()
+        outcome.await.map_err(|_| stopping())?
+    }
+
+    /// How each shard that it serves is doing.
+    pub async fn health(&self) -> Result<Vec<Health>> {
+        self.check_running().await?;
+        let each = self.0.visit_all(|seat| async move {
+            let deposed = match seat.post.catalog.office() {
+                Office::Deposed(why) if seat.id() == LEAD => Some(why),
+                _ => None,
+            };
+            let (failure, is_stalled) = (seat.shard.failure(), seat.shard.is_upload_stalled());
+            Health { shard: seat.id(), failure: failure.or(deposed), is_stalled }
+        });
+        Ok(each.await?.into_iter().map(|(_, health)| health).collect())
     }
 }

@@ -3,10 +3,12 @@
 //! Each core runs one pinned executor with its shards and their sockets. Cores
 //! exchange mail only to hand over a new socket, a change of the catalog, a dead
 //! letter or a question about figures: never for an append, a read or an ack.
+//! On a node of a cluster, shards also come and go while it runs.
 
 mod accept;
 mod access;
 mod alone;
+mod berth;
 mod catalog;
 mod cluster;
 mod connection;
@@ -15,11 +17,16 @@ mod courier;
 mod figures;
 mod handle;
 mod library;
+mod lobby;
 mod machine;
 mod mail;
+mod peers;
+mod places;
 mod remote;
 mod seat;
+mod survey;
 mod tables;
+mod tasks;
 mod tenant;
 
 use std::net::TcpListener;
@@ -28,20 +35,25 @@ use std::sync::{Arc, mpsc};
 use std::thread::{Builder, JoinHandle};
 use std::time::Duration;
 
+use serde::Serialize;
+use serde_json::Value;
 use strandlog_engine::Budget;
 use strandlog_engine::catalog::Catalog;
 use strandlog_model::codec::Coding;
 use strandlog_model::{Error, ErrorKind, Result};
 
 pub use self::alone::Alone;
+use self::berth::Sweep;
 pub use self::catalog::CatalogStore;
+use self::catalog::{Keeping, Shared, Writer};
 pub use self::cluster::{Cluster, Health, Parting, SharedCatalog};
-pub use self::handle::{GroupSurvey, Handle, Survey};
+pub use self::handle::Handle;
 use self::library::Library;
 pub use self::library::Loader;
 pub use self::machine::{allowed_cores, check_io_uring};
 use self::mail::{Mail, Post};
 pub use self::remote::Remote;
+pub use self::survey::{GroupSurvey, Survey};
 pub use self::tables::Tables;
 
 /// How to run a server. The caller has checked all of it.
@@ -49,7 +61,7 @@ pub use self::tables::Tables;
 pub struct Settings {
     /// Names the data directory to clients.
     pub identity: String,
-    /// Each shard's directory, which exists.
+    /// Each shard's directory. It exists, unless the server is a node of a cluster.
     pub shards: Vec<PathBuf>,
     /// The cores to run on: at least one, and no more than there are shards.
     pub cores: Vec<usize>,
@@ -80,6 +92,7 @@ pub struct Server {
     post: Arc<Post>,
     cores: Vec<JoinHandle<Result<()>>>,
     writer: Option<JoinHandle<()>>,
+    sweeper: Option<JoinHandle<()>>,
 }
 
 impl Server {
@@ -90,25 +103,56 @@ impl Server {
         catalog: Catalog,
         store: Box<dyn CatalogStore>,
     ) -> Result<Self> {
+        Self::launch(settings, listener, catalog, Keeping::Own { store, has_noted: false }, None)
+    }
+
+    /// Serves `listener` as a node of `cluster`, with no shard yet. See [`Handle::open_shard`].
+    pub fn start_in_cluster(
+        settings: Settings,
+        listener: TcpListener,
+        catalog: Catalog,
+        store: Box<dyn SharedCatalog>,
+        cluster: Arc<dyn Cluster>,
+        max_shards: u16,
+    ) -> Result<Self> {
+        let keeping = Keeping::Shared(Shared::new(store));
+        Self::launch(settings, listener, catalog, keeping, Some((cluster, max_shards)))
+    }
+
+    fn launch(
+        settings: Settings,
+        listener: TcpListener,
+        catalog: Catalog,
+        keeping: Keeping,
+        cluster: Option<(Arc<dyn Cluster>, u16)>,
+    ) -> Result<Self> {
+        let address = listener.local_addr().map_err(|error| Error::io("listen", &error))?;
         let (library, chores) = Library::new(settings.loader.clone());
-        let (post, mailboxes, wishes) = Post::new(settings, library);
-        let mut server = Self { post: post.clone(), cores: Vec::new(), writer: None };
+        let (post, mail) = Post::new((settings, address.to_string()), catalog, library, cluster);
+        let mut server =
+            Self { post: post.clone(), cores: Vec::new(), writer: None, sweeper: None };
         let (compiler, own) = (thread("compiler").stack_size(library::STACK_BYTES), post.clone());
         // Nobody joins it, since a stop need not wait for what it compiles.
         spawn(compiler, move || own.library.run(chores))?;
         let (opened, outcomes) = mpsc::channel();
-        for (index, mailbox) in mailboxes.into_iter().enumerate() {
-            let (post, catalog, opened) = (post.clone(), catalog.clone(), opened.clone());
-            let run = move || core::run(index, post, catalog, mailbox, opened);
+        for (index, mailbox) in mail.cores.into_iter().enumerate() {
+            let (post, opened) = (post.clone(), opened.clone());
+            let run = move || core::run(index, post, mailbox, opened);
             server.cores.push(spawn(thread(&format!("core-{index}")), run)?);
         }
         drop(opened);
         for _ in &server.cores {
             outcomes.recv().map_err(|_| lost_thread())??;
         }
-        let run = move || catalog::Writer::new(catalog, store, post).run(&wishes);
+        if post.cluster.is_some() {
+            let (post, sweeps) = (post.clone(), mail.sweeper);
+            let run = move || berth::keep_sweeping(&post, &sweeps);
+            server.sweeper = Some(spawn(thread("sweeper"), run)?);
+        }
+        let jobs = mail.writer;
+        let run = move || Writer::new(keeping, post).run(&jobs);
         server.writer = Some(spawn(thread("catalog"), run)?);
-        server.post.send(0, Mail::Listen(listener));
+        server.post.send(core::FIRST, Mail::Listen(listener));
         Ok(server)
     }
 
@@ -129,7 +173,10 @@ impl Server {
             self.writer.take().map_or(Ok(()), JoinHandle::join).map_err(|_| lost_thread());
         self.post.broadcast(|| Mail::Stop);
         let stopped = self.cores.drain(..).map(|core| core.join().map_err(|_| lost_thread())?);
-        stopped.fold(written, Result::and)
+        let stopped = stopped.fold(written, Result::and);
+        self.post.services.withdraw_all();
+        self.post.sweep(Sweep::Last);
+        stopped.and(self.sweeper.take().map_or(Ok(()), JoinHandle::join).map_err(|_| lost_thread()))
     }
 }
 
@@ -153,6 +200,14 @@ fn spawn<T: Send + 'static>(
 
 fn lost_thread() -> Error {
     Error::new(ErrorKind::Failed, "a thread of the server ended unexpectedly")
+}
+
+fn json(reply: impl Serialize) -> Result<Value> {
+    serde_json::to_value(reply).map_err(|error| Error::new(ErrorKind::Failed, error.to_string()))
+}
+
+fn alone() -> Error {
+    Error::bad_input("this server is in no cluster; a node of one is started with --etcd")
 }
 
 fn stopping() -> Error {

@@ -48,7 +48,7 @@ fn lag(group: &GroupStatus) -> u64 {
     group.unacked.saturating_add(group.unread)
 }
 
-pub(crate) fn render(Survey { shards, tenants, groups }: Survey) -> String {
+pub(crate) fn render(Survey { shards, tenants, groups, .. }: Survey) -> String {
     let mut page = Page::default();
     page.family("build_info", Kind::Gauge, "The server's release.");
     page.sample("", &[("version", env!("CARGO_PKG_VERSION"))], 1);
@@ -153,7 +153,7 @@ mod tests {
             GroupSurvey { tenant: "a\"\\b".to_owned(), name: number.to_string(), status }
         });
         let tenants = vec![TenantUsage::default(); size as usize];
-        render(Survey { shards: Vec::new(), tenants, groups: groups.collect() })
+        render(Survey { tenants, groups: groups.collect(), ..Survey::default() })
     }
 
     #[test]

@@ -16,6 +16,9 @@ const REFUSALS: usize = 16;
 const GREETINGS: usize = 8192;
 /// The same where each may be in a handshake of TLS, and a shard's that have shown no token yet.
 const STRANGERS: usize = 1024;
+/// In a cluster, the other nodes' connections to this one, which clients must not crowd out.
+/// As many again are set aside for its own to them.
+const PEERS: usize = 64;
 /// What the process has open apart from its cores and shards.
 const PER_PROCESS: usize = 24;
 /// A core's rings, events and pipe.
@@ -35,6 +38,8 @@ pub(crate) struct Descriptors {
     pub strangers: usize,
     most_greetings: usize,
     most_connections: usize,
+    /// Beyond that, for peers.
+    reserve: usize,
     connections: Arc<AtomicUsize>,
 }
 
@@ -59,11 +64,13 @@ impl Drop for Permit {
 }
 
 impl Descriptors {
-    pub fn divide(settings: &Settings) -> Self {
-        let (cores, shards) = (settings.cores.len(), settings.shards.len());
+    /// A node of a cluster has `max_shards` at most, and a single server has them all.
+    pub fn divide(settings: &Settings, max_shards: Option<u16>) -> Self {
+        let shards = max_shards.map_or(settings.shards.len(), usize::from).max(1);
+        let (cores, reserve) = (settings.cores.len(), max_shards.map_or(0, |_| PEERS));
         let per_shard = PER_SHARD + settings.remote.as_ref().map_or(0, |_| PER_TIERED_SHARD);
         let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
-        let fixed = REFUSALS + PER_PROCESS + settings.other_files;
+        let fixed = REFUSALS + PER_PROCESS + 2 * reserve + settings.other_files;
         let free = limit.saturating_sub(fixed + PER_CORE * cores + per_shard * shards);
         let read_files = (free / 2 / shards).clamp(*READ_FILES.start(), *READ_FILES.end());
         // One client must get in, however low the limit.
@@ -74,18 +81,41 @@ impl Descriptors {
         };
         let most_greetings = if settings.tls.is_some() { STRANGERS } else { GREETINGS };
         let connections = Arc::default();
-        Self { limit, read_files, strangers, most_greetings, most_connections, connections }
+        Self {
+            limit,
+            read_files,
+            strangers,
+            most_greetings,
+            most_connections,
+            reserve,
+            connections,
+        }
     }
 
     /// How many sockets may be open that are not yet connections.
     pub(super) fn greetings(&self) -> usize {
-        (self.most_connections - self.connections.load(Relaxed)).min(self.most_greetings) + REFUSALS
+        let free = self.most_connections.saturating_sub(self.connections.load(Relaxed));
+        free.min(self.most_greetings) + REFUSALS
     }
 
     /// Counts one more connection, of which this process has so many `ends`.
     pub fn permit(&self, ends: usize) -> Result<Permit> {
+        self.permit_within(ends, self.most_connections)
+    }
+
+    /// The same for one that may turn out to be a peer's.
+    pub fn permit_for_lobby(&self) -> Result<Permit> {
+        self.permit_within(1, self.most_connections.saturating_add(self.reserve))
+    }
+
+    /// Fails if connections have taken some of what is reserved for peers.
+    pub fn check_unreserved(&self) -> Result<()> {
+        self.permit(0).map(drop)
+    }
+
+    fn permit_within(&self, ends: usize, most: usize) -> Result<Permit> {
         let Self { limit, most_connections, .. } = *self;
-        let more = |taken: usize| Some(taken + ends).filter(|&taken| taken <= most_connections);
+        let more = |taken: usize| Some(taken + ends).filter(|&taken| taken <= most);
         if self.connections.fetch_update(Relaxed, Relaxed, more).is_err() {
             let message = format!(
                 "the server has {most_connections} connections, all that its limit of {limit} open \

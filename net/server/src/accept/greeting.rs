@@ -14,6 +14,7 @@ use glommio::timer::sleep;
 use rustix::net::sockopt;
 use rustls::ServerConnection;
 use strandlog_engine::host::Runtime;
+use strandlog_model::cluster::LOBBY;
 use strandlog_model::{Error, ErrorKind};
 use strandlog_wire::tls::{self, Tunnel};
 use strandlog_wire::{Preamble, call};
@@ -73,18 +74,21 @@ pub(super) async fn greet(
             Err(_) => return peer.refuse(&*runtime, to_stranger(&bytes[..len]).as_bytes()).await,
         }
     };
-    let (shard, shards) = (preamble.shard, post.shards());
+    let shard = preamble.shard;
     let needs_tls = post.settings.tls.is_some() && peer.tunnel.is_none();
     let mut answer = Preamble { needs_tls, ..Preamble::new(shard) }.encode().to_vec();
-    let permit = match () {
-        () if needs_tls => Err(Error::new(ErrorKind::Denied, tls::NEEDED)),
-        () if shard.0 >= shards => {
-            Err(Error::bad_input(format!("there is no shard {shard}; this server has {shards}")))
+    let admit = async {
+        preamble.check_version()?;
+        if needs_tls {
+            return Err(Error::new(ErrorKind::Denied, tls::NEEDED));
         }
-        () => post.descriptors.permit(1),
+        let (core, descriptors) = (post.route_patiently(shard).await?, &post.descriptors);
+        let permit =
+            if shard == LOBBY { descriptors.permit_for_lobby() } else { descriptors.permit(1) };
+        Ok((core, permit?))
     };
-    let permit = match preamble.check_version().and(permit) {
-        Ok(permit) => permit,
+    let (core, permit) = match admit.await {
+        Ok(admitted) => admitted,
         Err(error) => {
             call::put_failed(&mut answer, 0, 0, &error);
             return peer.refuse(&*runtime, &answer).await;
@@ -92,7 +96,7 @@ pub(super) async fn greet(
     };
     peer.write(&answer).await?;
     let admitted = Admitted(peer.socket.into_inner().into(), Origin::Port(peer.tunnel), permit);
-    post.send(post.core_of(shard), Mail::Socket(shard, admitted));
+    post.send(core, Mail::Socket(shard, admitted));
     Ok(())
 }
 

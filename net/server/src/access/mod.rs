@@ -1,12 +1,15 @@
 //! Who a connection is, and what that lets it do.
 
+mod denials;
 mod rules;
 mod secret;
 
 use strandlog_engine::catalog::{Catalog, StoredToken};
 use strandlog_model::{Error, ErrorKind, Result, Role, TenantId, Token, TokenId};
 
+pub(crate) use self::denials::Denials;
 pub(crate) use self::secret::{hash, mint};
+use crate::Cluster;
 
 /// What a client has proved.
 #[derive(Clone, Debug)]
@@ -19,6 +22,13 @@ pub(crate) struct Pass {
 
 fn denied(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Denied, message)
+}
+
+/// Checks that whoever shows `secret` is another node of `cluster`.
+pub(crate) fn check_peer(cluster: Option<&dyn Cluster>, secret: &Token) -> Result<()> {
+    let own = cluster.map(|cluster| hash(&cluster.peering().secret));
+    let refusal = || denied("this server is in no cluster that has this secret");
+    secret::matches(secret, own.as_deref()).then_some(()).ok_or_else(refusal)
 }
 
 impl Pass {

@@ -22,9 +22,12 @@ impl Pass {
             None => self.has_any(Action::Consume),
         };
         match request {
-            Hello { .. } | PeerHello { .. } | Ping {} => Ok(()),
-            ClusterStatus {} | DrainNode { .. } | Peer { .. } => self.is_admin(),
-            Stats {} | ListTenants { .. } | ListUsage { .. } => self.is_unscoped(),
+            Hello { .. } | PeerHello { .. } | Ping {} | Nodes {} => Ok(()),
+            Peer { .. } => Err(denied("only another node of the cluster may make this call")),
+            DrainNode { .. } => self.is_admin(),
+            Stats {} | ClusterStatus {} | ListTenants { .. } | ListUsage { .. } => {
+                self.is_unscoped()
+            }
             GetTenant { name } | TenantUsage { name } => {
                 self.is_unscoped().and_then(|()| self.reaches(catalog, name))
             }

@@ -38,6 +38,12 @@ pub(super) struct Queue {
     busy: Cell<bool>,
 }
 
+impl Queue {
+    pub fn is_busy(&self) -> bool {
+        self.busy.get()
+    }
+}
+
 impl Connection {
     pub(super) fn relayed(
         self: &Rc<Self>,
@@ -131,6 +137,9 @@ impl Connection {
             self.pause().await;
         }
         self.appends.busy.set(false);
+        if self.closed.get() {
+            self.note_finished();
+        }
     }
 
     /// Lets `bytes` past its tenant's quotas, if that takes no waiting.
@@ -176,6 +185,9 @@ impl Connection {
     }
 
     pub(super) fn refuse_append(&self, id: u64, cost: Cost, error: &Error) {
+        if self.leaves_to_next_owner(error) {
+            return;
+        }
         self.seat.figures.borrow_mut().requests_denied +=
             u64::from(error.kind() == ErrorKind::Denied);
         let credit = self.refund(cost);

@@ -12,13 +12,40 @@ use strandlog_wire::call::{self, PAGE, Request, Stuck};
 
 use super::Connection;
 use super::hello::not_hello;
-use crate::mail::Wished;
+use crate::catalog::{LEAD, Wished};
+use crate::json;
 
 /// Calls that one connection may have under way. Its next frames wait in the socket.
 pub(super) const CALLS: usize = 256;
 
-pub(super) fn json(reply: impl Serialize) -> Result<Value> {
-    serde_json::to_value(reply).map_err(|error| Error::new(ErrorKind::Failed, error.to_string()))
+/// Whether only the node that writes the catalog can answer `request`.
+fn needs_lead(request: &Request) -> bool {
+    use Request::*;
+    matches!(
+        request,
+        CreateTopic { .. }
+            | SetTopic { .. }
+            | DeleteTopic { .. }
+            | CreateGroup { .. }
+            | SetGroup { .. }
+            | DeleteGroup { .. }
+            | AddSchema { .. }
+            | DeleteSchema { .. }
+            | AddExtension { .. }
+            | RemoveExtension { .. }
+            | CreateTable { .. }
+            | GetTable { .. }
+            | ListTables { .. }
+            | SyncTable { .. }
+            | DeleteTable { .. }
+            | CreateTenant { .. }
+            | SetTenant { .. }
+            | DeleteTenant { .. }
+            | TenantUsage { .. }
+            | ListUsage { .. }
+            | CreateToken { .. }
+            | RevokeToken { .. }
+    )
 }
 
 impl Connection {
@@ -29,6 +56,9 @@ impl Connection {
         };
         let request = match request {
             Ok(Request::Hello { token, .. }) => return self.hello(id, token.as_ref()),
+            Ok(Request::PeerHello { secret, tenant }) => {
+                return self.peer_hello(id, &secret, tenant);
+            }
             _ if !self.is_greeted() => return Err(not_hello()),
             request => request.and_then(|request| self.admit(&request).map(|()| request)),
         };
@@ -42,7 +72,8 @@ impl Connection {
             Ok(Request::Join { group, epoch }) => self.join(id, group, epoch),
             Ok(Request::Wait { wait }) => self.resume_wait(id, wait),
             Ok(request) => request.file().map(|_| self.begin_upload()).transpose().map(|upload| {
-                let (since, is_ping) = (Instant::now(), request == Request::Ping {});
+                let since = Instant::now();
+                let is_ping = matches!(request, Request::Ping {} | Request::Nodes {});
                 self.spawn_call(async move |connection| {
                     let answer = connection.answer(&request).await;
                     drop(upload);
@@ -71,15 +102,26 @@ impl Connection {
         self.spawn(async |connection| {
             call(&connection).await;
             connection.calls.set(connection.calls.get() - 1);
-            connection.changed.notify();
+            connection.note_finished();
         });
     }
 
     /// Checks that its token allows `request`, and counts it.
     fn admit(&self, request: &Request) -> Result<()> {
         self.pass()?.check(&self.shard().catalog(), request)?;
+        if needs_lead(request) && !self.seat.post.catalog.is_lead() {
+            let message =
+                format!("only the node that has shard {LEAD} takes this call; ask that shard");
+            let misdirected = Error::new(ErrorKind::Moved, message);
+            return Err(if self.seat.id() == LEAD {
+                self.seat.post.leaderless()
+            } else {
+                misdirected
+            });
+        }
         // Watching the server, and keeping a connection alive, are free.
-        if !matches!(request, Request::Ping {} | Request::Stats {}) && !request.is_about_tenants() {
+        let is_free = matches!(request, Request::Ping {} | Request::Nodes {} | Request::Stats {});
+        if !is_free && !request.is_about_tenants() {
             self.account().note_request();
         }
         self.is_resigning.set(self.revokes_itself(request));
@@ -121,6 +163,7 @@ impl Connection {
         };
         match request.clone() {
             Request::Ping {} => json(()),
+            Request::Nodes {} => json(self.seat.post.membership()),
             Request::Stats {} if pass.role.is_server_wide() => json(self.seat.stats()),
             Request::Stats {} => json(self.seat.stats_of(tenant)),
             Request::Flush {} => json(shard.flush().await?),
@@ -238,11 +281,11 @@ impl Connection {
             }
             Request::RevokeToken { id } => json(self.revoke_token(request, id).await?),
 
-            Request::PeerHello { .. }
-            | Request::ClusterStatus {}
-            | Request::DrainNode { .. }
-            | Request::Peer { .. } => Err(Error::bad_input("only a node's lobby takes this call")),
+            Request::ClusterStatus {} | Request::DrainNode { .. } | Request::Peer { .. } => {
+                Err(Error::bad_input("only a node's lobby takes this call"))
+            }
             Request::Hello { .. }
+            | Request::PeerHello { .. }
             | Request::Read { .. }
             | Request::Keys { .. }
             | Request::Join { .. }

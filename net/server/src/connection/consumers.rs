@@ -50,7 +50,8 @@ impl Connection {
                 consumer.throttle(0);
                 or(async { _ = account.until_clear(&account.reads).await }, consumer.ready()).await;
             }
-            consumer.throttle(account.frame_bytes(&account.reads).unwrap_or(usize::MAX));
+            let most = account.frame_bytes(&account.reads).unwrap_or(usize::MAX);
+            consumer.throttle(if self.seat.is_leaving.get() { 0 } else { most });
             consumer.ready().await;
             consumer.check()?;
             let (_turn, _) = self.turn_to_produce().await;
@@ -167,6 +168,11 @@ impl Connection {
         match logged {
             _ if id == 0 => {}
             Ok(ticket) => self.promise(ticket, id, Promise::Settled(stale, since)),
+            // A handover has ended the consumer, and the farewell says that these did not count.
+            Err(error)
+                if error.kind() == ErrorKind::Fenced
+                    && self.closed.get()
+                    && self.seat.is_leaving.get() => {}
             Err(error) => self.fail(id, &error),
         }
     }

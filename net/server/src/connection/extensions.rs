@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use futures_lite::future::or;
 use serde_json::Value;
 use strandlog_engine::catalog::Wish;
 use strandlog_model::extension::ExtensionInfo;
@@ -14,7 +15,7 @@ use strandlog_model::{
 use strandlog_wire::call::{PAGE, Request};
 
 use super::Connection;
-use super::calls::json;
+use crate::json;
 use crate::seat::Seat;
 use crate::tenant::Account;
 
@@ -171,6 +172,11 @@ impl Connection {
 
     pub(super) async fn sync_table(&self, name: &str) -> Result<TableStatus> {
         let id = self.shard().catalog().table(name)?.id;
-        self.seat.post.settings.tables.sync(id).await
+        // It may take long, and a handover waits for every call. The next lead can be asked as well.
+        let closed = async {
+            self.until_closed().await;
+            Err(self.seat.farewell.borrow().clone().unwrap_or_else(crate::stopping))
+        };
+        or(self.seat.post.settings.tables.sync(id), closed).await
     }
 }

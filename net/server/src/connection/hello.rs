@@ -2,21 +2,18 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use strandlog_model::{Error, ErrorKind, Result, TenantId, Token};
+use strandlog_model::{Error, ErrorKind, Quotas, Result, TenantId, Token};
 use strandlog_wire::Kind;
 use strandlog_wire::call::{self, Welcome};
 
 use super::credit::{FIRST_CREDIT, FULL_CREDIT};
 use super::{Connection, broken};
-use crate::access::Pass;
+use crate::access::{self, Pass};
 use crate::tenant::Account;
 
 /// The largest frame that a stranger may send.
 const HELLO_BYTES: usize = 2 << 10;
-/// A flood of bad tokens must not flood the log.
-const WARN_EVERY: Duration = Duration::from_secs(1);
 
 /// Who a connection has proved to be.
 pub(super) struct Standing {
@@ -24,13 +21,32 @@ pub(super) struct Standing {
     account: Rc<Account>,
 }
 
-pub(super) fn not_hello() -> Error {
+pub(crate) fn no_hello() -> Error {
+    broken("no hello came within 10 seconds")
+}
+
+pub(crate) fn second_hello() -> Error {
+    broken("a connection says hello only once")
+}
+
+pub(crate) fn not_hello() -> Error {
     broken("the first frame must be the call hello")
 }
 
 /// Checks a stranger's frame as soon as its header has come.
-pub(super) fn check_first(kind: Kind, size: usize) -> Result<()> {
+pub(crate) fn check_first(kind: Kind, size: usize) -> Result<()> {
     if kind == Kind::Call && size <= HELLO_BYTES { Ok(()) } else { Err(not_hello()) }
+}
+
+/// Checks that a tenant with so many `connections` may have another.
+pub(crate) fn check_quota(quotas: Quotas, connections: u64) -> Result<()> {
+    let Some(most) = quotas.max_connections.filter(|&most| connections >= most) else {
+        return Ok(());
+    };
+    Err(Error::passing_limit(format!(
+        "the tenant's quota max-connections is {most}, and it has that many; close some, \
+         or have the quota raised"
+    )))
 }
 
 impl Connection {
@@ -65,25 +81,37 @@ impl Connection {
 
     /// An error ends the connection.
     pub(super) fn hello(&self, id: u64, token: Option<&Token>) -> Result<()> {
-        if self.is_greeted() {
-            return Err(broken("a connection says hello only once"));
-        }
-        let auth = self.seat.post.settings.auth;
-        let pass = match self.socket.vouched_for {
+        let (auth, vouched_for) = (self.seat.post.settings.auth, self.socket.vouched_for);
+        let pass = match vouched_for {
             Some(tenant) => Ok(Pass::for_tenant(tenant)),
             None => Pass::for_token(&self.shard().catalog(), token, auth),
         };
-        let pass = Arc::new(pass.inspect_err(|error| self.note_denial(error))?);
+        self.welcome(id, pass, vouched_for.is_some())
+    }
+
+    /// The same for another node, which vouches for `tenant`.
+    pub(super) fn peer_hello(
+        &self,
+        id: u64,
+        secret: &Token,
+        tenant: Option<TenantId>,
+    ) -> Result<()> {
+        let pass = access::check_peer(self.seat.post.cluster.as_deref(), secret).and_then(|()| {
+            let nameless = || Error::bad_input("a node's hello to a shard has to name a tenant");
+            tenant.map(Pass::for_tenant).ok_or_else(nameless)
+        });
+        self.welcome(id, pass, true)
+    }
+
+    fn welcome(&self, id: u64, pass: Result<Pass>, is_servers_own: bool) -> Result<()> {
+        if self.is_greeted() {
+            return Err(second_hello());
+        }
+        let pass = Arc::new(pass.inspect_err(|error| self.seat.denials.note(&self.socket, error))?);
         let account = self.seat.account(pass.tenant)?;
-        let quota = account.quotas.get().max_connections;
         // An admin must get in, to raise the quota if need be, and so must the server itself.
-        let is_exempt = pass.role.is_server_wide() || self.socket.vouched_for.is_some();
-        if let Some(most) = quota.filter(|&most| account.connections.get() >= most && !is_exempt) {
-            let message = format!(
-                "the tenant's quota max-connections is {most}, and it has that many; close some, \
-                 or have the quota raised"
-            );
-            return Err(Error::passing_limit(message));
+        if !pass.role.is_server_wide() && !is_servers_own {
+            check_quota(account.quotas.get(), account.connections.get())?;
         }
         account.connections.set(account.connections.get() + 1);
         self.seat.accounts.borrow_mut().insert(account.tenant, account.clone());
@@ -98,20 +126,11 @@ impl Connection {
             batch_bytes: account.frame_bytes(&account.appends).map(|bytes| bytes as u32),
             tenant: Some(pass.tenant),
             role: Some(pass.role.clone()),
-            cluster: None,
+            cluster: self.seat.post.membership(),
         };
         self.standing.get_or_init(|| Standing { pass, account });
         self.send(|out| call::put_reply(out, id, &welcome));
         Ok(())
-    }
-
-    fn note_denial(&self, error: &Error) {
-        let figures = &mut *self.seat.figures.borrow_mut();
-        figures.connections_denied += 1;
-        if figures.warned.is_none_or(|warned| warned.elapsed() >= WARN_EVERY) {
-            figures.warned = Some(Instant::now());
-            tracing::warn!(peer = self.socket.peer(), reason = error.message(), "refused a client");
-        }
     }
 
     /// Closes it if its token has gone, unless it has yet to be told that it has revoked that itself.

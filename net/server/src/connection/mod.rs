@@ -10,6 +10,7 @@ mod credit;
 mod extensions;
 mod hello;
 mod outbox;
+mod parting;
 mod reads;
 mod snapshots;
 mod socket;
@@ -31,12 +32,14 @@ use strandlog_wire::message::{
 };
 use strandlog_wire::{Frame, Inbox, Kind};
 
+use self::hello::Standing;
+pub(crate) use self::hello::{check_first, check_quota, no_hello, not_hello, second_hello};
+pub(crate) use self::socket::Socket;
 pub(crate) use self::unfinished::Unfinished;
 use self::{appends::Queue, credit::Window, outbox::Outbox, reads::Flow, waits::Watch};
-use self::{hello::Standing, socket::Socket};
 use crate::accept::{Admitted, Permit};
 use crate::seat::Seat;
-use crate::stopping;
+use crate::tasks;
 use crate::tenant::Share;
 
 /// How long a new connection has to say hello.
@@ -69,6 +72,8 @@ pub(crate) struct Connection {
     /// It has asked for its own token to be revoked, and takes no more requests.
     is_resigning: Cell<bool>,
     closed: Cell<bool>,
+    /// It sends nothing more but its farewell.
+    is_cut: Cell<bool>,
     outbox: Outbox,
     window: Window,
     appends: Queue,
@@ -91,6 +96,7 @@ pub(crate) fn start(seat: Rc<Seat>, Admitted(socket, tunnel, permit): Admitted) 
         standing: OnceCell::new(),
         is_resigning: Cell::default(),
         closed: Cell::default(),
+        is_cut: Cell::default(),
         outbox: Outbox::default(),
         window: Window::default(),
         appends: Queue::default(),
@@ -103,20 +109,22 @@ pub(crate) fn start(seat: Rc<Seat>, Admitted(socket, tunnel, permit): Admitted) 
     });
     seat.connections.borrow_mut().insert(number, Rc::downgrade(&connection));
     connection.arrive();
-    if seat.is_closed.get() {
-        connection.close(Some(stopping()));
+    let farewell = seat.farewell.borrow().clone();
+    if farewell.is_some() {
+        connection.close(farewell);
     } else if seat.connections.borrow().len() > CONNECTIONS {
         let message = format!("this shard has {CONNECTIONS} connections, its limit; close some");
         connection.close(Some(Error::passing_limit(message)));
     }
-    connection.spawn(async |connection| connection.write_answers().await);
+    let write = connection.in_turn(async |connection| connection.write_answers().await);
+    tasks::spawn(seat.tether.as_ref().map(|tether| &tether.answers), write);
     connection.spawn(async |connection| {
         let broken = connection.read_frames().await.err();
         connection.close(broken);
     });
 }
 
-fn broken(message: impl Into<String>) -> Error {
+pub(crate) fn broken(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Protocol, message)
 }
 
@@ -130,12 +138,19 @@ impl Connection {
     }
 
     fn spawn(self: &Rc<Self>, task: impl AsyncFnOnce(Rc<Self>) + 'static) {
+        self.seat.spawn(self.in_turn(task));
+    }
+
+    /// `task`, with its steps out of its tenant's share.
+    fn in_turn<F: AsyncFnOnce(Rc<Self>)>(
+        self: &Rc<Self>,
+        task: F,
+    ) -> impl Future<Output = ()> + use<F> {
         let connection = self.clone();
-        glommio::spawn_local(async move {
+        async move {
             let next_round = async || connection.seat.runtime.next_round().await;
             Share::run(|| connection.share(), next_round, Box::pin(task(connection.clone()))).await
-        })
-        .detach();
+        }
     }
 
     /// The share of the core that its work comes out of, if it has to keep to one.
@@ -182,7 +197,7 @@ impl Connection {
                 Some((kind, _)) if kind as u32 >= Kind::Reply as u32 => {
                     return Err(misdirected(kind));
                 }
-                Some((kind, size)) if !self.is_greeted() => hello::check_first(kind, size)?,
+                Some((kind, size)) if !self.is_greeted() => check_first(kind, size)?,
                 Some((kind, size)) if kind.costs_credit() => self.window.check(size)?,
                 _ => {}
             }
@@ -204,13 +219,12 @@ impl Connection {
                 Ok(None)
             };
             let len = match or(interrupted, received).await {
-                Ok(None) if !self.closed.get() => {
-                    return Err(broken("no hello came within 10 seconds"));
-                }
+                Ok(None) if !self.closed.get() => return Err(no_hello()),
                 Ok(None | Some(0)) | Err(_) => return Ok(()),
                 Ok(Some(len)) => len,
             };
             inbox.filled(len);
+            self.cut_if_stale();
             while let Some(frame) = inbox.next_frame()? {
                 charge = None;
                 // A client that does not read its answers is not listened to either.
@@ -249,7 +263,7 @@ impl Connection {
     async fn dispatch(self: &Rc<Self>, frame: Frame<'_>) -> Result<()> {
         match frame.kind {
             Kind::Call => self.call(frame.id, &frame.open::<Call>()?.json, None)?,
-            _ if !self.is_greeted() => return Err(hello::not_hello()),
+            _ if !self.is_greeted() => return Err(not_hello()),
             Kind::Upload => {
                 let upload = frame.open::<Upload>()?;
                 self.call(frame.id, &upload.json, Some(&upload.file))?;

@@ -3,7 +3,6 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::io;
-use std::net::Shutdown;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -14,8 +13,8 @@ use strandlog_model::{Error, ErrorKind, Result};
 use strandlog_wire::message::{Appended, Settled};
 use strandlog_wire::{call, encode};
 
+use super::Connection;
 use super::credit::Cost;
-use super::{Connection, LINGER};
 
 /// Streams add nothing while this much waits for the socket.
 pub(super) const FRAME_BYTES: usize = 256 << 10;
@@ -25,8 +24,8 @@ pub(super) const FRAME_SLACK: usize = 128;
 const CONGESTED_BYTES: usize = 8 << 10;
 /// Answers that may wait for the log.
 const PROMISES: usize = 4096;
-/// How long a client may accept no bytes.
-const STALL: Duration = Duration::from_secs(30);
+/// The wait before a client is sent back to a shard that has lost the store. It may find it here again.
+const RESEND_PAUSE: Duration = Duration::from_millis(200);
 
 /// An answer that may be given once its ticket is durable.
 pub(super) enum Promise {
@@ -65,6 +64,15 @@ impl Outbox {
 
     pub fn end_with(&self, why: Option<Error>) {
         self.farewell.replace(why);
+        self.changed.notify();
+    }
+
+    /// Whether its farewell says that all that was begun has been answered.
+    fn is_orderly(&self) -> bool {
+        self.farewell.borrow().as_ref().and_then(Error::redirect).is_some_and(|it| it.is_orderly)
+    }
+
+    pub fn stir(&self) {
         self.changed.notify();
     }
 }
@@ -115,6 +123,7 @@ impl Connection {
                 since.inspect(|since| self.seat.figures.borrow_mut().ack.record(since.elapsed()));
                 self.send(|out| _ = encode(out, id, &Settled { stale }))
             }
+            (Promise::Settled(..), Err(error)) if self.leaves_to_next_owner(&error) => {}
             (Promise::Settled(..), Err(error)) => self.fail(id, &error),
         }
     }
@@ -141,16 +150,19 @@ impl Connection {
     pub(super) async fn write_answers(self: &Rc<Self>) {
         let written = self.write_until_closed().await;
         self.close(None);
-        let how = if written.is_ok() { Shutdown::Write } else { Shutdown::Both };
-        self.socket.shut_down(how).await;
-        // Closing with bytes unread would reset the connection, and the client might lose its answers.
-        let drain = async {
-            let mut sink = vec![0; 4096];
-            while self.socket.read_raw(&mut sink).await.is_ok_and(|len| len > 0) {
-                self.pause().await;
-            }
-        };
-        or(self.shard().runtime().sleep(LINGER), drain).await;
+        self.socket.finish(written.is_ok(), self.shard().runtime()).await;
+    }
+
+    fn forget_answers(&self) {
+        let (frames, _promises) =
+            (self.outbox.frames.take(), self.outbox.promises.each_ref().map(RefCell::take));
+        self.note_sent(frames.len());
+    }
+
+    fn note_sent(&self, bytes: usize) {
+        for count in [&self.outbox.bytes, &self.seat.outgoing] {
+            count.set(count.get() - bytes);
+        }
     }
 
     async fn write_until_closed(self: &Rc<Self>) -> io::Result<()> {
@@ -164,17 +176,25 @@ impl Connection {
                         .for_each(|(_, id, promise)| self.keep(id, promise, outcome.clone()));
                 }
             }
+            // With no wait between this and the write, so nothing goes out that rests on a lost shard.
+            self.cut_if_stale();
+            if self.is_cut.get() {
+                let is_told = outbox.farewell.borrow().is_none();
+                if !is_told && self.shard().is_upload_stalled() && !self.seat.is_leaving.get() {
+                    self.shard().runtime().sleep(RESEND_PAUSE).await;
+                }
+                self.forget_answers();
+            }
             let tickets = outbox.first_tickets();
-            let is_over = || self.closed.get() && tickets == [None, None];
+            let is_awaited = || outbox.is_orderly() && self.is_working();
+            let is_over = || self.closed.get() && tickets == [None, None] && !is_awaited();
             if is_over() {
                 outbox.farewell.take().iter().for_each(|why| self.fail(0, why));
             }
             std::mem::swap(&mut frames, &mut outbox.frames.borrow_mut());
             if !frames.is_empty() {
-                self.write_all(&frames).await?;
-                for count in [&outbox.bytes, &self.seat.outgoing] {
-                    count.set(count.get() - frames.len());
-                }
+                self.socket.write_all(&frames).await?;
+                self.note_sent(frames.len());
                 self.changed.notify();
                 // An idle connection keeps little, and a busy one gets its buffer from the allocator's cache.
                 frames.clear();
@@ -185,7 +205,10 @@ impl Connection {
                 return Ok(());
             }
             let has_news = || {
-                !outbox.frames.borrow().is_empty() || outbox.first_tickets() != tickets || is_over()
+                !outbox.frames.borrow().is_empty()
+                    || outbox.first_tickets() != tickets
+                    || is_over()
+                    || self.is_cut.get()
             };
             let [on_disk, in_store] = tickets.map(async |ticket| match ticket {
                 Some(ticket) => _ = self.shard().durable(ticket).await,
@@ -193,19 +216,5 @@ impl Connection {
             });
             or(outbox.changed.until(has_news), or(on_disk, in_store)).await;
         }
-    }
-
-    async fn write_all(&self, mut bytes: &[u8]) -> io::Result<()> {
-        while !bytes.is_empty() {
-            let stalled = async {
-                self.shard().runtime().sleep(STALL).await;
-                Err(io::ErrorKind::TimedOut.into())
-            };
-            match or(self.socket.write(bytes), stalled).await? {
-                0 => return Err(io::ErrorKind::WriteZero.into()),
-                len => bytes = &bytes[len..],
-            }
-        }
-        Ok(())
     }
 }

@@ -34,6 +34,7 @@ impl Connection {
                 Err(error) if matches!(error.kind(), ErrorKind::Moved | ErrorKind::Unavailable) => {
                     return connection.answer_append(id, cost, Err(error));
                 }
+                Err(error) if connection.leaves_to_next_owner(&error) => return,
                 // As a failure, it would take the client's later appends to the topic with it.
                 Err(error) => Outcome::Refused(error.with_advice()),
             };

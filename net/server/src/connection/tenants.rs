@@ -10,8 +10,7 @@ use strandlog_model::{
 use strandlog_wire::call::{PAGE, Request};
 
 use super::Connection;
-use super::calls::json;
-use crate::access;
+use crate::{access, json};
 
 impl Connection {
     pub(super) fn show_tenant(&self, name: &str) -> Result<Value> {
@@ -45,10 +44,8 @@ impl Connection {
     }
 
     async fn tally(&self, tenants: Vec<TenantId>) -> Result<Vec<TenantUsage>> {
-        let (post, asked) = (&self.seat.post, Arc::<[TenantId]>::from(&*tenants));
         let _turn = self.account().tallies.enter().await;
-        post.visit_all(|seat| async move { seat.shard.measure(&asked).await }).await?;
-        post.tally(tenants, true).await
+        self.seat.post.usage(tenants).await
     }
 
     /// Gives the tenant's usage as it was when its last connection had closed.

@@ -4,22 +4,57 @@
 //! tenant with a quota costs an atomic operation, and that of any other costs none.
 
 use std::collections::HashMap;
-use std::sync::atomic::AtomicI64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use strandlog_model::extension::{AppendHook, Extension};
-use strandlog_model::{Quotas, Result, TenantId};
+use serde::{Deserialize, Serialize};
+use strandlog_model::{Quotas, TenantId};
 
+use super::rate::Rate;
+use super::room::Room;
 use crate::Loader;
 
-/// Each tenant's that has connected. It outlasts the connections, or a new one would owe nothing.
 #[derive(Default)]
-pub(crate) struct Allowances(Mutex<HashMap<TenantId, Arc<Allowance>>>);
+pub(crate) struct Allowances {
+    /// Each tenant's that has connected. It outlasts the connections, or a new one would owe nothing.
+    all: Mutex<HashMap<TenantId, Arc<Allowance>>>,
+    /// In a cluster, the tenants that have spent what the other nodes have not been told.
+    busy: Mutex<Vec<TenantId>>,
+    /// The other nodes that have shards.
+    rivals: AtomicU64,
+}
+
+#[derive(Default)]
+pub(crate) struct Allowance {
+    pub(super) appends: Rate,
+    pub(super) reads: Rate,
+    pub(super) room: Room,
+    /// How much of the room it had taken when the other nodes were last told.
+    told: AtomicI64,
+    is_busy: AtomicBool,
+}
+
+/// The bytes that a tenant has passed on one node, for each quota that it has.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Spent {
+    tenant: TenantId,
+    appends: u64,
+    reads: u64,
+    room: u64,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 impl Allowances {
     pub fn of(&self, tenant: TenantId) -> Arc<Allowance> {
-        self.lock().entry(tenant).or_default().clone()
+        lock(&self.all).entry(tenant).or_default().clone()
+    }
+
+    fn find(&self, tenant: TenantId) -> Option<Arc<Allowance>> {
+        lock(&self.all).get(&tenant).cloned()
     }
 
     /// Forgets what was worked out under quotas that no longer hold.
@@ -33,107 +68,53 @@ impl Allowances {
         }
         // Without that quota, nothing was taken for what came in.
         if old.max_bytes.is_none() {
-            allowance.room.base.store(UNKNOWN, Relaxed);
+            allowance.room.forget();
         }
     }
 
     pub fn remove(&self, tenant: TenantId) {
-        self.lock().remove(&tenant);
+        lock(&self.all).remove(&tenant);
     }
 
-    fn lock(&self) -> MutexGuard<'_, HashMap<TenantId, Arc<Allowance>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn rivals(&self) -> u64 {
+        self.rivals.load(Relaxed)
     }
-}
 
-#[derive(Default)]
-pub(crate) struct Allowance {
-    pub(super) appends: Rate,
-    pub(super) reads: Rate,
-    pub(super) room: Room,
-}
+    pub fn set_rivals(&self, nodes: usize) {
+        self.rivals.store(nodes as u64, Relaxed);
+    }
 
-/// The extension that holds a tenant to one of its rates.
-#[derive(Default)]
-pub(super) struct Rate(Mutex<Option<Arc<dyn Extension>>>);
-
-impl Rate {
-    /// A hook for one shard, on the rate that was set last. If none was, that is `quota`.
-    pub fn hook(&self, loader: &dyn Loader, quota: u64) -> Result<Box<dyn AppendHook>> {
-        match &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner) {
-            Some(rate) => rate.hook(),
-            slot => slot.insert(loader.rate(quota)?).hook(),
+    /// Notes that `tenant` has just spent some of its `allowance`.
+    pub(super) fn note_busy(&self, tenant: TenantId, allowance: &Allowance) {
+        if !allowance.is_busy.swap(true, SeqCst) {
+            lock(&self.busy).push(tenant);
         }
     }
 
-    /// Starts afresh, owing nothing. That is not left to shards, which hear of it at different times.
-    fn set(&self, loader: &dyn Loader, quota: Option<u64>) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) =
-            quota.and_then(|quota| loader.rate(quota).ok());
-    }
-}
-
-const UNKNOWN: i64 = i64::MAX;
-
-/// A bound on a tenant's stored bytes: their last count, and all that was let in since.
-pub(super) struct Room {
-    /// That count, less `taken` as it was then.
-    base: AtomicI64,
-    taken: AtomicI64,
-}
-
-impl Default for Room {
-    fn default() -> Self {
-        Self { base: AtomicI64::new(UNKNOWN), taken: AtomicI64::new(0) }
-    }
-}
-
-impl Room {
-    /// Lets `bytes` in, unless the bound would then be over `most`.
-    pub fn take(&self, bytes: u64, most: u64) -> bool {
-        let base = self.base.load(Relaxed);
-        let more = |taken: i64| {
-            let taken = taken + bytes as i64;
-            (base != UNKNOWN && (base + taken) as u64 <= most).then_some(taken)
-        };
-        self.taken.fetch_update(Relaxed, Relaxed, more).is_ok()
+    /// What has been spent since the last call.
+    pub fn take_spent(&self) -> Vec<Spent> {
+        let busy = std::mem::take(&mut *lock(&self.busy));
+        let each = busy.into_iter().filter_map(|tenant| {
+            let it = self.find(tenant)?;
+            it.is_busy.swap(false, SeqCst);
+            let taken = it.room.taken();
+            let room = (taken - it.told.swap(taken, Relaxed)) as u64;
+            Some(Spent {
+                tenant,
+                appends: it.appends.take_untold(),
+                reads: it.reads.take_untold(),
+                room,
+            })
+        });
+        each.collect()
     }
 
-    /// Takes `bytes` that were stored without asking.
-    pub fn add(&self, bytes: u64) {
-        self.taken.fetch_add(bytes as i64, Relaxed);
-    }
-
-    pub fn is_known(&self) -> bool {
-        self.base.load(Relaxed) != UNKNOWN
-    }
-
-    pub fn taken(&self) -> i64 {
-        self.taken.load(Relaxed)
-    }
-
-    /// Takes in a count, which began when [`Room::taken`] gave `taken`.
-    pub fn set(&self, stored: u64, taken: i64) {
-        self.base.store(stored.min(1 << 62) as i64 - taken, Relaxed);
-    }
-
-    pub fn stored(&self) -> i64 {
-        self.base.load(Relaxed).saturating_add(self.taken())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn room_is_known_only_after_a_count_and_keeps_what_came_during_it() {
-        let room = Room::default();
-        assert!(!room.take(1, u64::MAX));
-        room.set(10, room.taken());
-        let before = room.taken();
-        assert!(room.take(60, 100) && !room.take(31, 100));
-        room.set(5, before);
-        assert!(room.take(35, 100) && !room.take(1, 100));
+    /// Takes in what another node has `spent`. A tenant that has never been here starts afresh.
+    pub fn hear(&self, spent: &Spent) {
+        if let Some(allowance) = self.find(spent.tenant) {
+            allowance.appends.charge(spent.appends);
+            allowance.reads.charge(spent.reads);
+            allowance.room.hear(spent.room);
+        }
     }
 }

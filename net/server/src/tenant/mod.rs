@@ -1,6 +1,9 @@
 //! What keeps tenants apart on a core: their turns, their quotas and their meters.
 
 mod allowance;
+mod intake;
+mod rate;
+mod room;
 mod share;
 
 use std::cell::{Cell, RefCell};
@@ -13,9 +16,12 @@ use strandlog_engine::signal::{Gate, Turn};
 use strandlog_model::extension::AppendHook;
 use strandlog_model::{Error, ErrorKind, Quotas, Result, TenantId, Traffic};
 
-pub(crate) use self::allowance::{Allowance, Allowances};
+pub(crate) use self::allowance::{Allowance, Allowances, Spent};
+pub(crate) use self::intake::Intake;
+use self::rate::Rate;
 pub(crate) use self::share::Share;
 use crate::mail::Post;
+use crate::peers::Subject;
 
 /// How long a shard keeps a tenant's traffic to itself.
 const REPORT_AFTER: Duration = Duration::from_secs(1);
@@ -54,6 +60,8 @@ pub(crate) struct Throttle {
     queue: Gate,
     /// The rate, if it has one, and the hook that says how long they wait.
     rate: RefCell<Option<(u64, Box<dyn AppendHook>)>>,
+    /// What that hook is of.
+    source: fn(&Allowance) -> &Rate,
 }
 
 impl Account {
@@ -70,8 +78,8 @@ impl Account {
             wishes: one(),
             tallies: one(),
             is_uploading: Cell::default(),
-            appends: Throttle { queue: one(), rate: RefCell::default() },
-            reads: Throttle { queue: one(), rate: RefCell::default() },
+            appends: Throttle { queue: one(), rate: RefCell::default(), source: |it| &it.appends },
+            reads: Throttle { queue: one(), rate: RefCell::default(), source: |it| &it.reads },
             post: post.clone(),
             allowance: post.allowances.of(tenant),
             traffic: Cell::default(),
@@ -84,10 +92,10 @@ impl Account {
 
     pub fn set_quotas(&self, quotas: Quotas) {
         self.quotas.set(quotas);
-        for (throttle, rate, quota) in [
-            (&self.appends, &self.allowance.appends, quotas.append_rate),
-            (&self.reads, &self.allowance.reads, quotas.read_rate),
-        ] {
+        for (throttle, quota) in
+            [(&self.appends, quotas.append_rate), (&self.reads, quotas.read_rate)]
+        {
+            let rate = (throttle.source)(&self.allowance);
             // A server that cannot make the hook refuses the quota, and does not start with one.
             let hook = |quota| rate.hook(&*self.post.settings.loader, quota).ok();
             throttle.rate.replace(quota.and_then(|quota| Some((quota, hook(quota)?))));
@@ -96,7 +104,17 @@ impl Account {
 
     /// Notes `bytes` that an extension has added to what it stores.
     pub fn note_growth(&self, bytes: usize) {
-        self.quotas.get().max_bytes.inspect(|_| self.allowance.room.add(bytes as u64));
+        if self.quotas.get().max_bytes.is_some() {
+            self.allowance.room.add(bytes as u64);
+            self.note_spending();
+        }
+    }
+
+    /// Has the other nodes hear of what it has just taken of a quota.
+    fn note_spending(&self) {
+        if self.post.cluster.is_some() {
+            self.post.allowances.note_busy(self.tenant, &self.allowance);
+        }
     }
 
     /// Notes one request.
@@ -134,7 +152,9 @@ impl Account {
 
     /// Hands its traffic to the catalog's writer.
     pub fn report(&self) {
-        self.post.unsaved.add(self.tenant, &self.traffic.take());
+        let traffic = self.traffic.take();
+        self.post.unsaved.add(self.tenant, &traffic);
+        self.post.cluster.iter().for_each(|_| self.post.served.add(self.tenant, &traffic));
     }
 
     /// Whether the rate of `throttle` lets more through, and nobody waits for that.
@@ -160,6 +180,10 @@ impl Account {
     pub fn pay(&self, throttle: &Throttle, bytes: usize) {
         if let Some((_, hook)) = &mut *throttle.rate.borrow_mut() {
             hook.pass(bytes);
+            if self.post.cluster.is_some() {
+                (throttle.source)(&self.allowance).note(bytes);
+                self.note_spending();
+            }
         }
     }
 
@@ -180,7 +204,9 @@ impl Account {
     /// Takes room for `bytes` if the tenant is known to have it.
     #[inline]
     pub fn try_take_room(&self, bytes: usize) -> bool {
-        self.quotas.get().max_bytes.is_none_or(|most| self.allowance.room.take(bytes as u64, most))
+        let Some(most) = self.quotas.get().max_bytes else { return true };
+        let is_taken = self.allowance.room.take(bytes as u64, most, self.post.allowances.rivals());
+        is_taken.then(|| self.note_spending()).is_some()
     }
 
     /// Counts the tenant's bytes on every shard.
@@ -188,16 +214,11 @@ impl Account {
         if let Some((_, next)) = self.counted.get() {
             sleep(next.saturating_duration_since(Instant::now())).await;
         }
-        let (tenant, start, taken) = (self.tenant, Instant::now(), self.allowance.room.taken());
-        let parts = self.post.visit_all(move |seat| async move {
-            seat.shard.measure(&[tenant]).await;
-            let start = Instant::now();
-            (seat.shard.tenant_usage(tenant).bytes_stored, start.elapsed())
-        });
-        let (bytes, times): (Vec<u64>, Vec<Duration>) = parts.await?.into_iter().unzip();
-        self.allowance.room.set(bytes.into_iter().fold(0, u64::saturating_add), taken);
+        let (start, mark) = (Instant::now(), self.allowance.room.mark());
+        let count = self.post.count(0, Subject::Stored(self.tenant)).await?;
+        self.allowance.room.set(count.usage.first().map_or(0, |it| it.bytes_stored), mark);
         // So that a tenant at its quota cannot keep the cores counting.
-        let pause = RECOUNT_PAUSE + 10 * times.into_iter().max().unwrap_or_default();
+        let pause = RECOUNT_PAUSE + 10 * count.effort;
         self.counted.set(Some((start, Instant::now() + pause)));
         Ok(())
     }
@@ -208,15 +229,20 @@ impl Account {
             return Ok(());
         }
         let _turn = self.counting.enter().await;
+        // Another shard may have counted meanwhile.
+        if self.try_take_room(bytes) {
+            return Ok(());
+        }
         let is_stale = || self.counted.get().is_none_or(|(last, _)| last < asked);
         while is_stale() || !self.allowance.room.is_known() {
             self.count().await?;
         }
-        if self.try_take_room(bytes) {
+        let Some(most) = self.quotas.get().max_bytes else { return Ok(()) };
+        if self.allowance.room.take_as_counted(bytes as u64, most) {
+            self.note_spending();
             return Ok(());
         }
-        let (stored, most) =
-            (self.allowance.room.stored(), self.quotas.get().max_bytes.unwrap_or(0));
+        let stored = self.allowance.room.stored();
         let message = format!(
             "the tenant stores {stored} bytes, and {bytes} more would pass its quota max-bytes \
              of {most}; delete records, or have the quota raised"
