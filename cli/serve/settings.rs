@@ -91,7 +91,7 @@ pub struct Args {
     /// cluster the host of --advertise]
     #[arg(long, env = "STRANDLOG_KAFKA_ADVERTISE", value_name = "HOST:PORT")]
     kafka_advertise: Option<String>,
-    /// Be a node of the cluster on this etcd: http(s)://[USER:PASSWORD@]HOST:PORT[/PREFIX],…
+    /// Be a node of the cluster on this etcd: http(s)://[USER:PASSWORD@]HOST:PORT[/NAME],…
     #[arg(long, env = "STRANDLOG_ETCD", value_name = "URL", hide_env_values = true)]
     etcd: Option<String>,
     /// Where clients and other nodes reach this one, as HOST or HOST:PORT [default: --listen]

@@ -73,7 +73,7 @@ pub struct Config {
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct ClusterConfig {
-    /// The cluster's etcd: `http(s)://[USER:PASSWORD@]HOST:PORT[/PREFIX]`, or several with commas
+    /// The cluster's etcd: `http(s)://[USER:PASSWORD@]HOST:PORT[/NAME]`, or several with commas
     /// between them. It needs [`Config::store`].
     pub etcd: Option<String>,
     /// The `HOST:PORT` at which clients and other nodes reach this one; by default where it listens.

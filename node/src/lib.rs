@@ -86,11 +86,11 @@ impl Node {
         let segment_bytes = config.segment_bytes()?;
         config.check_cluster()?;
         config.check_store()?;
+        let kafka = kafka::Wanted::by(&config)?;
         let cluster = cluster::Wanted::by(&config, address)?;
         if cluster.is_none() {
             config.new_shards(cores.len())?;
         }
-        let kafka = kafka::Wanted::by(&config)?;
         check_io_uring()?;
         let mut files = getrlimit(Resource::Nofile);
         files.current = files.maximum;

@@ -76,7 +76,7 @@ impl<'a> Applicant<'a> {
             let has = if head.manifest == 0 { "is empty" } else { "has other data" };
             return Err(Error::bad_input(format!(
                 "etcd has a cluster, and {store} {has}; give the --store of the other nodes, \
-                 or for a new cluster add a prefix of its own to --etcd"
+                 or for a new cluster add a /NAME of its own to --etcd"
             )));
         };
         let is_current = |it: &Founding| it.era == charter.era && is_of_era(head, it.era);
@@ -222,7 +222,7 @@ impl<'a> Applicant<'a> {
             ),
             _ => format!(
                 "{data} has other data than the cluster in {store}, and two cannot be merged; \
-                 give an empty --data, or found a cluster with a store and an etcd prefix of its own"
+                 give an empty --data, or found a cluster with a store and an etcd path of its own"
             ),
         })
     }
