@@ -76,7 +76,9 @@ impl Position {
         let (manifest_bytes, weight) = match body {
             Body::Manifest(json) => (json.len(), 0),
             Body::Tail(json) => (self.manifest_bytes, self.weight + LINK_WEIGHT + json.len()),
-            Body::Claim(_) => (self.manifest_bytes, self.weight + LINK_WEIGHT),
+            Body::Claim(_) | Body::LaterClaim { .. } => {
+                (self.manifest_bytes, self.weight + LINK_WEIGHT)
+            }
         };
         Self { head, manifest_bytes, weight }
     }
@@ -90,7 +92,9 @@ impl Position {
             // One who has stalled may have put a claim, in vain, where a pruned link was.
             // The next real link does not go on from that claim.
             let former = match &body {
-                Body::Claim(claims) => claims.iter().rev().nth(1).copied(),
+                Body::Claim(claims) | Body::LaterClaim { claims, .. } => {
+                    claims.iter().rev().nth(1).copied()
+                }
                 _ => Some(head.claim),
             };
             if former != Some(self.head.claim) {

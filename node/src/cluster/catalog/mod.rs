@@ -162,7 +162,7 @@ impl<S: Store + Clone + Send + 'static> SharedCatalog for ChainCatalog<S> {
             Err(error) if error.kind() != ErrorKind::Fenced => return Err(error),
             _ => {}
         }
-        let newest = block_on(Chain::newest(&self.store))?;
+        let newest = block_on(Chain::newest_from(&self.store, self.position.head.number))?;
         let (position, changes) = block_on(self.read_on(catalog, newest))?;
         self.position = position;
         self.pen.take_if(|pen| pen.claim != position.head.claim);
