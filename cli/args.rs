@@ -61,7 +61,7 @@ pub struct Global {
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Run a server
-    Serve(serve::Args),
+    Serve(Box<serve::Args>),
     /// Append one record to a key
     Append(append::Args),
     /// Append the rows of CSV or JSON files

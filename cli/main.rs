@@ -46,7 +46,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn main() -> ExitCode {
     let Cli { global, command } = Cli::parse();
     exit::code(match command {
-        Command::Serve(args) => run_on(&mut Builder::new_current_thread(), serve::run(args)),
+        Command::Serve(args) => run_on(&mut Builder::new_current_thread(), serve::run(*args)),
         Command::Append(args) => run(append::run(args, &global)),
         Command::Import(args) => run(import::run(args, &global)),
         Command::Snapshot(args) => run(snapshot::run(args, &global)),
