@@ -91,8 +91,9 @@ pub async fn run(args: Args, global: &Global) -> Done {
             }
             false => "nothing was stored",
         };
+        let why = output::trouble::present().map(|why| format!(" ({why})")).unwrap_or_default();
         let message =
-            format!("the server did not answer within {}; {fate}", duration::exact(limit));
+            format!("the server did not answer within {}{why}; {fate}", duration::exact(limit));
         return Err(Error::new(ErrorKind::TimedOut, message).into());
     };
     let (key, (version, ticket)) = (args.key.as_str(), stored?);

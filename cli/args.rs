@@ -9,9 +9,10 @@ use strandlog_client::{Client, ClientBuilder, DEFAULT_SERVER};
 use strandlog_model::{Error, Result, Timestamp, check_name};
 
 use crate::notation::time;
+use crate::output::trouble;
 use crate::{
-    append, bench, consume, delete, doctor, encryption, extension, group, import, keys, read,
-    schema, serve, snapshot, stats, table, tenant, token, top, topic, verify,
+    append, bench, cluster, consume, delete, doctor, encryption, extension, group, import, keys,
+    read, schema, serve, snapshot, stats, table, tenant, token, top, topic, verify,
 };
 
 const EPILOGUE: &str = "\
@@ -39,7 +40,7 @@ pub struct Cli {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Everywhere")]
 pub struct Global {
-    /// The server, or several addresses to try in turn [default: 127.0.0.1:7420]
+    /// The server or any node of a cluster, or several addresses to try in turn [default: 127.0.0.1:7420]
     #[arg(long, global = true, env = "STRANDLOG_SERVER", value_name = "ADDR[,ADDR…]")]
     pub server: Option<String>,
     /// The token, for a server that has --auth; other users can see a flag, but not the variable
@@ -97,6 +98,9 @@ pub enum Command {
     /// Create, list and revoke tokens
     #[command(subcommand)]
     Token(token::Command),
+    /// Show the nodes of a cluster, and drain one
+    #[command(subcommand)]
+    Cluster(cluster::Command),
     /// Wait until all that was acknowledged so far is in the object store
     Flush,
     /// Print the server's counters
@@ -122,12 +126,17 @@ pub enum Command {
 impl Global {
     /// Connects to the server.
     pub async fn connect(&self) -> Result<Client> {
-        self.client()?.connect(self.server.as_deref().unwrap_or(DEFAULT_SERVER)).await
+        self.client()?.connect(self.addresses()).await
+    }
+
+    /// The server's addresses.
+    pub fn addresses(&self) -> &str {
+        self.server.as_deref().unwrap_or(DEFAULT_SERVER)
     }
 
     /// A client with the token and the trust that were given.
     pub fn client(&self) -> Result<ClientBuilder> {
-        let mut client = Client::builder();
+        let mut client = Client::builder().on_trouble(trouble::hear);
         if let Some(token) = self.token.as_ref().filter(|token| !token.trim().is_empty()) {
             client = client.token(token);
         }

@@ -3,6 +3,7 @@
 mod append;
 mod args;
 mod bench;
+mod cluster;
 mod consume;
 mod delete;
 mod doctor;
@@ -61,6 +62,7 @@ fn main() -> ExitCode {
         Command::Table(command) => run(table::run(command, &global)),
         Command::Tenant(command) => run(tenant::run(command, &global)),
         Command::Token(command) => run(token::run(command, &global)),
+        Command::Cluster(command) => run(cluster::run(command, &global)),
         Command::Top(args) => run(top::run(args, &global)),
         Command::Doctor(args) => doctor::run(&args, global.json),
         Command::Completions { shell } => manual::completions(shell),

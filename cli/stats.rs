@@ -20,7 +20,9 @@ pub async fn run(args: Args, global: &Global) -> Done {
     if args.by_shard {
         let mut shards = client.shard_stats().await?.into_iter().enumerate();
         return shards.try_for_each(|(shard, stats)| {
-            with_all(Facts::default().with("shard", shard), stats.shard).print(global.json)
+            let facts = Facts::default().with("shard", shard);
+            let facts = stats.node.into_iter().fold(facts, |facts, node| facts.with("node", node));
+            with_all(facts, stats.shard).print(global.json)
         });
     }
     report::stats(client.stats().await?, client.shards()).print(global.json)

@@ -48,6 +48,7 @@ pub async fn run(
     };
     let (mut running, mut done, mut interrupted) = (FuturesUnordered::new(), Ok(()), false);
     while crew.left.get() > 0 || !running.is_empty() {
+        let idle = ends.idle.end(consumer);
         let step = tokio::select! {
             biased;
             () = ends.interrupts.next() => {
@@ -65,12 +66,16 @@ pub async fn run(
             delivery = consumer.next(), if running.len() < jobs && crew.left.get() > 0 => {
                 delivery.map(|delivery| running.push(crew.work(delivery))).map_err(Stop::from)
             }
-            () = sleep(ends.idle), if running.is_empty() => break,
+            idle = idle, if running.is_empty() => return done.and(idle.map_err(Stop::from)),
         };
+        ends.idle.interrupt();
         if step.is_err() {
             crew.left.set(0);
             done = done.and(step);
         }
+    }
+    if !interrupted && done.is_ok() {
+        ends.left = 0;
     }
     done
 }

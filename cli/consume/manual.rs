@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::{Fuse, FusedFuture};
+use futures_util::future::{Fuse, FusedFuture, OptionFuture};
 use strandlog_client::{Consumer, Delivery};
 use strandlog_text::input::answer::{Answer, Verdict};
 use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
@@ -17,7 +17,7 @@ use crate::exit::{Done, Stop};
 use crate::output::{self, Out};
 use crate::signal::GRACE;
 
-/// The longest between two looks at the deadlines, the idle time and the pipe.
+/// The longest between two looks at the deadlines and the pipe.
 const SWEEP: Duration = Duration::from_millis(100);
 
 /// A delivery whose first unacknowledged record was printed.
@@ -38,14 +38,14 @@ struct Desk {
 pub async fn run(consumer: &mut Consumer, ends: &mut Ends, lines: Lines, keys: usize) -> Done {
     let mut desk = Desk { held: HashMap::new(), out: Out::open()?, lines, left: ends.left };
     let (mut answers, mut write) = (stdin::answers()?, Box::pin(Fuse::terminated()));
-    let mut sweep = interval(ends.idle.clamp(Duration::from_millis(1), SWEEP));
+    let mut sweep = interval(SWEEP);
     sweep.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut active = Instant::now();
     while desk.left > 0 || !desk.held.is_empty() {
         if write.is_terminated() && !desk.out.buffer.is_empty() {
             write.set(desk.out.flush_aside().fuse());
         }
         let has_room = |desk: &Desk| desk.held.len() < keys && desk.left > 0 && !desk.out.is_full();
+        let idle = desk.held.is_empty().then(|| ends.idle.end(consumer));
         tokio::select! {
             biased;
             () = ends.interrupts.next() => {
@@ -55,20 +55,18 @@ pub async fn run(consumer: &mut Consumer, ends: &mut Ends, lines: Lines, keys: u
             answer = answers.recv() => {
                 let Some(answer) = answer else { break };
                 desk.settle(answer?);
-                active = Instant::now();
+                ends.idle.interrupt();
             }
             written = &mut write => written?,
             _ = sweep.tick() => {
                 if !desk.held.is_empty() {
-                    active = Instant::now();
-                    desk.expire(active);
+                    desk.expire(Instant::now());
                 } else if output::is_closed() {
                     return Err(Stop::ClosedPipe);
-                } else if active.elapsed() >= ends.idle {
-                    break;
                 }
             }
             delivery = consumer.next(), if has_room(&desk) => {
+                ends.idle.interrupt();
                 let mut next = Some(delivery?);
                 while let Some(delivery) = next {
                     desk.lines.prepare(&delivery).await?;
@@ -76,8 +74,13 @@ pub async fn run(consumer: &mut Consumer, ends: &mut Ends, lines: Lines, keys: u
                     next = if has_room(&desk) { consumer.try_next()? } else { None };
                 }
             }
+            Some(idle) = OptionFuture::from(idle) => {
+                idle?;
+                break;
+            }
         }
     }
+    ends.left = desk.left;
     // So that the output does not end in half a line.
     if write.is_terminated() { Ok(()) } else { timeout(GRACE, write).await.unwrap_or(Ok(())) }
 }

@@ -1,6 +1,7 @@
 //! `consume`: a member of a group. A record is acknowledged only after it was dealt with.
 
 mod exec;
+mod idle;
 mod manual;
 mod print;
 mod shell;
@@ -12,8 +13,9 @@ use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
 use strandlog_client::Delivery;
-use strandlog_model::{Error, ErrorKind, limits};
+use strandlog_model::{Error, ErrorKind};
 
+use self::idle::Idle;
 use crate::args::{Global, name_of};
 use crate::exit::{Done, Stop};
 use crate::notation::duration;
@@ -74,7 +76,7 @@ fn at_least_one() -> RangedU64ValueParser<usize> {
 struct Ends {
     /// The records that it may still take on.
     left: u64,
-    idle: Duration,
+    idle: Idle,
     interrupts: Interrupts,
 }
 
@@ -94,7 +96,7 @@ pub async fn run(args: Args, global: &Global) -> Done {
     let teller = gaps.clone();
     let mut consumer = consumer.prefetch(ahead).on_gap(move |gap| teller.tell(&gap)).await?;
 
-    let idle = args.idle_exit.unwrap_or(limits::DURATION);
+    let idle = Idle::new(args.idle_exit);
     let mut ends = Ends { left, idle, interrupts: Interrupts::catch()? };
     let done = if let Some(script) = args.exec {
         let shell = shell::Shell { script, timeout: args.timeout, replies: args.reply };
@@ -124,7 +126,12 @@ pub async fn run(args: Args, global: &Global) -> Done {
         );
     }
     if flushed.unconfirmed > 0 {
-        return Err(unconfirmed(&count(flushed.unconfirmed, "answer")).into());
+        let doubt = unconfirmed(&count(flushed.unconfirmed, "answer"));
+        // It has carried on and been offered them again, unless its limit came first.
+        if flushed.rejoined < flushed.unconfirmed || ends.left == 0 {
+            return Err(doubt.into());
+        }
+        output::tell("note", format_args!("a connection was lost, and {doubt}"));
     }
     gaps.verdict()?;
     done

@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use strandlog_client::{Consumer, Delivery};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
 use super::{Ends, Lines};
 use crate::exit::{Done, Stop};
@@ -17,17 +17,17 @@ const PIPE_CHECK: Duration = Duration::from_millis(250);
 /// Prints until one of `ends` comes.
 pub async fn run(consumer: &mut Consumer, ends: &mut Ends, mut lines: Lines) -> Done {
     let mut out = Out::open()?;
-    let (mut printed, mut idle_since) = (Vec::<(Delivery, usize)>::new(), Instant::now());
-    while ends.left > 0 {
+    let (mut printed, mut is_interrupted) = (Vec::<(Delivery, usize)>::new(), false);
+    while ends.left > 0 && !is_interrupted {
+        let idle = ends.idle.end(consumer);
         let mut next = tokio::select! {
             biased;
             () = ends.interrupts.next() => break,
             delivery = consumer.next() => Some(delivery?),
-            () = sleep(ends.idle.saturating_sub(idle_since.elapsed()).min(PIPE_CHECK)) => {
+            idle = idle => return Ok(idle?),
+            () = sleep(PIPE_CHECK) => {
                 if output::is_closed() {
                     return Err(Stop::ClosedPipe);
-                } else if idle_since.elapsed() >= ends.idle {
-                    break;
                 }
                 continue;
             }
@@ -49,14 +49,14 @@ pub async fn run(consumer: &mut Consumer, ends: &mut Ends, mut lines: Lines) -> 
                 written = &mut write => break written?,
                 () = sleep(ack_wait / 4) => printed.iter().for_each(|held| held.0.extend()),
                 () = ends.interrupts.next() => {
-                    ends.left = 0;
+                    is_interrupted = true;
                     let Ok(written) = timeout(GRACE.min(ack_wait / 2), write).await else { return Ok(()) };
                     break written?;
                 }
             }
         }
         printed.drain(..).for_each(|(delivery, records)| delivery.ack_first(records));
-        idle_since = Instant::now();
+        ends.idle.interrupt();
     }
     Ok(())
 }

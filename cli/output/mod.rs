@@ -6,6 +6,7 @@ pub mod gap;
 mod progress;
 mod stdout;
 pub mod table;
+pub mod trouble;
 
 use std::fmt::Display;
 use std::io::{self, Write};
