@@ -55,3 +55,30 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: "Clients keep showing bad tokens; the log has their addresses"
+  # A single server has none of these metrics.
+  - name: strandlog-cluster
+    rules:
+      - alert: StrandlogShardsUnowned
+        expr: max by (job) (strandlog_cluster_shards_unowned and strandlog_cluster_lease_held == 1) > 0
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: "No node has {{ $value }} of the shards; see strandlog cluster status"
+      - alert: StrandlogLeaseLost
+        expr: strandlog_cluster_lease_held == 0
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.instance }} has no lease from etcd, and serves nothing"
+      - alert: StrandlogShardCannotOpen
+        expr: strandlog_cluster_shards_failing > 0
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.instance }} cannot open a shard; see strandlog cluster status"
+      - alert: StrandlogNodeWithoutStore
+        expr: max by (job) (strandlog_cluster_nodes{state="no_store"}) > 0
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $value }} of the nodes cannot reach the object store"

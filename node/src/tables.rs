@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use futures_channel::oneshot;
 use futures_lite::future::block_on;
 use futures_util::future::BoxFuture;
+use strandlog_model::cluster::Peering;
 use strandlog_model::sink::Sink;
 use strandlog_model::{
     Error, ErrorKind, Position, Result, ShardId, TableInfo, TableSettings, TableStatus, TenantId,
@@ -111,6 +112,15 @@ impl<F: Fn() -> Option<Handle> + Send + Sync> Server for Owner<F> {
             // It fails only if the server is stopping.
             block_on(server.note_copied(id, shard, position)).ok();
         }
+    }
+
+    fn peering(&self) -> Option<Peering> {
+        Some((self.handle)()?.cluster()?.peering().clone())
+    }
+
+    fn check_lease(&self) -> Result<()> {
+        let server = (self.handle)().ok_or_else(not_serving)?;
+        server.cluster().map_or(Ok(()), |cluster| cluster.check_lease())
     }
 }
 

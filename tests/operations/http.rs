@@ -112,7 +112,7 @@ fn every_figure_of_stats_and_of_the_alerts_is_a_metric() {
     }
     let alerts = fs::read_to_string(ALERTS).unwrap();
     let used = alerts.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    used.filter(|word| word.starts_with("strandlog_"))
+    used.filter(|word| word.starts_with("strandlog_") && !word.starts_with("strandlog_cluster_"))
         .for_each(|word| assert!(names.contains(&word), "{word}"));
 }
 

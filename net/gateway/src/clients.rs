@@ -9,7 +9,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
 use strandlog_client::Client;
-use strandlog_model::{Error, Result, ShardId, TenantId, Token};
+use strandlog_model::cluster::{ClusterStatus, Peering};
+use strandlog_model::{Error, ErrorKind, Result, ShardId, TenantId, Token};
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep};
 
@@ -19,8 +20,12 @@ const CLIENTS: usize = 4096;
 const IDLE: Duration = Duration::from_secs(10);
 /// How long the server's word that a token is valid is taken.
 const TRUST: Duration = Duration::from_millis(500);
+/// How long a new client waits for a shard that is moving, as an old one would, and between tries.
+const PATIENCE: Duration = Duration::from_secs(30);
+const PAUSE: Duration = Duration::from_millis(50);
 
 type Door = dyn Fn(ShardId, Option<TenantId>) -> Result<UnixStream> + Send + Sync;
+type View = dyn Fn() -> Result<Arc<ClusterStatus>> + Send + Sync;
 
 /// A gateway's clients. Clones share them. They run on the runtime that first asks for each.
 #[derive(Clone)]
@@ -28,6 +33,7 @@ pub struct Clients(Arc<Pool>);
 
 struct Pool {
     door: Arc<Door>,
+    cluster: Option<(Peering, Arc<View>)>,
     slots: Mutex<HashMap<Caller, Arc<Slot>>>,
 }
 
@@ -63,7 +69,19 @@ impl Clients {
     pub fn new(
         door: impl Fn(ShardId, Option<TenantId>) -> Result<UnixStream> + Send + Sync + 'static,
     ) -> Self {
-        Self(Arc::new(Pool { door: Arc::new(door), slots: Mutex::default() }))
+        Self(Arc::new(Pool { door: Arc::new(door), cluster: None, slots: Mutex::default() }))
+    }
+
+    /// The same on a node of a cluster, whose `door` redirects to the shards of other nodes.
+    ///
+    /// `view` fails while this node has no lease, and so does each request for a client.
+    pub fn in_cluster(
+        door: impl Fn(ShardId, Option<TenantId>) -> Result<UnixStream> + Send + Sync + 'static,
+        peering: Peering,
+        view: impl Fn() -> Result<Arc<ClusterStatus>> + Send + Sync + 'static,
+    ) -> Self {
+        let cluster = Some((peering, Arc::new(view) as Arc<View>));
+        Self(Arc::new(Pool { door: Arc::new(door), cluster, slots: Mutex::default() }))
     }
 
     /// The client of whoever shows `token`, or `Denied`.
@@ -80,9 +98,10 @@ impl Clients {
     }
 
     async fn lease(&self, caller: Caller) -> Result<Lease> {
-        let claim = self.0.claim(caller)?;
+        self.0.check_lease()?;
+        let (claim, deadline) = (self.0.claim(caller)?, Instant::now() + PATIENCE);
         let connect = async || {
-            let client = self.0.connect(&claim.caller).await?;
+            let client = self.0.connect(&claim.caller, deadline).await?;
             tokio::spawn(retire(Arc::downgrade(&self.0), claim.caller.clone()));
             Ok::<_, Error>(client)
         };
@@ -105,15 +124,48 @@ impl Pool {
         Ok(Claim { pool: self, slot: slot.clone(), caller })
     }
 
-    async fn connect(&self, caller: &Caller) -> Result<Client> {
-        let (builder, tenant) = match caller {
+    fn check_lease(&self) -> Result<()> {
+        self.cluster.as_ref().map_or(Ok(()), |(_, view)| view().map(drop))
+    }
+
+    async fn connect(&self, caller: &Caller, deadline: Instant) -> Result<Client> {
+        loop {
+            let outcome = self.try_connect(caller).await;
+            let is_moving = self.cluster.is_some()
+                && outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable);
+            if !is_moving || Instant::now() >= deadline {
+                return outcome;
+            }
+            self.check_lease()?;
+            sleep(PAUSE).await;
+        }
+    }
+
+    async fn try_connect(&self, caller: &Caller) -> Result<Client> {
+        let (mut builder, tenant) = match caller {
             Caller::Anybody => (Client::builder(), None),
             Caller::Token(token) => (Client::builder().token(token), None),
             Caller::Tenant(tenant) => (Client::builder(), Some(*tenant)),
         };
+        if let Some((Peering { secret, tls_ca }, view)) = self.cluster.clone() {
+            builder = builder.near(move || view().map_or(ShardId(0), |it| nearest(&it)));
+            if let Some(pem) = tls_ca {
+                builder = builder.tls_ca(pem);
+            }
+            // A caller's own client shows its token to other nodes, and never the secret.
+            if tenant.is_some() {
+                builder = builder.peer(secret, tenant);
+            }
+        }
         let door = self.door.clone();
         builder.connect_through(move |shard| door(shard, tenant)).await
     }
+}
+
+/// The shard to ask what every shard knows. One of this node's waits for no other's failover.
+fn nearest(status: &ClusterStatus) -> ShardId {
+    let own = status.nodes.iter().filter(|node| node.address == status.node);
+    own.chain(&status.nodes).find_map(|node| node.shards.first().copied()).unwrap_or(ShardId(0))
 }
 
 /// Takes `caller`'s client out of the pool once it has been idle.
@@ -177,8 +229,6 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 #[cfg(test)]
 mod tests {
-    use strandlog_model::ErrorKind;
-
     use super::*;
 
     #[tokio::test]

@@ -5,7 +5,9 @@
 //! shards check scopes, quotas and schemas as they do for anybody.
 
 mod clients;
+mod home;
 mod threads;
 
 pub use self::clients::{Clients, Lease};
+pub use self::home::home_of;
 pub use self::threads::Threads;

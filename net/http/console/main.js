@@ -9,6 +9,7 @@ import { empty } from "./panel.js";
 import { sleep } from "./schedule.js";
 import { plain } from "./text.js";
 import { offerThemes } from "./theme.js";
+import { clusterView } from "./views/cluster.js";
 import { groupView } from "./views/group.js";
 import { groupsView } from "./views/groups.js";
 import { keysView } from "./views/keys.js";
@@ -34,6 +35,7 @@ const VIEWS = new Map([
   ["topics", (visit) => (visit.place.name ? topicView(visit) : topicsView(visit))],
   ["keys", keysView],
   ["groups", (visit) => (visit.place.name ? groupView(visit) : groupsView(visit))],
+  ["cluster", clusterView],
 ]);
 
 /** Aborts when the token changes. */
@@ -76,6 +78,7 @@ function showState(server, problem) {
     problem && `Connection lost: ${problem.message}. What you see may be stale. Trying again…`,
   );
   byId("lost").hidden = !problem;
+  byId("cluster").hidden = !server?.node || server.role === "scoped";
   document.body.dataset.state = problem ? "lost" : server ? "live" : "";
 }
 

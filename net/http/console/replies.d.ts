@@ -8,6 +8,28 @@ export interface Server {
   shards: Digits;
   role: "admin" | "tenant" | "scoped" | "monitor";
   allows: string[];
+  /** The one that answers, in a cluster. */
+  node?: string;
+}
+
+export interface ClusterNode {
+  address: string;
+  version: string;
+  state: string;
+  shards: Digits[];
+  max_shards: Digits;
+  failures: Record<string, string>;
+  http: string | null;
+  kafka: string | null;
+}
+
+export interface Cluster {
+  node: string;
+  shards: Digits;
+  lease: string | null;
+  trouble: string | null;
+  unowned: Digits[];
+  nodes: ClusterNode[];
 }
 
 /** With the counters and gauges, which come beside the rest, in a member of their own. */
@@ -25,12 +47,14 @@ export interface Topic extends Record<string, Fact> {
   name: string;
   order: string;
   durability: string;
+  accept_loss: boolean;
   retain_for: string | null;
   retain_bytes: Digits | null;
   keep_last: Digits | null;
   schema: string | null;
   records: Digits | null;
   bytes: Digits | null;
+  records_not_in_store: Digits | null;
   kept_for_groups: Digits | null;
 }
 

@@ -1,6 +1,7 @@
 //! One request, as its handler has it.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::Request;
@@ -8,8 +9,9 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
 use serde::Serialize;
 use strandlog_model::{Error, ErrorKind, Token};
-use strandlog_server::Handle;
+use strandlog_server::{Cluster, Handle};
 use tokio::sync::watch;
+use tokio::time::sleep;
 
 use crate::listener::Link;
 use crate::problem::Problem;
@@ -17,9 +19,14 @@ use crate::query::{Query, decode};
 use crate::route::{Answer, JSON, LINES, Route};
 use crate::{Phase, lock};
 
+/// How often a request that waits looks at its node's lease.
+const LEASE_LOOKS: Duration = Duration::from_secs(1);
+
 /// What all of a port's calls have in common.
 pub(crate) struct Shared {
     pub phase: watch::Sender<Phase>,
+    /// There from when it serves, if it is a node of one.
+    pub cluster: OnceLock<Arc<dyn Cluster>>,
     /// One survey at a time, so that scrapes cannot crowd the cores.
     pub surveying: tokio::sync::Mutex<()>,
     #[cfg(feature = "api")]
@@ -35,14 +42,29 @@ impl Shared {
         }
     }
 
-    /// Waits until the server begins to stop, and gives the error that says so.
+    /// Waits until the server begins to stop or has lost its lease, and gives the error that says so.
     pub async fn stopping(&self) -> Error {
-        _ = self.phase.subscribe().wait_for(|phase| matches!(phase, Phase::Stopping)).await;
-        stopping()
+        let mut phase = self.phase.subscribe();
+        let stopped = async { _ = phase.wait_for(|it| matches!(it, Phase::Stopping)).await };
+        tokio::select! {
+            biased;
+            () = stopped => stopping(),
+            error = self.lapsed() => error,
+        }
+    }
+
+    async fn lapsed(&self) -> Error {
+        let Some(cluster) = self.cluster.get() else { return std::future::pending().await };
+        loop {
+            match cluster.check_lease() {
+                Ok(()) => sleep(LEASE_LOOKS).await,
+                Err(error) => return error,
+            }
+        }
     }
 }
 
-fn stopping() -> Error {
+pub(crate) fn stopping() -> Error {
     Error::new(ErrorKind::Unavailable, "the server is stopping")
 }
 
@@ -53,7 +75,7 @@ pub(crate) struct Call {
     pub query: Query,
     pub link: Option<Arc<Link>>,
     #[cfg(feature = "api")]
-    pub seat: std::sync::OnceLock<crate::api::Seat>,
+    pub seat: OnceLock<crate::api::Seat>,
     path: Vec<(&'static str, String)>,
     body: Mutex<Body>,
 }
@@ -68,7 +90,7 @@ impl Call {
             link: parts.extensions.remove(),
             headers: parts.headers,
             #[cfg(feature = "api")]
-            seat: std::sync::OnceLock::new(),
+            seat: OnceLock::new(),
             body: Mutex::new(body),
         })
     }
@@ -116,7 +138,7 @@ impl Call {
         self.shared.server()
     }
 
-    /// Waits until the server begins to stop, and gives the error that says so.
+    /// See [`Shared::stopping`].
     pub async fn stopping(&self) -> Error {
         self.shared.stopping().await
     }

@@ -31,7 +31,7 @@ mod routes;
 mod shape;
 
 use std::net::TcpListener;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use rustls::ServerConfig;
@@ -97,6 +97,7 @@ impl Http {
         let (threads, crowd) = (Threads::start("http")?, Arc::new(Crowd::new()));
         let shared = Arc::new(Shared {
             phase: watch::Sender::new(Phase::Starting),
+            cluster: OnceLock::new(),
             surveying: tokio::sync::Mutex::default(),
             #[cfg(feature = "api")]
             gateway: api::Gateway::new(crowd.size, settings.translator.clone()),
@@ -114,9 +115,12 @@ impl Http {
 
     /// Has it answer as a server in `phase` does.
     pub fn enter(&self, phase: Phase) {
-        #[cfg(feature = "api")]
         if let Phase::Serving(server) = &phase {
-            self.shared.gateway.attach(server);
+            if let Some(cluster) = server.cluster() {
+                self.shared.cluster.get_or_init(|| cluster.clone());
+            }
+            #[cfg(feature = "api")]
+            api::attach(&self.shared, server, self.threads.handle());
         }
         self.shared.phase.send_replace(phase);
     }

@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
+use strandlog_model::cluster::NodeState;
 use tokio::time::timeout;
 
 use crate::call::Call;
+use crate::metrics::Standing;
 use crate::problem::Problem;
 use crate::route::{Answer, Route, TEXT};
 use crate::{metrics, shape};
@@ -25,7 +27,7 @@ pub(crate) fn routes() -> Vec<Route> {
             .summary("Whether the server takes clients")
             .open()
             .gives(TEXT, shape::text())
-            .fails(503, "It is starting or stopping, a core is stuck, or a write has failed"),
+            .fails(503, "It is starting, stopping, drained, stuck or without a lease, or a write has failed"),
         Route::get("/metrics", "scrapeMetrics", scrape)
             .summary("The server's metrics, for Prometheus")
             .about("With `--auth`, it needs a monitor's or an admin's token.")
@@ -34,11 +36,24 @@ pub(crate) fn routes() -> Vec<Route> {
 }
 
 async fn ready(call: Call) -> Answer {
-    let failed = timeout(PROBE, call.server()?.failed_shards()).await;
+    let (server, mut mended_by) = (call.server()?, "a restart");
+    if let Some(cluster) = server.cluster() {
+        cluster.check_lease()?;
+        let status = cluster.status();
+        if status
+            .nodes
+            .iter()
+            .any(|it| it.address == status.node && it.state == NodeState::Draining)
+        {
+            return Err(Problem::unavailable("this node is drained; bring requests to another"));
+        }
+        mended_by = "it is opened again";
+    }
+    let failed = timeout(PROBE, server.failed_shards()).await;
     match failed.map_err(|_| Problem::unavailable("a core does not answer"))??.first() {
         None => Ok("ready\n".into_response()),
         Some(shard) => Err(Problem::unavailable(format!(
-            "a write has failed on shard {shard}, which refuses appends until a restart"
+            "a write has failed on shard {shard}, which refuses appends until {mended_by}"
         ))),
     }
 }
@@ -51,6 +66,10 @@ async fn scrape(call: Call) -> Answer {
         return Err(Problem::new(StatusCode::FORBIDDEN, cause));
     }
     let _turn = call.shared.surveying.lock().await;
-    let page = metrics::render(server.survey().await?);
+    let survey = server.survey().await?;
+    let standing = server
+        .cluster()
+        .map(|it| Standing { status: it.status(), has_lease: it.check_lease().is_ok() });
+    let page = metrics::render(survey, standing);
     Ok(([(header::CONTENT_TYPE, PROMETHEUS)], page).into_response())
 }

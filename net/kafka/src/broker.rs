@@ -1,5 +1,6 @@
 //! The brokers that clients are told of, and the addresses at which they are told to find them.
 
+use std::fmt;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
 
@@ -33,6 +34,20 @@ impl Broker {
             (None, None) => (reached.ip().to_canonical().to_string(), reached.port()),
         };
         Self { id: BrokerId(0), host: host.into(), port: port.into() }
+    }
+
+    /// A node of a cluster, whose gateway is at `address`.
+    pub fn at(id: BrokerId, address: &str) -> Self {
+        let (host, port) = address.rsplit_once(':').unwrap_or((address, ""));
+        let host = host.trim_matches(['[', ']']).to_owned();
+        Self { id, host: host.into(), port: port.parse().unwrap_or(0) }
+    }
+}
+
+impl fmt::Display for Advertised {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::mem;
 use std::ops::Deref;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use kafka_protocol::protocol::StrBytes;
@@ -29,14 +29,22 @@ pub(crate) struct Call {
     _frame: Held,
     fields: Mutex<Held>,
     work: Mutex<Held>,
+    failure: OnceLock<Error>,
 }
 
 impl Call {
     /// `held` is what pays for `frame`.
     pub fn new(session: Arc<Session>, frame: &Frame, held: Held) -> Self {
         let (version, client_id) = (frame.head.version, frame.client_id.clone());
-        let (fields, work) = Default::default();
-        Self { version, client_id, session, head: frame.head, _frame: held, fields, work }
+        let (fields, work, failure) = Default::default();
+        Self { version, client_id, session, head: frame.head, _frame: held, fields, work, failure }
+    }
+
+    /// Ends the connection in place of an answer that has no code for `error`, and would mislead.
+    /// What it gives is never sent.
+    pub fn hang_up<T: Default>(&self, error: Error) -> T {
+        self.failure.get_or_init(|| error);
+        T::default()
     }
 
     /// Gives back what it has reserved, and waits for `bytes`, or [`WORK_SHARE`] if that is less.
@@ -81,6 +89,9 @@ impl Call {
 
     /// Has it hold what an answer of `bytes` takes, and no more.
     pub async fn settle(&self, bytes: usize) -> Result<()> {
+        if let Some(error) = self.failure.get() {
+            return Err(error.clone());
+        }
         let lack = bytes.saturating_sub(FREE_BYTES + lock(&self.work).bytes());
         if lack > 0 && !self.try_reserve(lack) {
             let wait = timeout(OVERDRAFT, self.reserve(bytes));

@@ -5,6 +5,7 @@
 mod api;
 mod broker;
 mod call;
+mod cluster;
 mod codec;
 mod codes;
 mod connection;
@@ -30,6 +31,7 @@ use strandlog_model::Result;
 use tokio::sync::watch;
 
 pub use self::broker::Advertised;
+pub use self::cluster::Cluster;
 pub use self::produce::SchemaLoader;
 use self::session::Shared;
 
@@ -51,6 +53,8 @@ pub struct Settings {
     pub advertised: Option<Advertised>,
     /// With this, a batch is held to its topic's schema before any of it is sent.
     pub schemas: Option<SchemaLoader>,
+    /// With this, it is one of the brokers that this lists, at the address that it has there.
+    pub cluster: Option<Arc<dyn Cluster>>,
     connections: usize,
 }
 
@@ -58,7 +62,7 @@ impl Settings {
     /// The settings of an open gateway, in a process that may have `open_files` files open.
     pub fn within(open_files: usize) -> Self {
         let connections = (open_files / 4).clamp(4, CONNECTIONS);
-        Self { auth: false, tls: None, advertised: None, schemas: None, connections }
+        Self { auth: false, tls: None, advertised: None, schemas: None, cluster: None, connections }
     }
 
     /// The files and sockets that it may have open, apart from those of its clients.

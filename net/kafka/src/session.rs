@@ -1,7 +1,6 @@
 //! What handlers know: of the gateway, and of a connection that has said who it is.
 
 use std::net::SocketAddr;
-use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -10,10 +9,12 @@ use strandlog_model::{Error, ErrorKind, Result, TenantId, Token};
 
 use crate::Settings;
 use crate::broker::Broker;
+use crate::cluster::Roster;
 use crate::fetch::{Shelf, Times};
 use crate::groups::Groups;
 use crate::produce::{Producing, Schemas};
 use crate::room::{Pools, Room};
+use crate::topics::Epochs;
 
 /// What all connections share. It is made inside the gateway's runtime.
 pub(crate) struct Shared {
@@ -21,14 +22,16 @@ pub(crate) struct Shared {
     pub settings: Settings,
     pub schemas: Schemas,
     pub times: Times,
+    pub epochs: Epochs,
     pub groups: Groups,
     pools: Pools,
 }
 
 impl Shared {
     pub fn new(clients: Clients, settings: Settings) -> Self {
-        let (schemas, times, groups, pools) = Default::default();
-        Self { clients, settings, schemas, times, groups, pools }
+        let (schemas, times, epochs, pools) = Default::default();
+        let groups = Groups::new(settings.cluster.clone());
+        Self { clients, settings, schemas, times, epochs, groups, pools }
     }
 }
 
@@ -85,14 +88,16 @@ impl Session {
         Ok(Arc::new(Self { client, tenant, peer, shared, room, line, producing, shelf, has_token }))
     }
 
-    /// The node that this connection reaches. It leads every partition, and coordinates every group.
-    pub fn broker(&self) -> &Broker {
-        &self.line.broker
+    /// The brokers, as this connection is to be told of them.
+    pub fn roster(&self) -> Result<Roster> {
+        match &self.shared.settings.cluster {
+            Some(cluster) => Roster::of(cluster.status()?),
+            None => Ok(Roster::alone(self.line.broker.clone())),
+        }
     }
 
-    /// All nodes.
-    pub fn brokers(&self) -> &[Broker] {
-        slice::from_ref(self.broker())
+    pub fn is_in_cluster(&self) -> bool {
+        self.shared.settings.cluster.is_some()
     }
 
     /// Whether the client has said that it is librdkafka.
@@ -100,13 +105,17 @@ impl Session {
         self.line.is_librdkafka()
     }
 
-    /// Whether it rests on a token, which may be revoked.
-    pub fn has_token(&self) -> bool {
-        self.has_token
+    /// Whether it rests on a token or a lease, and so may have to end.
+    pub fn may_lapse(&self) -> bool {
+        self.has_token || self.is_in_cluster()
     }
 
-    /// Fails once its token is revoked.
+    /// Fails once its token is revoked, or its node has lost its lease. Clients know what to do
+    /// about a broker that hangs up, and would keep asking one whose answers are out of date.
     pub async fn confirm(&self) -> Result<()> {
+        if let Some(cluster) = &self.shared.settings.cluster {
+            cluster.status()?;
+        }
         if self.has_token { self.client.confirm().await } else { Ok(()) }
     }
 }

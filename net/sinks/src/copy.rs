@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 
 use strandlog_client::{Client, Cursor, Event, Reader, Record, Setback};
+use strandlog_model::cluster::Peering;
 use strandlog_model::sink::{Row, Sink, Writer};
 use strandlog_model::{
     Error, ErrorKind, Gap, GapReason, Result, SchemaVersion, TableSettings, TableStatus,
@@ -44,8 +45,16 @@ enum Cue {
 impl<'a> Copier<'a> {
     pub fn open(desk: &'a mut Desk, sink: &dyn Sink) -> Result<Self> {
         let (table, server, tenant) = (&desk.table, desk.server.clone(), desk.table.tenant);
-        let client = Client::builder().connect_through(move |shard| server.connect(shard, tenant));
+        let mut builder = Client::builder();
+        if let Some(Peering { secret, tls_ca }) = server.peering() {
+            builder = builder.peer(secret, Some(tenant));
+            if let Some(pem) = tls_ca {
+                builder = builder.tls_ca(pem);
+            }
+        }
+        let client = builder.connect_through(move |shard| server.connect(shard, tenant));
         let client = desk.runtime.block_on(client)?;
+        desk.check_wanted()?;
         let writer = sink.open(&table.name, &table.settings)?;
         let pattern = &table.settings.pattern;
         let mark = Mark::resume(writer.mark().as_deref(), client.identity(), tenant, pattern)?;
@@ -199,6 +208,7 @@ impl<'a> Copier<'a> {
     }
 
     fn commit(&mut self, reader: &Reader) -> Result<()> {
+        self.desk.check_wanted()?;
         self.mark.cursor = Some(reader.cursor());
         self.writer.commit(&self.mark.to_text())?;
         (self.due, self.desk.has_worked) = (None, true);

@@ -12,6 +12,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use strandlog_model::cluster::Peering;
 use strandlog_model::sink::Sink;
 use strandlog_model::{
     Error, ErrorKind, Position, Result, ShardId, TableInfo, TableSettings, TableStatus, TenantId,
@@ -38,6 +39,16 @@ pub trait Server: Send + Sync {
 
     /// Hears that the table with `id` has committed a shard's records before `position`.
     fn note_copied(&self, id: u32, shard: ShardId, position: Position);
+
+    /// In a cluster, what this node shows those to which [`Server::connect`] redirects.
+    fn peering(&self) -> Option<Peering> {
+        None
+    }
+
+    /// In a cluster, fails once another node may have been given the tables.
+    fn check_lease(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// The tables of one server. It has no thread while there are none.
@@ -84,9 +95,10 @@ impl Host {
     pub fn sync(&self, id: u32) -> impl Future<Output = Result<TableStatus>> + Send + use<> {
         let answer = self.with_worker(id, Worker::sync);
         async move {
-            let message = "the table was deleted, or the server is stopping";
-            let gone = || Error::new(ErrorKind::Failed, message);
-            answer.ok_or_else(gone)?.await.map_err(|_| gone())?
+            // A client asks again, and so finds the table's next writer, or that it has none.
+            let message = "the table was deleted or is moving, or the server is stopping";
+            let gone = || Error::new(ErrorKind::Unavailable, message);
+            answer.ok_or_else(gone)?.await.ok_or_else(gone)?
         }
     }
 

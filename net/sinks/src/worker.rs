@@ -4,10 +4,10 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use strandlog_model::sink::Sink;
-use strandlog_model::{Error, Result, TableInfo, TableStatus};
+use strandlog_model::{Error, ErrorKind, Result, TableInfo, TableStatus};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 use crate::copy::Copier;
 use crate::{Server, lock};
@@ -25,6 +25,8 @@ pub(crate) struct Worker {
     status: Arc<Mutex<TableStatus>>,
     /// The server limits the calls that can wait here.
     syncs: UnboundedSender<Asker>,
+    /// Closed with this, while the thread may still wait for a shard or a sink.
+    wanted: watch::Sender<()>,
     /// Closed when the thread has ended.
     end: mpsc::Receiver<()>,
 }
@@ -40,7 +42,7 @@ pub(crate) struct Desk {
     pub covered: Vec<Asker>,
     /// Those from after that.
     pub later: Vec<Asker>,
-    /// The attempt has committed.
+    /// The attempt has committed, or is otherwise apt to fail only for being out of date.
     pub has_worked: bool,
 }
 
@@ -49,10 +51,12 @@ impl Worker {
         let status = TableStatus { is_opening: true, ..TableStatus::default() };
         let status = Arc::new(Mutex::new(status));
         let ((asks, syncs), (alive, end)) = (unbounded_channel(), mpsc::channel());
-        let worker = Self { status: status.clone(), syncs: asks, end };
+        let wanted = watch::Sender::new(());
+        let worker = Self { status: status.clone(), syncs: asks, wanted, end };
         let table = table.clone();
         let started = Builder::new_current_thread().enable_all().build().and_then(|runtime| {
-            let (covered, later, has_worked) = Default::default();
+            // The last commit of the node that had the table before may land under a first attempt.
+            let ((covered, later), has_worked) = (Default::default(), server.peering().is_some());
             let desk = Desk { table, server, runtime, status, syncs, covered, later, has_worked };
             let thread = std::thread::Builder::new().name("table".into()).stack_size(STACK_BYTES);
             thread.spawn(move || {
@@ -70,10 +74,17 @@ impl Worker {
         lock(&self.status).clone()
     }
 
-    pub fn sync(&self) -> oneshot::Receiver<Result<TableStatus>> {
-        let (asker, answer) = oneshot::channel();
+    /// It gives `None` as soon as this is dropped.
+    pub fn sync(&self) -> impl Future<Output = Option<Result<TableStatus>>> + Send + use<> {
+        let ((asker, answer), mut wanted) = (oneshot::channel(), self.wanted.subscribe());
         self.syncs.send(asker).ok();
-        answer
+        async move {
+            tokio::select! {
+                biased;
+                answer = answer => answer.ok(),
+                _ = wanted.changed() => None,
+            }
+        }
     }
 
     pub fn stop(self) -> mpsc::Receiver<()> {
@@ -82,6 +93,15 @@ impl Worker {
 }
 
 impl Desk {
+    /// Fails unless it is still the table's writer. Only the sink can make sure of that, but a
+    /// commit or a sweep by a former writer would make the present one start again.
+    pub fn check_wanted(&self) -> Result<()> {
+        if self.syncs.is_closed() {
+            return Err(Error::new(ErrorKind::Unavailable, "the table is no longer written here"));
+        }
+        self.server.check_lease()
+    }
+
     fn run(mut self, sink: &Result<Arc<dyn Sink>>) {
         let mut backoff = FIRST_BACKOFF;
         loop {

@@ -1,12 +1,14 @@
 //! The Kafka gateway's port, from the check of its flags until it serves.
 
+mod cluster;
+
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 
 use rustix::process::{Resource, getrlimit};
 use rustls::ServerConfig;
 use strandlog_gateway::Clients;
-use strandlog_kafka::{Advertised, Kafka, Settings};
+use strandlog_kafka::{Advertised, Cluster, Kafka, Settings};
 use strandlog_model::{Error, Result};
 use strandlog_server::Handle;
 
@@ -66,9 +68,32 @@ impl Bound {
         self.settings.open_files()
     }
 
+    /// Where a cluster's clients are told to find it, on the node that has the address `node`.
+    #[cfg(feature = "cluster")]
+    pub fn advertised(&self, node: &str) -> String {
+        let host = node.rsplit_once(':').map_or(node, |(host, _)| host);
+        // A certificate is apt to have the node's name, whichever address the port is bound to.
+        let is_name = node.parse::<SocketAddr>().is_err();
+        match &self.settings.advertised {
+            Some(advertised) => advertised.to_string(),
+            None if is_name || self.address.ip().is_unspecified() => {
+                format!("{host}:{}", self.address.port())
+            }
+            None => self.address.to_string(),
+        }
+    }
+
     pub fn start(self, server: Handle) -> Result<Running> {
-        let Self { listener, address, settings } = self;
-        let clients = Clients::new(move |shard, tenant| server.connect(shard, tenant));
+        let Self { listener, address, mut settings } = self;
+        let brokers = cluster::Brokers::of(&server);
+        let door = move |shard, tenant| server.connect(shard, tenant);
+        let clients = match brokers {
+            Some(brokers) => {
+                settings.cluster = Some(Arc::new(brokers.clone()));
+                Clients::in_cluster(door, brokers.peering(), move || brokers.status())
+            }
+            None => Clients::new(door),
+        };
         let gateway = Kafka::start(listener, clients, settings)?;
         let url = format!("kafka://{address}");
         tracing::info!(%url, "serving Kafka clients");

@@ -105,6 +105,8 @@ fn of_two_writers_one_wins_and_the_files_of_the_other_go() {
     let (mut first, mut second, mut idle) = (lake.open(), lake.open(), lake.open());
     commit(&mut *first, 1).unwrap();
     assert!(commit(&mut *second, 1).unwrap_err().message().contains("another writer"));
+    // Before anybody opens it again, and so sweeps.
+    assert_eq!(reader::read(&first.facts()["metadata_location"]).len(), 1);
     assert!(idle.commit("0").unwrap_err().message().contains("another writer"));
     assert_eq!((lake.open().mark().as_deref(), lake.versions()), (Some("1"), vec![1]));
 }

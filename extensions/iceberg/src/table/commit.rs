@@ -55,6 +55,9 @@ impl Table {
             }
             let metadata = self.metadata();
             if (&base, uuid) != (&self.progress(), metadata.uuid()) {
+                if let Err(error) = self.withdraw(stamp, &added).await {
+                    tracing::warn!("some files of a table's failed commit stay: {error}");
+                }
                 return Err(overtaken());
             }
             if columns != (metadata.current_schema_id(), metadata.last_column_id()) {

@@ -6,25 +6,59 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use iceberg::spec::Snapshot;
+use iceberg::spec::{DataFile, Snapshot};
 use strandlog_model::Result;
 
 use super::{Stamp, Table, number_of};
 
+/// Each with the names of its files of metadata.
+type Commits = BTreeMap<Stamp, Vec<String>>;
+
 impl Table {
     pub async fn sweep(&mut self) -> Result<()> {
-        let (folder, progress) = (self.metadata_file(""), self.progress());
+        let (commits, progress) = (self.strays().await?, self.progress());
+        if commits.keys().any(|stamp| u64::from(stamp.number) == progress.number + 1) {
+            let schema = self.metadata().current_schema().clone();
+            self.commit(schema, Vec::new(), progress.mark.as_deref()).await?;
+        }
+        for (stamp, names) in self.only_lost(commits).await {
+            if let Err(error) = self.discard(stamp, &names).await {
+                tracing::warn!("some files of a table's failed commit stay: {error}");
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes the files of its own commit `stamp`, which another writer has beaten. That one
+    /// has swept already, and this one may never open the table again.
+    pub(super) async fn withdraw(&self, stamp: Stamp, added: &[DataFile]) -> Result<()> {
+        let mut commits = self.strays().await?;
+        commits.retain(|other, _| *other == stamp);
+        for (stamp, names) in self.only_lost(commits).await {
+            // That sweep may have taken the manifest before the files that it names were there.
+            for file in added {
+                self.warehouse.delete(file.file_path()).await?;
+            }
+            self.discard(stamp, &names).await?;
+        }
+        Ok(())
+    }
+
+    /// The commits that have no snapshot.
+    async fn strays(&self) -> Result<Commits> {
+        let folder = self.metadata_file("");
         let stamped = |name: &str| Some((Stamp::of(self.metadata(), name)?, name.to_owned()));
-        let mut commits = BTreeMap::<_, Vec<_>>::new();
+        let mut commits = Commits::new();
         for (stamp, name) in self.warehouse.list(&folder, stamped).await? {
             if self.metadata().snapshot_by_id(stamp.snapshot).is_none() {
                 commits.entry(stamp).or_default().push(name);
             }
         }
-        if commits.keys().any(|stamp| u64::from(stamp.number) == progress.number + 1) {
-            let schema = self.metadata().current_schema().clone();
-            self.commit(schema, Vec::new(), progress.mark.as_deref()).await?;
-        }
+        Ok(commits)
+    }
+
+    /// Those of `commits` that surely never landed, and never will.
+    async fn only_lost(&self, mut commits: Commits) -> Commits {
         let taken = self.taken_numbers();
         commits.retain(|stamp, _| taken.contains(&stamp.number.into()));
         if !commits.is_empty() {
@@ -34,12 +68,7 @@ impl Table {
             });
             commits.retain(|stamp, _| stamp.number > shared);
         }
-        for (stamp, names) in commits {
-            if let Err(error) = self.discard(stamp, &names).await {
-                tracing::warn!("some files of a table's failed commit stay: {error}");
-            }
-        }
-        Ok(())
+        commits
     }
 
     /// The numbers under which no commit has ever landed but one whose snapshot is still there.

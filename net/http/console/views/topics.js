@@ -43,7 +43,7 @@ export function topicList({ place, signal }, section) {
     ["Records", "figure", ({ records }) => ifKnown(records, count)],
     ["Size", "figure", ({ bytes }) => ifKnown(bytes, size)],
     ["Order", "", ({ order }) => order],
-    ["Durability", "", ({ durability }) => durability],
+    ["Durability", "", (it) => it.durability + (it.accept_loss ? ", accepts loss" : "")],
     ["Keeps", "", retention],
     ["Schema", "", ({ schema }) => (schema === null ? "–" : shown(schema))],
   ];
@@ -83,8 +83,11 @@ export function topicView({ place: { name }, signal }) {
       tile("Records", ifKnown(topic.records, count)),
       tile("Size", ifKnown(topic.bytes, size)),
       tile("Kept for groups", ifKnown(topic.kept_for_groups, count)),
+      topic.records_not_in_store !== null &&
+        tile("Not in the store", count(topic.records_not_in_store)),
     );
-    patch(facts, factList(topic, ["name", "records", "bytes", "kept_for_groups"]));
+    const inTiles = ["records", "bytes", "kept_for_groups", "records_not_in_store"];
+    patch(facts, factList(topic, ["name", ...inTiles]));
     return [facts];
   });
   const heading = el(

@@ -15,6 +15,7 @@ pub(super) fn routes() -> [Route; 2] {
         ("shards", count()),
         ("role", words(["admin", "monitor", "tenant", "scoped"])),
         ("allows", list(text())),
+        ("node?", text()),
     ]);
     let mut figures = object([
         ("time", shape::time()),
@@ -25,6 +26,7 @@ pub(super) fn routes() -> [Route; 2] {
     [
         Route::get("/v1/server", "showServer", server)
             .summary("The server's release, and what the caller's token may do")
+            .about("In a cluster, `node` is the one that answers.")
             .gives(JSON, about),
         Route::get("/v1/stats", "showStats", stats)
             .summary("Counters and gauges, and histograms of latency")
@@ -43,7 +45,11 @@ async fn server(call: Call) -> Answer {
     let allows = if let Role::Scoped(allows) = role { &allows[..] } else { &[] };
     let about = Facts::default().with("version", client.server_version());
     let about = about.with("shards", client.shards()).with("role", role.name());
-    call::json(&about.with("allows", json!(allows)))
+    let about = about.with("allows", json!(allows));
+    match call.shared.cluster.get() {
+        Some(cluster) => call::json(&about.with("node", cluster.status().node.as_str())),
+        None => call::json(&about),
+    }
 }
 
 async fn stats(call: Call) -> Answer {

@@ -4,6 +4,7 @@
 //! command prints with `--json`.
 
 mod children;
+mod cluster;
 mod figures;
 mod groups;
 mod history;
@@ -15,7 +16,7 @@ mod topics;
 use crate::route::Route;
 
 pub(crate) fn routes() -> Vec<Route> {
-    let mut routes = vec![children::route(), history::route()];
+    let mut routes = vec![children::route(), cluster::route(), history::route()];
     routes.extend(figures::routes());
     routes.extend(topics::routes());
     routes.extend(groups::routes());

@@ -19,10 +19,11 @@ const ONE: &str = "/v1/topics/{name}";
 const NAME: &str = "The topic";
 const UNKNOWN: &str = "There is no such topic";
 
-fn members() -> [(&'static str, Value); 13] {
+fn members() -> [(&'static str, Value); 14] {
     [
         ("order", words(["key", "total"])),
         ("durability", words(["buffered", "disk", "store"])),
+        ("accept_loss", flag()),
         ("dedupe_window", shape::duration()),
         ("retain_for", nullable(shape::duration())),
         ("retain_bytes", nullable(either([count(), text()]))),
@@ -42,7 +43,15 @@ fn body() -> Value {
 }
 
 fn topic() -> Value {
-    let figures = ["records?", "bytes?", "kept_for_groups?"].map(|name| (name, nullable(count())));
+    let figures = [
+        "records?",
+        "bytes?",
+        "records_not_in_store?",
+        "bytes_not_in_store?",
+        "upload_lag_millis?",
+        "kept_for_groups?",
+    ];
+    let figures = figures.map(|name| (name, nullable(count())));
     let others = [("name", text()), ("fold_error?", nullable(text()))];
     named("Topic", object(members().into_iter().chain(figures).chain(others)))
 }
@@ -131,6 +140,7 @@ fn change(settings: &Settings) -> Result<TopicChange> {
     let mut change = TopicChange::new();
     change.order = settings.get("order", str::parse)?;
     change.durability = settings.get("durability", str::parse)?;
+    change.accept_loss = settings.flag("accept_loss")?;
     change.dedupe_window = settings.get("dedupe_window", duration::parse)?;
     change.retain_for = settings.get("retain_for", unless_none(duration::parse))?;
     change.retain_bytes = settings.get("retain_bytes", unless_none(size::parse))?;

@@ -20,15 +20,15 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use strandlog_gateway::{Clients, Lease};
 use strandlog_model::translation::Translator;
-use strandlog_model::{Error, ErrorKind};
+use strandlog_model::{Result, Token};
 use strandlog_server::Handle;
 use strandlog_text::schema::Schemas;
 use tokio::time::timeout;
 
-use self::groups::Desks;
+use self::groups::{Desks, Errands};
 use self::intake::Intake;
 use self::room::{Hold, Kind, Room};
-use crate::call::Call;
+use crate::call::{self, Call, Shared};
 use crate::listener::Link;
 use crate::problem::Problem;
 use crate::route::Route;
@@ -47,28 +47,35 @@ pub(crate) fn routes() -> Vec<Route> {
 /// What the gateway keeps between requests.
 pub(crate) struct Gateway {
     pub schemas: Schemas,
-    /// It outlasts the phase of serving, for the requests that a stop lets finish.
-    server: Arc<OnceLock<Handle>>,
-    clients: Clients,
+    /// They outlast the phase of serving, for the requests that a stop lets finish.
+    clients: OnceLock<Clients>,
     room: Room,
     desks: Desks,
+    errands: Errands,
+}
+
+/// Has the gateway act through `server`. What other nodes ask of it runs on `runtime`.
+pub(crate) fn attach(shared: &Arc<Shared>, server: &Handle, runtime: &tokio::runtime::Handle) {
+    shared.gateway.clients.get_or_init(|| {
+        let own = server.clone();
+        let door = move |shard, tenant| own.connect(shard, tenant);
+        let Some(cluster) = server.cluster().cloned() else { return Clients::new(door) };
+        groups::offer(shared, server, runtime.clone());
+        let peering = cluster.peering().clone();
+        Clients::in_cluster(door, peering, move || cluster.check_lease().map(|()| cluster.status()))
+    });
 }
 
 impl Gateway {
     /// The gateway of a port with so many `connections`.
     pub fn new(connections: usize, translator: Option<Arc<dyn Translator>>) -> Self {
-        let server = Arc::new(OnceLock::<Handle>::new());
-        let door = server.clone();
-        let clients = Clients::new(move |shard, tenant| {
-            let starting = || Error::new(ErrorKind::Unavailable, "the server is starting");
-            door.get().ok_or_else(starting)?.connect(shard, tenant)
-        });
+        let (clients, desks, errands) = Default::default();
         let (schemas, room) = (Schemas::new(translator), Room::new(connections));
-        Self { schemas, server, clients, room, desks: Desks::default() }
+        Self { schemas, clients, room, desks, errands }
     }
 
-    pub fn attach(&self, server: &Handle) {
-        self.server.get_or_init(|| server.clone());
+    async fn client(&self, token: Option<Token>) -> Result<Lease> {
+        self.clients.get().ok_or_else(call::stopping)?.for_token(token).await
     }
 
     /// Waits for the requests and the consumers to end, which they do once the server is stopping.
@@ -93,7 +100,7 @@ impl Call {
     /// The client of its token.
     pub async fn client(&self) -> Result<Lease, Problem> {
         self.server()?;
-        let lease = self.shared.gateway.clients.for_token(self.token()).await;
+        let lease = self.shared.gateway.client(self.token()).await;
         let lease = lease.map_err(|error| self.refusal(error))?;
         if self.seat.get().is_none() {
             let mut hold = self.hold(Kind::Requests);

@@ -33,8 +33,8 @@ const FILES: &[(&str, &str, &str)] = files! {
     STYLE: "frame.css" "parts.css";
     SCRIPT: "address.js" "api.js" "chart.js" "dialog.js" "dom.js" "events.js" "exact.js"
         "figures.js" "format.js" "main.js" "panel.js" "record.js" "schedule.js" "table.js"
-        "text.js" "theme.js" "value.js" "views/group.js" "views/groups.js" "views/keys.js"
-        "views/overview.js" "views/sign-in.js" "views/tail.js" "views/topics.js";
+        "text.js" "theme.js" "value.js" "views/cluster.js" "views/group.js" "views/groups.js"
+        "views/keys.js" "views/overview.js" "views/sign-in.js" "views/tail.js" "views/topics.js";
 };
 
 pub(crate) fn routes() -> [Route; 2] {

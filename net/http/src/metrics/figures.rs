@@ -26,6 +26,7 @@ pub(super) const FIGURES: &[(&str, Kind, &str)] = &[
     ("requests_denied", Counter, "Requests that their token did not allow."),
     ("consumers", Gauge, "Consumers that have joined a group."),
     ("shards", Gauge, "Shards that answer."),
+    ("shards_in_memory", Gauge, "Shards whose memory is taken, also those that have just left."),
     ("failed_shards", Gauge, "Shards that refuse appends, because a write has failed."),
     ("commits", Counter, "Writes of the log."),
     ("checkpoints", Counter, "Checkpoints written."),

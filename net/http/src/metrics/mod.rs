@@ -1,17 +1,21 @@
 //! A survey of the server as metrics.
 //!
 //! Their number is bounded: no label names a key or a topic, and only some tenants and groups get
-//! series of their own. Sums over all stand beside those.
+//! series of their own. Sums over all stand beside those. A node of a cluster gives only its own
+//! part, so that figures add up over nodes.
 
+mod cluster;
 mod figures;
 mod page;
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use strandlog_model::report::{GroupStatus, Stats};
-use strandlog_model::{Histogram, TenantUsage};
+use strandlog_model::{Histogram, ShardId, TenantUsage};
 use strandlog_server::{GroupSurvey, Survey};
 
+pub(crate) use self::cluster::Standing;
 use self::figures::{FIGURES, MEMORY};
 use self::page::{Kind, Page};
 
@@ -48,21 +52,29 @@ fn lag(group: &GroupStatus) -> u64 {
     group.unacked.saturating_add(group.unread)
 }
 
-pub(crate) fn render(Survey { shards, tenants, groups, .. }: Survey) -> String {
+pub(crate) fn render(survey: Survey, standing: Option<Standing>) -> String {
+    let Survey { ids, shards, process, tenants, groups } = survey;
+    // Every node has the catalog, and only one may count what is in it.
+    let is_lead = standing.is_none() || ids.contains(&ShardId(0));
     let mut page = Page::default();
     page.family("build_info", Kind::Gauge, "The server's release.");
     page.sample("", &[("version", env!("CARGO_PKG_VERSION"))], 1);
-    put_figures(&mut page, &shards);
+    standing.iter().for_each(|standing| cluster::put(&mut page, standing, is_lead));
+    put_figures(&mut page, (&ids, &shards), &process);
     put_latencies(&mut page, &shards);
-    put_groups(&mut page, groups);
-    put_tenants(&mut page, tenants);
+    put_groups(&mut page, groups, is_lead);
+    put_tenants(&mut page, tenants, is_lead);
     page.text
 }
 
-fn put_figures(page: &mut Page, shards: &[Stats]) {
+fn put_figures(
+    page: &mut Page,
+    (ids, shards): (&[ShardId], &[Stats]),
+    process: &BTreeMap<String, u64>,
+) {
     let of_shards = |name: &'static str| {
-        let each = shards.iter().enumerate();
-        each.filter_map(move |(shard, stats)| Some((shard.to_string(), *stats.shard.get(name)?)))
+        let each = ids.iter().zip(shards);
+        each.filter_map(move |(shard, stats)| Some((shard.0.to_string(), *stats.shard.get(name)?)))
     };
     for &(name, kind, help) in FIGURES {
         let (metric, unit) = figures::metric(name);
@@ -70,7 +82,7 @@ fn put_figures(page: &mut Page, shards: &[Stats]) {
             page.family(&metric, kind, help);
             page.sample("", &[("shard", &shard)], figure as f64 / unit);
         }
-        if let Some(&figure) = shards.first().and_then(|stats| stats.process.get(name)) {
+        if let Some(&figure) = process.get(name) {
             page.family(&metric, kind, help);
             page.sample("", &[], figure as f64 / unit);
         }
@@ -101,10 +113,10 @@ fn put_latencies(page: &mut Page, shards: &[Stats]) {
     }
 }
 
-fn put_groups(page: &mut Page, mut groups: Vec<GroupSurvey>) {
+fn put_groups(page: &mut Page, mut groups: Vec<GroupSurvey>, is_lead: bool) {
     let sum = |figure: fn(&GroupStatus) -> u64| groups.iter().map(|it| figure(&it.status)).sum();
     for (name, help, figure) in [
-        ("groups", "Groups of all tenants.", groups.len() as u64),
+        ("groups", "Groups of all tenants.", if is_lead { groups.len() as u64 } else { 0 }),
         ("lag_records", "The lag of all groups.", sum(lag)),
         ("blocked_keys", "The blocked keys of all groups.", sum(|it| it.blocked_keys)),
     ] {
@@ -124,10 +136,11 @@ fn rank(group: &GroupSurvey) -> impl Ord {
     (Reverse((group.status.blocked_keys > 0, lag(&group.status))), &group.tenant, &group.name)
 }
 
-fn put_tenants(page: &mut Page, mut tenants: Vec<TenantUsage>) {
+fn put_tenants(page: &mut Page, mut tenants: Vec<TenantUsage>, is_lead: bool) {
+    let counted = if is_lead { &tenants[..] } else { &[] };
     for (name, help, figure) in [
-        ("tenants", "Tenants.", tenants.len() as u64),
-        ("topics", "Topics of all tenants.", tenants.iter().map(|it| it.topics).sum()),
+        ("tenants", "Tenants.", counted.len() as u64),
+        ("topics", "Topics of all tenants.", counted.iter().map(|it| it.topics).sum()),
         ("stored_bytes", "What all tenants store.", tenants.iter().map(|it| it.bytes_stored).sum()),
     ] {
         page.family(name, Kind::Gauge, help);
@@ -153,7 +166,8 @@ mod tests {
             GroupSurvey { tenant: "a\"\\b".to_owned(), name: number.to_string(), status }
         });
         let tenants = vec![TenantUsage::default(); size as usize];
-        render(Survey { tenants, groups: groups.collect(), ..Survey::default() })
+        let (ids, shards, process) = Default::default();
+        render(Survey { ids, shards, process, tenants, groups: groups.collect() }, None)
     }
 
     #[test]

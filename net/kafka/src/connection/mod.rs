@@ -24,7 +24,7 @@ use crate::session::{Line, Session, Shared};
 
 /// How long a peer has for the handshake of TLS, and again to sign in.
 const PATIENCE: Duration = Duration::from_secs(10);
-/// How often a connection that is silent or parked has its token checked.
+/// How often a connection that is silent or parked has its token and its node's lease checked.
 const CONFIRM_EVERY: Duration = Duration::from_secs(1);
 /// How long what a peer had sent is worked on after it has gone.
 const AFTERLIFE: Duration = Duration::from_secs(30);
@@ -97,7 +97,7 @@ impl Connection {
             let handshake = tokio::select! {
                 biased;
                 handshake = pipeline.run(reader, writer, stranger.take()) => handshake?,
-                error = revoked(&session) => return Err(error),
+                error = lapsed(&session) => return Err(error),
                 error = abandoned(socket) => return Err(error),
             };
             session = briefly("signing in", &stop, self.sign_in(handshake)).await?;
@@ -122,8 +122,8 @@ async fn briefly<T>(
     }
 }
 
-async fn revoked(session: &Session) -> Error {
-    while session.has_token() {
+async fn lapsed(session: &Session) -> Error {
+    while session.may_lapse() {
         sleep(CONFIRM_EVERY).await;
         if let Err(error) = session.confirm().await {
             return error;

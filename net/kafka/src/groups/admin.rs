@@ -14,10 +14,10 @@ use strandlog_model::Error;
 
 use super::budget::{Budget, ENTRY_BYTES};
 use super::commit::Slot;
-use super::coordinator::{Group, MemberView};
+use super::coordinator::{Group, MemberView, Name};
 use super::ledger::Kept;
 use super::reach::Topics;
-use super::{Subject, code_of, ledger_of, number, reach_of};
+use super::{Subject, code_of, ledger_of, mandate, number, reach_of};
 use crate::call::Call;
 
 /// The state and the protocol type of a group that has only commits.
@@ -109,7 +109,8 @@ pub(crate) async fn list_groups(call: &Call, request: ListGroupsRequest) -> List
     }
 }
 
-/// The groups within `reach`, each with its state and protocol type.
+/// This gateway's groups within `reach`, each with its state and protocol type. Clients ask every
+/// broker, and put the lists together.
 async fn list(
     call: &Call,
     reach: &Topics,
@@ -117,8 +118,16 @@ async fn list(
     let (mut groups, mut hidden, mut budget) =
         (BTreeMap::new(), BTreeSet::new(), Budget::new(call));
     let ledger = ledger_of(call).await?;
+    let status = call.shared.groups.mandate().map(|it| it.cluster.status()).transpose()?;
+    let is_own = |group: &str| {
+        let name = || Name { tenant: call.tenant, group: group.to_owned() };
+        status.as_ref().is_none_or(|status| mandate::is_own(status, &name()))
+    };
     let mut scan = ledger.scan(None).await?;
     while let Some(Kept { slot, topic, .. }) = scan.next().await? {
+        if !is_own(&slot.group) {
+            continue;
+        }
         if !reach.has(&topic.name) {
             hidden.insert(slot.group.clone());
         }
@@ -133,7 +142,7 @@ async fn list(
             groups.insert(name.to_owned(), (group.state(), group.protocol_type().to_owned()));
         }
     });
-    groups.retain(|name, _| !hidden.contains(name));
+    groups.retain(|name, _| !hidden.contains(name) && is_own(name));
     Ok(groups)
 }
 
@@ -214,7 +223,7 @@ impl Subject<'_> {
         let ledger = self.ledger().await?;
         let _turn = self.groups().turn(self.name.tenant).await;
         let is_known = self.look(check)?.transpose()?.is_some();
-        let erased = async {
+        let found = async {
             let (mut scan, mut budget) =
                 (ledger.scan(Some(&self.name.group)).await?, Budget::new(self.call));
             let (mut slots, mut has_commits) = (Vec::new(), false);
@@ -222,12 +231,16 @@ impl Subject<'_> {
                 has_commits = kept.check(&self.reach).map(|()| true)?;
                 if doomed(&kept.slot) {
                     budget.spend(kept.slot.group.len())?;
-                    slots.push(kept.slot);
+                    let version = self.call.is_in_cluster().then(|| kept.version());
+                    slots.push((kept.slot, version));
                 }
             }
-            ledger.erase(&slots).await.map(|()| has_commits)
+            Ok::<_, Error>((slots, has_commits))
         };
-        let has_commits = erased.await.map_err(|error| self.code(&error))?;
+        let (slots, has_commits) = found.await.map_err(|error| self.code(&error))?;
+        // After the versions are known, so that none of them is a later coordinator's.
+        self.confirm_mandate().await?;
+        ledger.erase(&slots).await.map_err(|error| self.code(&error))?;
         (is_known || has_commits).then_some(()).ok_or(ResponseError::GroupIdNotFound)
     }
 }

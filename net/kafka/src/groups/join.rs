@@ -57,6 +57,7 @@ async fn join(call: &Call, request: &JoinGroupRequest) -> Result<Answer, Respons
     let subject = Subject::new(call, &request.group_id)?;
     let profile = profile(&subject, request)?;
     subject.check_commits().await?;
+    subject.take_over().await?;
     let mut random = [0; 16];
     getrandom::fill(&mut random).map_err(|_| ResponseError::CoordinatorNotAvailable)?;
     let prefix = profile.instance.as_ref().unwrap_or(&profile.client_id);

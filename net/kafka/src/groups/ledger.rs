@@ -9,7 +9,9 @@ use std::time::{Duration, SystemTime};
 use futures_util::future::join_all;
 use strandlog_client::{Client, Event, NewRecord, Reader, Record, Ticket};
 use strandlog_gateway::Lease;
-use strandlog_model::{Durability, Error, ErrorKind, GapReason, Result, TopicChange, TopicInfo};
+use strandlog_model::{
+    Durability, Error, ErrorKind, GapReason, Result, TopicChange, TopicInfo, Version,
+};
 
 use super::commit::{Commit, Slot};
 use super::reach::Topics;
@@ -66,32 +68,39 @@ impl Ledger {
     }
 
     /// Gives each value its place behind all that came before. The tickets tell when it is durable.
+    /// One that has a version is stored only over that.
     pub async fn enqueue(
         &self,
-        values: impl IntoIterator<Item = (&Slot, Option<&Commit>)>,
+        values: Vec<(&Slot, Option<&Commit>, Option<Version>)>,
     ) -> Result<Vec<Ticket>> {
         let (mut producer, mut tickets) = (self.0.producer(), Vec::new());
-        for (slot, commit) in values {
+        for (slot, commit, version) in values {
             let record = NewRecord::new(slot.key()).no_wait();
+            let record = version.into_iter().fold(record, |record, it| record.expect_version(it));
             let record = commit.into_iter().fold(record, |record, it| record.value(it.encode()));
             tickets.push(producer.push(record).await?);
         }
         Ok(tickets)
     }
 
-    /// Removes commits, durably.
-    pub async fn erase(&self, slots: &[Slot]) -> Result<()> {
+    /// Removes commits, durably. One that has a version goes only if it is still at that.
+    pub async fn erase(&self, slots: &[(Slot, Option<Version>)]) -> Result<()> {
         // A null value is far cheaper than a delete, which has the key's segments rewritten.
-        let nulls: Vec<_> = slots.iter().map(|slot| (slot, None)).collect();
+        let nulls: Vec<_> = slots.iter().map(|(slot, version)| (slot, None, *version)).collect();
         let outcome = match self.enqueue(nulls).await {
             Ok(tickets) => join_all(tickets).await.into_iter().try_for_each(|it| it.map(drop)),
             Err(error) => Err(error),
         };
-        if outcome.is_err() {
-            // Deletes go on at the tenant's quota, and on a full disk.
-            for slot in slots {
-                self.0.delete(slot.key()).await?;
+        match outcome.as_ref().map_err(Error::kind) {
+            Ok(())
+            | Err(ErrorKind::Conflict | ErrorKind::Unavailable | ErrorKind::OutcomeUnknown) => {
+                return outcome;
             }
+            Err(_) => {}
+        }
+        // Deletes go on at the tenant's quota, and on a full disk.
+        for (slot, _) in slots {
+            self.0.delete(slot.key()).await?;
         }
         Ok(())
     }
@@ -136,6 +145,10 @@ impl Ledger {
 }
 
 impl Kept {
+    pub fn version(&self) -> Version {
+        self.record.version()
+    }
+
     pub fn check(&self, reach: &Topics) -> Result<()> {
         let refusal =
             || Error::new(ErrorKind::Denied, "the group has topics that this token may not read");

@@ -17,22 +17,23 @@ pub(crate) async fn find_coordinator(
     call: &Call,
     request: FindCoordinatorRequest,
 ) -> FindCoordinatorResponse {
-    let refusal = match request.key_type {
-        0 => None,
-        1 => Some(crate::unsupported::transactions()),
-        _ => Some(Refusal::new(
+    let roster = match request.key_type {
+        0 => call
+            .roster()
+            .map_err(|error| Refusal::new(ResponseError::CoordinatorNotAvailable, error.message())),
+        1 => Err(crate::unsupported::transactions()),
+        _ => Err(Refusal::new(
             ResponseError::InvalidRequest,
             "only consumer groups have a coordinator",
         )),
     };
-    let broker = call.broker();
-    let found = match refusal {
-        None => Coordinator::default()
+    let find = |group: &str| match roster.as_ref().map(|it| it.coordinator(call.tenant, group)) {
+        Ok(broker) => Coordinator::default()
             .with_error_message(None)
             .with_node_id(broker.id)
             .with_host(broker.host.clone())
             .with_port(broker.port),
-        Some(it) => Coordinator::default()
+        Err(it) => Coordinator::default()
             .with_error_code(it.code())
             .with_error_message(it.text())
             .with_node_id(BrokerId(-1))
@@ -41,10 +42,10 @@ pub(crate) async fn find_coordinator(
     let answer = FindCoordinatorResponse::default();
     if call.version >= 4 {
         call.reserve_for(request.coordinator_keys.len(), 512).await;
-        let each = request.coordinator_keys.into_iter().map(|key| found.clone().with_key(key));
+        let each = request.coordinator_keys.into_iter().map(|key| find(&key).with_key(key));
         return answer.with_coordinators(each.collect());
     }
-    let Coordinator { error_code, error_message, node_id, host, port, .. } = found;
+    let Coordinator { error_code, error_message, node_id, host, port, .. } = find(&request.key);
     answer
         .with_error_code(error_code)
         .with_error_message(error_message)

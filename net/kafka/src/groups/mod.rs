@@ -8,11 +8,13 @@ mod commit;
 mod coordinator;
 mod join;
 mod ledger;
+mod mandate;
 mod membership;
 mod offset_commit;
 mod offset_fetch;
 mod reach;
 mod shared;
+mod stamps;
 
 use kafka_protocol::ResponseError;
 use strandlog_model::{Error, ErrorKind};
@@ -51,7 +53,32 @@ impl<'a> Subject<'a> {
         if !(1..=NAME_BYTES).contains(&group.len()) {
             return Err(ResponseError::InvalidGroupId);
         }
-        Ok(Self { call, name: Name { tenant: call.tenant, group: group.to_owned() }, reach })
+        let subject =
+            Self { call, name: Name { tenant: call.tenant, group: group.to_owned() }, reach };
+        subject.check_mandate().map(|()| subject)
+    }
+
+    /// Checks that this gateway coordinates the group.
+    fn check_mandate(&self) -> Result<(), ResponseError> {
+        self.groups().check_mandate(&self.name)
+    }
+
+    /// The same, as of a moment after this call.
+    async fn confirm_mandate(&self) -> Result<(), ResponseError> {
+        if let Some(mandate) = self.groups().mandate() {
+            mandate.refresh().await.map_err(|error| self.code(&error))?;
+        }
+        self.check_mandate()
+    }
+
+    /// Checks that no other gateway still serves the group, if this one is about to start it.
+    async fn take_over(&self) -> Result<(), ResponseError> {
+        if let Some(mandate) = self.groups().mandate()
+            && self.groups().with(|it, _| it.group(&self.name).is_none())
+        {
+            mandate.agree().await.map_err(|error| self.code(&error))?;
+        }
+        self.check_mandate()
     }
 
     fn groups(&self) -> &'a Groups {

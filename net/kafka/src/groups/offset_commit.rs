@@ -10,6 +10,7 @@ use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 use strandlog_model::{Durability, Epoch, ShardId};
 
 use super::commit::{Commit, Slot};
+use super::ledger::Ledger;
 use super::{Subject, number};
 use crate::call::Call;
 use crate::topics::Topic;
@@ -47,7 +48,10 @@ async fn commit(call: &Call, request: &OffsetCommitRequest) -> Outcome<Vec<Outco
     let subject = Subject::new(call, &request.group_id)?;
     let generation = request.generation_id_or_member_epoch;
     let sender = subject.sender(&request.member_id, &request.group_instance_id, generation);
-    let fence = || subject.groups().with(|it, now| it.fence(&subject.name, sender, now));
+    let fence = || {
+        subject.check_mandate()?;
+        subject.groups().with(|it, now| it.fence(&subject.name, sender, now))
+    };
     fence()?;
     if generation < 0 {
         // A member's token was checked when it joined.
@@ -73,21 +77,35 @@ async fn commit(call: &Call, request: &OffsetCommitRequest) -> Outcome<Vec<Outco
         }
     }
 
-    let mut tickets = Vec::new();
+    let mut stored = Vec::new();
     let ledger = subject.ledger().await?;
-    let values: Vec<_> = drafts.iter().flatten().map(|(slot, it)| (slot, Some(it))).collect();
+    let values: Vec<_> = drafts.iter().flatten().map(|(slot, it)| (slot, it)).collect();
     if !values.is_empty() {
         ledger.prepare(least).await.map_err(|error| subject.code(&error))?;
-        let _turn = subject.groups().turn(call.tenant).await;
-        fence()?;
-        tickets = ledger.enqueue(values).await.map_err(|error| subject.code(&error))?;
+        stored = match subject.groups().mandate() {
+            Some(mandate) => mandate.stamps.store(&subject, &ledger, &values, fence).await?,
+            None => store(&subject, &ledger, &values, fence).await?,
+        };
     }
-    let mut stored = join_all(tickets).await.into_iter();
-    let mut next = || match stored.next() {
-        Some(result) => result.map(drop).map_err(|error| subject.code(&error)),
-        None => Err(ResponseError::UnknownServerError),
-    };
+    let mut stored = stored.into_iter();
+    let mut next = || stored.next().unwrap_or(Err(ResponseError::UnknownServerError));
     Ok(drafts.into_iter().map(|draft| draft.and_then(|_| next())).collect())
+}
+
+/// Stores `values` as the only coordinator that there can be.
+async fn store(
+    subject: &Subject<'_>,
+    ledger: &Ledger,
+    values: &[(&Slot, &Commit)],
+    fence: impl Fn() -> Outcome,
+) -> Outcome<Vec<Outcome>> {
+    let writes = values.iter().map(|&(slot, commit)| (slot, Some(commit), None)).collect();
+    let turn = subject.groups().turn(subject.name.tenant).await;
+    fence()?;
+    let tickets = ledger.enqueue(writes).await.map_err(|error| subject.code(&error))?;
+    drop(turn);
+    let results = join_all(tickets).await.into_iter();
+    Ok(results.map(|result| result.map(drop).map_err(|error| subject.code(&error))).collect())
 }
 
 async fn draft(

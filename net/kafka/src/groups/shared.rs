@@ -8,12 +8,16 @@ use std::time::{Duration, Instant};
 use kafka_protocol::ResponseError;
 use strandlog_model::TenantId;
 use tokio::sync::{Notify, OwnedMutexGuard, oneshot};
-use tokio::time::timeout_at;
+use tokio::time::{sleep, timeout_at};
 
 use super::LIMITS;
-use super::coordinator::{Answer, Coordinator, Ticket};
+use super::coordinator::{Answer, Coordinator, Name, Ticket};
+use super::mandate::{self, Mandate};
+use crate::cluster::Cluster;
 
 const BETWEEN_WARNINGS: Duration = Duration::from_secs(1);
+/// How often a cluster's gateway looks for groups that it has lost.
+const BETWEEN_LOOKS: Duration = Duration::from_millis(200);
 
 /// A gateway's groups. It has to be made inside the runtime.
 pub(crate) struct Groups {
@@ -22,22 +26,14 @@ pub(crate) struct Groups {
     bell: Arc<Notify>,
     turns: Mutex<HashMap<TenantId, Weak<tokio::sync::Mutex<()>>>>,
     quiet_until: Mutex<Instant>,
+    /// In a cluster.
+    mandate: Option<Arc<Mandate>>,
 }
 
 struct Desk {
     coordinator: Coordinator,
     waiters: HashMap<Ticket, oneshot::Sender<Answer>>,
     tickets: u64,
-}
-
-impl Default for Groups {
-    fn default() -> Self {
-        let desk =
-            Desk { coordinator: Coordinator::new(LIMITS), waiters: HashMap::new(), tickets: 0 };
-        let (desk, bell) = (Arc::new(Mutex::new(desk)), Arc::new(Notify::new()));
-        tokio::spawn(keep_time(Arc::downgrade(&desk), bell.clone()));
-        Self { desk, bell, turns: Mutex::default(), quiet_until: Instant::now().into() }
-    }
 }
 
 impl Drop for Groups {
@@ -47,6 +43,28 @@ impl Drop for Groups {
 }
 
 impl Groups {
+    pub fn new(cluster: Option<Arc<dyn Cluster>>) -> Self {
+        let desk =
+            Desk { coordinator: Coordinator::new(LIMITS), waiters: HashMap::new(), tickets: 0 };
+        let (desk, bell) = (Arc::new(Mutex::new(desk)), Arc::new(Notify::new()));
+        tokio::spawn(keep_time(Arc::downgrade(&desk), bell.clone()));
+        let mandate = cluster.map(|cluster| Arc::new(Mandate::new(cluster)));
+        if let Some(mandate) = mandate.clone() {
+            tokio::spawn(follow(Arc::downgrade(&desk), mandate));
+        }
+        Self { desk, bell, turns: Mutex::default(), quiet_until: Instant::now().into(), mandate }
+    }
+
+    pub(super) fn mandate(&self) -> Option<&Mandate> {
+        self.mandate.as_deref()
+    }
+
+    /// Checks that this gateway coordinates the group `name`. If not, it keeps nothing of it.
+    pub(super) fn check_mandate(&self, name: &Name) -> Result<(), ResponseError> {
+        let checked = self.mandate().map_or(Ok(()), |mandate| mandate.check(name));
+        checked.inspect_err(|_| self.with(|coordinator, now| coordinator.give_up(name, now)))
+    }
+
     /// Lets `act` use the coordinator, at the time that it is given.
     pub(super) fn with<T>(&self, act: impl FnOnce(&mut Coordinator, Instant) -> T) -> T {
         self.at_desk(|desk| act(&mut desk.coordinator, Instant::now()))
@@ -127,6 +145,28 @@ async fn keep_time(desk: Weak<Mutex<Desk>>, bell: Arc<Notify>) {
             Some(next) => _ = timeout_at(next.into(), bell.notified()).await,
             None => bell.notified().await,
         }
+    }
+}
+
+/// Drops the groups that have gone to another gateway, and all of them with the lease. Their
+/// members' places are then another coordinator's to give, also if the group comes back.
+async fn follow(desk: Weak<Mutex<Desk>>, mandate: Arc<Mandate>) {
+    let mut known = None;
+    loop {
+        sleep(BETWEEN_LOOKS).await;
+        let (Some(desk), status) = (desk.upgrade(), mandate.cluster.status().ok()) else { return };
+        let present = status.as_deref().map(mandate::lineup);
+        if present == known {
+            continue;
+        }
+        mandate.note_change(present.as_ref());
+        known = present;
+        let mut desk = lock(&desk);
+        let is_lost = |name: &&Name| status.as_ref().is_none_or(|it| !mandate::is_own(it, name));
+        for name in desk.coordinator.names().filter(is_lost).cloned().collect::<Vec<_>>() {
+            desk.coordinator.give_up(&name, Instant::now());
+        }
+        desk.hand_out();
     }
 }
 

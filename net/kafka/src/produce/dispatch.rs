@@ -50,12 +50,34 @@ impl Order<'_> {
                 State::Refused(fault)
             }
             Ok(_) if !run.is_open() => State::Held,
+            Ok((target, (_, split))) if self.may_overtake(call, target, sequence, &split) => {
+                let message =
+                    "an earlier batch may be under way at another broker; send this again";
+                let refusal = Refusal::new(ResponseError::NotLeaderOrFollower, message);
+                run.foresee(mark, refusal.code);
+                State::Refused(refusal.into())
+            }
             Ok((target, split)) => self.send(&run, mark, target, split).await,
         };
         // The parts now count against the client's buffer.
         call.reserve(0).await;
         task::coop::consume_budget().await;
         Batch { run, mark, state }
+    }
+
+    fn may_overtake(
+        &self,
+        call: &Call,
+        target: &Target,
+        sequence: Option<Sequence>,
+        split: &Split,
+    ) -> bool {
+        // librdkafka waits for the old leader's answers by itself.
+        sequence.filter(|_| call.is_in_cluster() && !call.is_librdkafka()).is_some_and(|it| {
+            let origin = origin_of(it, (target.topic.info.id, self.index), split.digest);
+            let next = Sequence { first: it.first.wrapping_add(split.homes.len() as u32), ..it };
+            call.producing.arrivals.skips_ahead(&origin, next.number())
+        })
     }
 
     async fn split(&self, call: &Call, target: &Arc<Target>) -> Result<(ShardId, Split), Fault> {

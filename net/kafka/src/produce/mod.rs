@@ -3,6 +3,7 @@
 //! A batch is split by shard, and its parts are queued in the order of the requests. It is
 //! answered once every shard has answered. Only the shards know what has been stored.
 
+mod arrivals;
 mod dispatch;
 mod outcome;
 mod runs;
@@ -16,6 +17,7 @@ use kafka_protocol::messages::{
     InitProducerIdRequest, InitProducerIdResponse, ProduceRequest, ProduceResponse,
 };
 
+use self::arrivals::Arrivals;
 use self::dispatch::Order;
 use self::outcome::{Asker, Batch};
 use self::runs::Runs;
@@ -65,6 +67,7 @@ impl Batches {
 pub(crate) struct Producing {
     targets: Targets,
     runs: Runs,
+    arrivals: Arrivals,
 }
 
 /// Queues the appends of `request`, and gives what waits for their end.

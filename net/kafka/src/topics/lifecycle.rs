@@ -88,7 +88,8 @@ async fn create_one(
 /// Any number of replicas is taken, so that a program that asks for three runs unchanged.
 fn order(call: &Call, topic: &CreatableTopic) -> Result<Order, Refusal> {
     let (count, replicas) = (topic.num_partitions, i32::from(topic.replication_factor));
-    let is_broker = |id| call.brokers().iter().any(|broker| broker.id == id);
+    let brokers = call.roster()?.brokers;
+    let is_broker = |id| brokers.iter().any(|broker| broker.id == id);
     let mut assigned = topic.assignments.iter().flat_map(|it| &it.broker_ids);
     let (code, message) = match topic.assignments.len() {
         0 if count < 1 && count != DEFAULT => {

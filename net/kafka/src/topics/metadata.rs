@@ -9,11 +9,14 @@ use kafka_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use kafka_protocol::messages::{
-    DescribeClusterRequest, DescribeClusterResponse, MetadataRequest, MetadataResponse, TopicName,
+    BrokerId, DescribeClusterRequest, DescribeClusterResponse, MetadataRequest, MetadataResponse,
+    TopicName,
 };
+use strandlog_model::ErrorKind;
 
-use super::{COMMITS, Topic, check_name};
+use super::{COMMITS, Topic, check_name, epochs};
 use crate::call::Call;
+use crate::cluster::Roster;
 use crate::codes::Refusal;
 
 /// The lookups that one request has under way.
@@ -25,19 +28,33 @@ const EPOCHS: i16 = 7;
 /// The `endpoint_type` of brokers, as against controllers.
 const BROKERS: i8 = 1;
 
+type Found = Result<Topic, (TopicName, ResponseError)>;
+
 pub(crate) async fn metadata(call: &Call, request: MetadataRequest) -> MetadataResponse {
-    let epochs = &epochs(call).await;
     // Version 0 has no null, and means all topics by none.
     let topics = match request.topics.filter(|topics| call.version > 0 || !topics.is_empty()) {
-        None => all(call, epochs).await,
+        None => all(call).await,
         Some(topics) => {
             let mut seen = HashSet::new();
             let names = topics.into_iter().map(|topic| topic.name.unwrap_or_default());
             let names: Vec<_> = names.filter(|name| seen.insert(name.clone())).collect();
-            named(call, &names, request.allow_auto_topic_creation, epochs).await
+            named(call, &names, request.allow_auto_topic_creation).await
         }
     };
-    let brokers = call.brokers().iter().map(|broker| {
+    let epochs =
+        if call.version < EPOCHS { Vec::new() } else { call.shared.epochs.ask(call).await };
+    // Last, since the lookups may have waited for a move.
+    let roster = match call.roster() {
+        Ok(roster) => roster,
+        Err(error) => return call.hang_up(error),
+    };
+    let topics = topics.into_iter().map(|found| match found {
+        Ok(topic) => describe(topic, &roster, &epochs),
+        Err((name, code)) => {
+            MetadataResponseTopic::default().with_name(Some(name)).with_error_code(code.code())
+        }
+    });
+    let brokers = roster.brokers.iter().map(|broker| {
         MetadataResponseBroker::default()
             .with_node_id(broker.id)
             .with_host(broker.host.clone())
@@ -46,15 +63,8 @@ pub(crate) async fn metadata(call: &Call, request: MetadataRequest) -> MetadataR
     MetadataResponse::default()
         .with_brokers(brokers.collect())
         .with_cluster_id(Some(call.client.identity().to_owned().into()))
-        .with_controller_id(call.broker().id)
-        .with_topics(topics)
-}
-
-/// Each shard's epoch. A consumer that sees a new one asks whether a crash has taken what it read.
-async fn epochs(call: &Call) -> Vec<i32> {
-    let shards = if call.version < EPOCHS { 0 } else { call.client.shards() };
-    let epochs = join_all((0..shards).map(|shard| call.client.epoch(shard.into()))).await;
-    epochs.into_iter().map(|epoch| epoch.map_or(-1, |epoch| epoch.0.cast_signed())).collect()
+        .with_controller_id(roster.controller().id)
+        .with_topics(topics.collect())
 }
 
 async fn reserve(call: &Call, topics: usize) {
@@ -62,30 +72,29 @@ async fn reserve(call: &Call, topics: usize) {
 }
 
 /// These versions have no code for a listing that fails, so one that is denied is empty.
-async fn all(call: &Call, epochs: &[i32]) -> Vec<MetadataResponseTopic> {
-    let mut topics = call.client.topics().await.unwrap_or_default();
+async fn all(call: &Call) -> Vec<Found> {
+    let mut topics = match call.client.topics().await {
+        Ok(topics) => topics,
+        Err(error) if error.kind() == ErrorKind::Denied => Vec::new(),
+        Err(error) => call.hang_up(error),
+    };
     topics.retain(|topic| check_name(&topic.name).is_ok());
     reserve(call, topics.len()).await;
-    topics
-        .into_iter()
-        .map(|info| describe(call, Topic::new(info, call.client.shards()), epochs))
-        .collect()
+    topics.into_iter().map(|info| Ok(Topic::new(info, call.client.shards()))).collect()
 }
 
-async fn named(
-    call: &Call,
-    names: &[TopicName],
-    may_create: bool,
-    epochs: &[i32],
-) -> Vec<MetadataResponseTopic> {
+async fn named(call: &Call, names: &[TopicName], may_create: bool) -> Vec<Found> {
     reserve(call, names.len()).await;
     let mut topics = Vec::with_capacity(names.len());
     for names in names.chunks(LOOKUPS) {
         let lookups: Vec<_> = names.iter().map(|name| find(call, name, may_create)).collect();
         topics.extend(join_all(lookups).await.into_iter().zip(names).map(|(found, name)| {
-            found.map(|topic| describe(call, topic, epochs)).unwrap_or_else(|refusal| {
-                let failed = MetadataResponseTopic::default().with_name(Some(name.clone()));
-                failed.with_error_code(refusal.code())
+            found.map_err(|refusal| match refusal.code {
+                // The one code of a whole topic that all clients take for a passing one.
+                ResponseError::NotLeaderOrFollower | ResponseError::RequestTimedOut => {
+                    (name.clone(), ResponseError::LeaderNotAvailable)
+                }
+                code => (name.clone(), code),
             })
         }));
     }
@@ -108,16 +117,23 @@ async fn find(call: &Call, name: &str, may_create: bool) -> Result<Topic, Refusa
     }
 }
 
-fn describe(call: &Call, topic: Topic, epochs: &[i32]) -> MetadataResponseTopic {
-    let leader = call.broker().id;
-    let partitions = (0..topic.partitions()).map(|index| {
-        let epoch = topic.shard(index).ok().and_then(|shard| epochs.get(usize::from(shard.0)));
-        MetadataResponsePartition::default()
-            .with_leader_epoch(*epoch.unwrap_or(&-1))
+fn describe(topic: Topic, roster: &Roster, epochs: &[Option<i32>]) -> MetadataResponseTopic {
+    let shards = (0..topic.partitions()).flat_map(|index| topic.shard(index));
+    let partitions = (0..).zip(shards).map(|(index, shard)| {
+        let leader = roster.leader(shard).id;
+        let partition = MetadataResponsePartition::default()
             .with_partition_index(index)
-            .with_leader_id(leader)
-            .with_replica_nodes(vec![leader])
-            .with_isr_nodes(vec![leader])
+            .with_replica_nodes(vec![leader]);
+        match epochs.get(usize::from(shard.0)).copied().unwrap_or(Some(epochs::NONE)) {
+            Some(epoch) => partition
+                .with_leader_epoch(epoch)
+                .with_leader_id(leader)
+                .with_isr_nodes(vec![leader]),
+            None => partition
+                .with_error_code(ResponseError::LeaderNotAvailable.code())
+                .with_leader_epoch(epochs::NONE)
+                .with_leader_id(BrokerId(-1)),
+        }
     });
     MetadataResponseTopic::default()
         .with_partitions(partitions.collect())
@@ -135,7 +151,11 @@ pub(crate) async fn describe_cluster(
             .with_error_code(ResponseError::MismatchedEndpointType.code())
             .with_error_message(Some("this is a broker, and there are no controllers".into()));
     }
-    let brokers = call.brokers().iter().map(|broker| {
+    let roster = match call.roster() {
+        Ok(roster) => roster,
+        Err(error) => return call.hang_up(error),
+    };
+    let brokers = roster.brokers.iter().map(|broker| {
         DescribeClusterBroker::default()
             .with_broker_id(broker.id)
             .with_host(broker.host.clone())
@@ -144,5 +164,5 @@ pub(crate) async fn describe_cluster(
     response
         .with_brokers(brokers.collect())
         .with_cluster_id(call.client.identity().to_owned().into())
-        .with_controller_id(call.broker().id)
+        .with_controller_id(roster.controller().id)
 }

@@ -1,6 +1,7 @@
 //! Topics as Kafka clients see them: their names, their partitions, and their administration.
 
 mod configs;
+mod epochs;
 mod lifecycle;
 mod metadata;
 mod retention;
@@ -9,6 +10,7 @@ use kafka_protocol::ResponseError;
 use strandlog_model::{Order, Role, ShardId, TopicInfo};
 
 pub(crate) use self::configs::{alter_configs, describe_configs, replace_configs};
+pub(crate) use self::epochs::Epochs;
 pub(crate) use self::lifecycle::{create, delete};
 pub(crate) use self::metadata::{describe_cluster, metadata};
 use crate::codes::Refusal;

@@ -4,6 +4,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use strandlog_client::Consumer;
 use strandlog_model::Result;
 use strandlog_text::input::answer::{Answer, Verdict};
@@ -44,7 +45,8 @@ pub(super) struct Answers {
 }
 
 /// What became of one answer.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(super) enum Fate {
     Counted,
     Stale,
@@ -92,8 +94,15 @@ impl Clerk {
     }
 
     /// Serves `visits` until they have ceased, the consumer has failed or the server is stopping.
-    pub async fn run(mut self, mut visits: mpsc::Receiver<Visit>, shared: &Shared) {
-        let served = self.serve(&mut visits, shared).await;
+    ///
+    /// `has_moved` tells whether its pulls now go to another node.
+    pub async fn run(
+        mut self,
+        mut visits: mpsc::Receiver<Visit>,
+        shared: &Shared,
+        has_moved: impl Fn() -> bool,
+    ) {
+        let served = self.serve(&mut visits, shared, has_moved).await;
         visits.close();
         self.receive(None, &mut visits).await;
         // A pull that gets no reply opens another consumer.
@@ -105,7 +114,12 @@ impl Clerk {
         _ = self.consumer.close().await;
     }
 
-    async fn serve(&mut self, visits: &mut mpsc::Receiver<Visit>, shared: &Shared) -> Result<()> {
+    async fn serve(
+        &mut self,
+        visits: &mut mpsc::Receiver<Visit>,
+        shared: &Shared,
+        has_moved: impl Fn() -> bool,
+    ) -> Result<()> {
         let (mut stopping, mut sweep) = (Box::pin(shared.stopping()), Instant::now() + SWEEP);
         loop {
             let gathered = self.answer_pulls().await?;
@@ -114,6 +128,11 @@ impl Clerk {
                 self.desk.sweep(now);
                 self.pulls.retain(|pull| !pull.reply.is_closed());
                 sweep = now + SWEEP;
+                // In an exclusive group, its own successor would be its standby for an ack wait.
+                let is_idle = self.visited + SWEEP <= now && !self.desk.awaits_answers();
+                if is_idle && has_moved() {
+                    return Ok(());
+                }
             }
             let leaving = self.leaves_at();
             if leaving.is_some_and(|at| at <= now) {

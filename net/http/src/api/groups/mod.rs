@@ -2,8 +2,10 @@
 //!
 //! A delivery belongs to a consumer, and requests come and go. So the gateway keeps one consumer
 //! for each token, group and name that is in use. Its `clerk` takes the requests, and its `desk`
-//! has the records. A token finds only its own, so it can settle no other's.
+//! has the records. A token finds only its own, so it can settle no other's. In a cluster, one
+//! node keeps each consumer, and the others reach it from `afar`.
 
+mod afar;
 mod clerk;
 mod desk;
 mod desks;
@@ -18,12 +20,12 @@ use strandlog_model::{Error, ErrorKind, Version};
 use strandlog_text::input::answer::{self, Op, Verdict};
 use strandlog_text::input::row;
 use strandlog_text::output::{Facts, count};
-use tokio::sync::oneshot;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
-use self::clerk::{Answers, Fate, Pull, Visit};
+pub(super) use self::afar::{Errands, offer};
+use self::clerk::Fate;
 pub(super) use self::desks::Desks;
-use self::desks::Name;
+use self::desks::{Asker, Name};
 use super::intake::Intake;
 use super::lines::{Lines, advise};
 use super::shapes;
@@ -83,9 +85,14 @@ fn done(op: Op) -> &'static str {
     }
 }
 
+async fn asker(call: &Call) -> Result<Asker, Problem> {
+    let (client, token) = (call.client().await?, call.token());
+    let name = Name::new(token.as_ref(), call.path("name"), call.query.text("consumer"))?;
+    Ok(Asker { shared: call.shared.clone(), token, client, name })
+}
+
 async fn pull(call: Call) -> Answer {
-    let client = call.client().await?;
-    let (name, limit) = (Name::of(&call)?, call.query.count("limit")?.unwrap_or(1));
+    let (asker, limit) = (asker(&call).await?, call.query.count("limit")?.unwrap_or(1));
     if !(1..=PULL_RECORDS).contains(&limit) {
         return Err(Problem::bad_input(format!("limit: use a number from 1 to {PULL_RECORDS}")));
     }
@@ -96,45 +103,32 @@ async fn pull(call: Call) -> Answer {
     // Behind a body that nobody reads, the connection would not notice that its peer has gone.
     Intake::new(&call)?.whole(IGNORED_BYTES).await?;
     // A consumer does not hear of a change to its group's settings.
-    let ack_wait = client.group(&name.group).await?.settings.ack_wait;
+    let ack_wait = asker.client.group(&asker.name.group).await?.settings.ack_wait;
     let deadline = Instant::now() + wait.max(LEAST_WAIT);
-    let lines = loop {
-        let (reply, mut replied) = oneshot::channel();
-        let inbox = call.shared.gateway.desks.open(&call, &client, &name).await?;
-        _ = inbox.send(Visit::Pull(Pull { limit, ack_wait, reply })).await;
-        tokio::select! {
-            biased;
-            // Without a reply, its consumer was just closing.
-            lines = &mut replied => if let Ok(lines) = lines { break lines? },
-            stopping = call.stopping() => return Err(stopping.into()),
-            () = sleep_until(deadline) => {
-                replied.close();
-                break replied.try_recv().unwrap_or(Ok(Vec::new()))?;
-            }
-        }
-        call.server()?;
+    let lines = match call.shared.cluster.get() {
+        Some(cluster) => afar::pull(&asker, cluster, limit, ack_wait, deadline).await?,
+        None => asker.pull(limit, ack_wait, deadline).await?,
     };
     Ok(([(header::CONTENT_TYPE, LINES)], lines).into_response())
 }
 
 async fn settle(call: Call, op: Op) -> Answer {
-    let client = call.client().await?;
-    let (name, mut lines) = (Name::of(&call)?, Lines::new(&call)?);
+    let (asker, mut lines) = (asker(&call).await?, Lines::new(&call)?);
     let (places, answers) = read(&mut lines, op).await?;
-    let (reply, replied) = oneshot::channel();
-    match call.shared.gateway.desks.find(&name) {
-        Some(inbox) => _ = inbox.send(Visit::Answers(Answers { answers, reply })).await,
-        None => drop(reply),
-    }
-    let fates = match replied.await {
-        Ok(fates) => fates?,
-        Err(_) => client.group(&name.group).await.map(|_| vec![Fate::Stale; places.len()])?,
+    let fates = match call.shared.cluster.get() {
+        Some(cluster) => afar::settle(&asker, cluster, answers).await?,
+        None => asker.settle(answers).await?,
     };
+    if fates.iter().all(|&fate| fate == Fate::Stale) {
+        // There may be no such group.
+        asker.client.group(&asker.name.group).await?;
+    }
     let with = |fate: Fate| -> Vec<&Place> {
         places.iter().zip(&fates).filter(|it| *it.1 == fate).map(|it| it.0).collect()
     };
     let (counted, stale, in_doubt) =
         (with(Fate::Counted).len(), with(Fate::Stale), with(Fate::InDoubt));
+    let moved = call.shared.cluster.get().map_or("", |_| ", or its shard or node has changed");
     let cause = match stale.first() {
         None if in_doubt.is_empty() => {
             return call::json(&Facts::default().with(done(op), counted));
@@ -142,7 +136,7 @@ async fn settle(call: Call, op: Op) -> Answer {
         None => format!("the server did not confirm {}", count(in_doubt.len() as u64, "answer")),
         Some(first) => format!(
             "line {}: {} at version {} awaits no answer from this consumer; it has had one, was \
-             not pulled with this token and name, or its ack wait has passed",
+             not pulled with this token and name, or its ack wait has passed{moved}",
             first.line, first.key, first.version
         ),
     };

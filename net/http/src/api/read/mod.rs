@@ -6,7 +6,7 @@ mod text;
 use std::slice;
 use std::time::Duration;
 
-use axum::http::header;
+use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use strandlog_client::{Event, Reader};
 use strandlog_gateway::Lease;
@@ -52,17 +52,29 @@ pub(super) fn route() -> Route {
 }
 
 async fn read(call: Call) -> Answer {
-    // A browser gives up following for good on any status but 200, and a restart is no such cause.
-    if let Some(problem) = call.server().err().filter(|_| terms::wants_events(&call)) {
-        let mut out = Vec::new();
-        stream::put_retry(&mut out, &problem);
-        return Ok(([(header::CONTENT_TYPE, EVENTS)], out).into_response());
+    let wants_events = terms::wants_events(&call);
+    match begin(call).await {
+        // A browser gives up following for good on any status but 200, and this one passes.
+        Err(problem) if wants_events && problem.status == StatusCode::SERVICE_UNAVAILABLE => {
+            let mut out = Vec::new();
+            stream::put_retry(&mut out, &problem);
+            Ok(([(header::CONTENT_TYPE, EVENTS)], out).into_response())
+        }
+        answer => answer,
     }
+}
+
+async fn begin(call: Call) -> Answer {
     let client = call.client().await?;
     let (terms, builder) = Terms::read(&call, &client)?;
     let mut speed = call.hold(Kind::FastReads);
     let buffer = if speed.try_set(1).is_ok() { FAST_BYTES } else { SLOW_BYTES };
-    let reader = builder.buffer(buffer).await?;
+    let reader = tokio::select! {
+        biased;
+        reader = builder.buffer(buffer).into_future() => reader?,
+        // A follower waits for its shards for ever.
+        stopping = call.stopping() => return Err(stopping.into()),
+    };
     let decoder = call.shared.gateway.schemas.decoder(&client, terms.is_raw());
     let (media, text) = (terms.media(), Text::new(terms));
     let read = Read {

@@ -226,10 +226,9 @@ impl Group {
         Ok(())
     }
 
-    /// Takes all members out, and gives the refusal that tells them. That makes them drop their
+    /// Takes all members out, tells those who wait `why`, and gives that. It makes them drop their
     /// offsets, which a cooperative consumer would keep through a mere rebalance.
-    pub(super) fn dissolve(&mut self, step: &mut Step) -> ResponseError {
-        let why = ResponseError::UnknownMemberId;
+    pub(super) fn dissolve(&mut self, why: ResponseError, step: &mut Step) -> ResponseError {
         for mut member in std::mem::take(&mut self.members).into_values() {
             member.answer(step, Answer::Refused(why));
         }

@@ -127,7 +127,9 @@ impl Coordinator {
         if !self.entry(name)?.group.assigned.predates(&topic.name, topic.id) {
             return Ok(());
         }
-        self.change(name, now, |group, step| Err(group.dissolve(step)))
+        self.change(name, now, |group, step| {
+            Err(group.dissolve(ResponseError::UnknownMemberId, step))
+        })
     }
 
     /// Takes out `members`, each named by its id, its instance or both, and gives a result for each.
@@ -157,6 +159,14 @@ impl Coordinator {
         }
     }
 
+    /// Forgets a group that another coordinator has now, and sends those who wait to look for that.
+    pub fn give_up(&mut self, name: &Name, now: Instant) {
+        _ = self.change(name, now, |group, step| {
+            Ok(group.dissolve(ResponseError::NotCoordinator, step))
+        });
+        self.forget(name);
+    }
+
     /// Does what is due in one group, and says whether there was such a group.
     pub fn tick(&mut self, now: Instant) -> bool {
         let due = self.timers.first().filter(|it| it.0 <= now).map(|it| it.1.clone());
@@ -173,6 +183,10 @@ impl Coordinator {
 
     pub fn group(&self, name: &Name) -> Option<&Group> {
         self.groups.get(name).map(|entry| &entry.group)
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &Name> {
+        self.groups.keys()
     }
 
     pub fn groups_of(&self, tenant: TenantId) -> impl Iterator<Item = (&str, &Group)> {

@@ -72,7 +72,10 @@ impl Group {
             }
             State::Syncing { .. } if sender.member == self.leader => {
                 plan.assignments.retain(|id, _| self.members.contains_key(id));
-                let topics = self.assigned.next(plan.topics).ok_or_else(|| self.dissolve(step))?;
+                let topics = self
+                    .assigned
+                    .next(plan.topics)
+                    .ok_or_else(|| self.dissolve(ResponseError::UnknownMemberId, step))?;
                 let bytes = plan.assignments.values().map(Bytes::len).sum::<usize>();
                 if bytes + topics.weight() > step.room.bytes + self.assigned.weight() {
                     self.leave(sender.member, None, step)?;
