@@ -6,3 +6,8 @@ mod assembly;
 pub mod fleet;
 #[path = "../harness/mod.rs"]
 pub mod harness;
+#[cfg(feature = "http")]
+mod http;
+#[cfg(feature = "kafka")]
+mod kafka;
+mod tables;

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::peer::Reply;
+use super::exchange::Reply;
 
 /// Fails unless `reply` is one that the document allows for this request.
 #[track_caller]

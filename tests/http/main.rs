@@ -14,6 +14,7 @@ mod console;
 mod consume;
 mod curl;
 mod events;
+mod exchange;
 mod guard;
 mod openapi;
 pub mod peer;

@@ -8,7 +8,7 @@ use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Encodable, StrBytes};
 
-use crate::peer::{Peer, text, topic};
+use super::peer::{Peer, text, topic};
 
 pub type Outcome<T = ()> = Result<T, ResponseError>;
 

@@ -9,8 +9,8 @@ use kafka_protocol::messages::produce_response::PartitionProduceResponse;
 use kafka_protocol::messages::{FetchRequest, ProduceRequest};
 use strandlog_model::KeyHash;
 
+use super::peer::{Peer, topic};
 use crate::harness::Server;
-use crate::peer::{Peer, topic};
 
 /// The version of Produce that tests use.
 pub const PRODUCE: i16 = 9;

@@ -1,6 +1,5 @@
 //! The brokers that clients are told of, and the addresses at which they are told to find them.
 
-use std::fmt;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
 
@@ -41,13 +40,6 @@ impl Broker {
         let (host, port) = address.rsplit_once(':').unwrap_or((address, ""));
         let host = host.trim_matches(['[', ']']).to_owned();
         Self { id, host: host.into(), port: port.parse().unwrap_or(0) }
-    }
-}
-
-impl fmt::Display for Advertised {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { host, port } = self;
-        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
     }
 }
 

@@ -31,11 +31,6 @@ impl Wanted {
         match *self {}
     }
 
-    #[cfg(feature = "cluster")]
-    pub fn advertised(&self, _: &str) -> String {
-        match *self {}
-    }
-
     pub fn start(self, _: Handle) -> Result<Running> {
         match self {}
     }

@@ -68,19 +68,8 @@ impl Bound {
         self.settings.open_files()
     }
 
-    /// Where a cluster's clients are told to find it, on the node that has the address `node`.
-    #[cfg(feature = "cluster")]
-    pub fn advertised(&self, node: &str) -> String {
-        let host = node.rsplit_once(':').map_or(node, |(host, _)| host);
-        // A certificate is apt to have the node's name, whichever address the port is bound to.
-        let is_name = node.parse::<SocketAddr>().is_err();
-        match &self.settings.advertised {
-            Some(advertised) => advertised.to_string(),
-            None if is_name || self.address.ip().is_unspecified() => {
-                format!("{host}:{}", self.address.port())
-            }
-            None => self.address.to_string(),
-        }
+    pub fn address(&self) -> SocketAddr {
+        self.address
     }
 
     pub fn start(self, server: Handle) -> Result<Running> {
