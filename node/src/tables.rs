@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use futures_channel::oneshot;
 use futures_lite::future::block_on;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, LocalBoxFuture, join_all};
 use strandlog_model::cluster::Peering;
 use strandlog_model::sink::Sink;
 use strandlog_model::{
@@ -108,10 +108,20 @@ impl<F: Fn() -> Option<Handle> + Send + Sync> Server for Owner<F> {
     }
 
     fn note_copied(&self, id: u32, shard: ShardId, position: Position) {
-        if let Some(server) = (self.handle)() {
-            // It fails only if the server is stopping.
-            block_on(server.note_copied(id, shard, position)).ok();
-        }
+        block_on(self.note_all_copied(id, vec![(shard, position)]));
+    }
+
+    fn note_all_copied(
+        &self,
+        id: u32,
+        positions: Vec<(ShardId, Position)>,
+    ) -> LocalBoxFuture<'_, ()> {
+        Box::pin(async move {
+            let Some(server) = (self.handle)() else { return };
+            // One fails only if its shard is stopping or moving, and is told again.
+            let each = positions.into_iter().map(|(shard, at)| server.note_copied(id, shard, at));
+            join_all(each).await;
+        })
     }
 
     fn peering(&self) -> Option<Peering> {

@@ -4,6 +4,7 @@
 //! read again: all that was acknowledged before is then history, and the end of history commits.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use strandlog_client::{Client, Cursor, Event, Reader, Record, Setback};
 use strandlog_model::cluster::Peering;
@@ -11,7 +12,7 @@ use strandlog_model::sink::{Row, Sink, Writer};
 use strandlog_model::{
     Error, ErrorKind, Gap, GapReason, Result, SchemaVersion, TableSettings, TableStatus,
 };
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::lock;
 use crate::mark::Mark;
@@ -21,6 +22,10 @@ use crate::worker::{Asker, Desk};
 const STRIDE: usize = 1024;
 /// The schema versions that it remembers.
 const SCHEMAS: usize = 32;
+/// How often a cluster's shards hear again how far it has got. One that moves forgets that.
+const REMIND_EVERY: Duration = Duration::from_secs(5);
+/// How long it waits for them to hear it. A node that is down must not hold up the table.
+const TELLING: Duration = Duration::from_secs(1);
 
 pub(crate) struct Copier<'a> {
     desk: &'a mut Desk,
@@ -30,6 +35,9 @@ pub(crate) struct Copier<'a> {
     mark: Mark,
     /// When the next commit is, if there is anything for it.
     due: Option<Instant>,
+    /// The cursor of the last commit, and in a cluster when the shards are next told of it.
+    committed: Option<Cursor>,
+    reminder: Option<Instant>,
     has_new_gaps: bool,
     is_caught_up: bool,
     schemas: HashMap<u32, Option<SchemaVersion>>,
@@ -39,18 +47,20 @@ enum Cue {
     Event(Result<Option<Event>>),
     Sync(Asker),
     Due,
+    Remind,
     Stop,
 }
 
 impl<'a> Copier<'a> {
     pub fn open(desk: &'a mut Desk, sink: &dyn Sink) -> Result<Self> {
         let (table, server, tenant) = (&desk.table, desk.server.clone(), desk.table.tenant);
-        let mut builder = Client::builder();
+        let (mut builder, mut reminder) = (Client::builder(), None);
         if let Some(Peering { secret, tls_ca }) = server.peering() {
             builder = builder.peer(secret, Some(tenant));
             if let Some(pem) = tls_ca {
                 builder = builder.tls_ca(pem);
             }
+            reminder = Some(Instant::now() + REMIND_EVERY);
         }
         let client = builder.connect_through(move |shard| server.connect(shard, tenant));
         let client = desk.runtime.block_on(client)?;
@@ -62,8 +72,19 @@ impl<'a> Copier<'a> {
         let error = status.error.take();
         *status = TableStatus { facts: writer.facts(), error, ..mark.status() };
         drop(status);
-        let (due, has_new_gaps, is_caught_up, schemas) = Default::default();
-        Ok(Self { desk, client, writer, mark, due, has_new_gaps, is_caught_up, schemas })
+        let (due, committed, has_new_gaps, is_caught_up, schemas) = Default::default();
+        Ok(Self {
+            desk,
+            client,
+            writer,
+            mark,
+            due,
+            committed,
+            reminder,
+            has_new_gaps,
+            is_caught_up,
+            schemas,
+        })
     }
 
     /// Returns `Ok` when it is told to stop.
@@ -75,6 +96,7 @@ impl<'a> Copier<'a> {
                 Cue::Stop => return Ok(()),
                 Cue::Sync(asker) => self.desk.later.push(asker),
                 Cue::Due => self.commit(&reader)?,
+                Cue::Remind => self.tell_shards(),
                 Cue::Event(mut next) => {
                     for left in (0..STRIDE).rev() {
                         match next {
@@ -98,12 +120,15 @@ impl<'a> Copier<'a> {
     }
 
     fn next_cue(&mut self, reader: &mut Reader) -> Cue {
-        let (due, Desk { runtime, syncs, .. }) = (self.due, &mut *self.desk);
+        let (due, reminder, Desk { runtime, syncs, .. }) =
+            (self.due, self.reminder, &mut *self.desk);
+        let until = |time: Option<Instant>| sleep_until(time.unwrap_or_else(Instant::now));
         runtime.block_on(async {
             tokio::select! {
                 biased;
                 asker = syncs.recv() => asker.map_or(Cue::Stop, Cue::Sync),
-                () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => Cue::Due,
+                () = until(due), if due.is_some() => Cue::Due,
+                () = until(reminder), if reminder.is_some() => Cue::Remind,
                 event = reader.next_event() => Cue::Event(event),
             }
         })
@@ -218,9 +243,21 @@ impl<'a> Copier<'a> {
             tracing::warn!(table, status.gaps, status.missed, last, "a table lacks records");
         }
         *lock(&self.desk.status) = status;
-        for (shard, position) in self.mark.cursor.iter().flat_map(Cursor::positions) {
-            self.desk.server.note_copied(self.desk.table.id, shard, position);
-        }
+        self.committed.clone_from(&self.mark.cursor);
+        self.tell_shards();
         Ok(())
+    }
+
+    fn tell_shards(&mut self) {
+        let positions = self.committed.iter().flat_map(Cursor::positions).collect();
+        let Desk { runtime, server, table, .. } = &*self.desk;
+        let told = server.note_all_copied(table.id, positions);
+        match &mut self.reminder {
+            None => runtime.block_on(told),
+            Some(reminder) => {
+                _ = runtime.block_on(async { timeout(TELLING, told).await });
+                *reminder = Instant::now() + REMIND_EVERY;
+            }
+        }
     }
 }

@@ -9,6 +9,7 @@ mod worker;
 
 use std::collections::BTreeMap;
 use std::os::unix::net::UnixStream;
+use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -39,6 +40,16 @@ pub trait Server: Send + Sync {
 
     /// Hears that the table with `id` has committed a shard's records before `position`.
     fn note_copied(&self, id: u32, shard: ShardId, position: Position);
+
+    /// The same for several shards. In a cluster, the future is dropped if it takes long.
+    fn note_all_copied(
+        &self,
+        id: u32,
+        positions: Vec<(ShardId, Position)>,
+    ) -> Pin<Box<dyn Future<Output = ()> + '_>> {
+        positions.into_iter().for_each(|(shard, position)| self.note_copied(id, shard, position));
+        Box::pin(async {})
+    }
 
     /// In a cluster, what this node shows those to which [`Server::connect`] redirects.
     fn peering(&self) -> Option<Peering> {

@@ -68,10 +68,6 @@ impl Bound {
         self.settings.open_files()
     }
 
-    pub fn address(&self) -> SocketAddr {
-        self.address
-    }
-
     pub fn start(self, server: Handle) -> Result<Running> {
         let Self { listener, address, mut settings } = self;
         let brokers = cluster::Brokers::of(&server);

@@ -52,7 +52,7 @@ fn owners_lead_and_any_broker_serves_also_one_with_no_shard() {
     let after = metadata(peer);
     assert_eq!(brokers(&fleet, &after), brokers(&fleet, &first));
     let after = leaders(&fleet, &after);
-    assert!(after.len() == SHARDS.into() && after.iter().all(|&(leader, _)| leader == 1));
+    assert!(after.len() == usize::from(SHARDS) && after.iter().all(|&(leader, _)| leader == 1));
     for shard in 0..SHARDS {
         let stored = peer.produce("t", shard.into(), batch(&[record(key_on(shard), "b")]));
         assert_eq!((base(&stored), values(peer, shard)), (Ok(1), "ab".to_owned()));

@@ -166,8 +166,7 @@ mod tests {
             GroupSurvey { tenant: "a\"\\b".to_owned(), name: number.to_string(), status }
         });
         let tenants = vec![TenantUsage::default(); size as usize];
-        let (ids, shards, process) = Default::default();
-        render(Survey { ids, shards, process, tenants, groups: groups.collect() }, None)
+        render(Survey { tenants, groups: groups.collect(), ..Survey::default() }, None)
     }
 
     #[test]
