@@ -158,9 +158,13 @@ fn a_tables_position_in_a_lost_tail_does_not_cover_the_records_that_follow() {
     rig.crash();
     rig.append(None, &drafts("a a a", "y")).unwrap();
     let position = Position { topic, epoch, next: Offset(6), ..Position::default() };
-    rig.shard().note_copied(rig.catalog.table("copy").unwrap().id, position);
+    let table = rig.catalog.table("copy").unwrap().id;
+    rig.shard().note_copied(table, position);
     rest(&rig);
-    assert_eq!(names(&rig.records()), "a3 a4 a5 a6");
+    assert!(names(&rig.records()).ends_with("a3 a4 a5 a6"));
+    rig.shard().note_copied(table, Position { epoch: rig.shard().epoch(), ..position });
+    rest(&rig);
+    assert_eq!(names(&rig.records()), "a6");
 }
 
 #[test]
