@@ -7,7 +7,7 @@ use strandlog_model::codec::Coding;
 use strandlog_model::extension::Extension;
 use strandlog_model::{Error, ErrorKind, Result, TenantId, Timestamp};
 
-use crate::catalog::{Catalog, Source};
+use crate::catalog::Source;
 
 /// The unit of direct I/O: every read and write starts and ends on a multiple of it.
 pub const PAGE: usize = 4096;
@@ -130,12 +130,6 @@ pub trait Neighbours {
     /// Hears that an extension has stored `bytes` beyond what a tenant sent.
     fn note_growth(&self, tenant: TenantId, bytes: usize) {
         _ = (tenant, bytes);
-    }
-
-    /// The catalog as of a moment after this call, unless the shard was opened with one as new.
-    /// A shard of a cluster asks once it has fenced its former owner.
-    fn newest_catalog(&self) -> LocalBoxFuture<'static, Result<Option<Catalog>>> {
-        Box::pin(async { Ok(None) })
     }
 
     /// Returns once the object store has a catalog with all that this shard's has.

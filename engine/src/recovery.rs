@@ -42,6 +42,9 @@ impl Shard {
     }
 
     /// The same for a shard with an object store, which it takes over from any former owner.
+    ///
+    /// Until it is fenced, that one may log what only a newer catalog explains. This then fails
+    /// with `Damaged`, and works once it is given that catalog.
     pub async fn open_tiered(
         options: Options,
         (disk, runtime): (Rc<dyn Disk>, Rc<dyn Runtime>),
@@ -52,7 +55,11 @@ impl Shard {
         let options = tiering.fit(options);
         let shard = if tiering.is_shared {
             let plain = Files::new(disk, runtime);
-            Box::pin(Self::take_over((options, tiering), plain, neighbours, catalog)).await?
+            let opened = Box::pin(Self::take_over((options, tiering), plain, neighbours, catalog));
+            opened.await.map_err(|error| match error.kind() {
+                ErrorKind::Moved => error.with_kind(ErrorKind::Damaged),
+                _ => error,
+            })?
         } else {
             let tier = Tier::claim(&options, tiering, disk, runtime).await?;
             let files = || Rc::new(tier.files());
@@ -222,12 +229,13 @@ impl Shard {
         if owner_of(id.into()).0 <= self.catalog().last_id() {
             return Ok(());
         }
+        // It is no reason to give a directory up.
         if self.files.is_shared() {
             let message = format!(
                 "this node's catalog is older than shard {}, which opens once that has caught up",
                 self.options.id
             );
-            return Err(Error::new(ErrorKind::Unavailable, message));
+            return Err(Error::new(ErrorKind::Moved, message));
         }
         Err(Error::damaged(format!(
             "the catalog is older than {}; restore the whole data directory from one backup",

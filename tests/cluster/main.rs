@@ -2,6 +2,7 @@
 
 #![cfg(feature = "cluster")]
 
+mod accepted_loss;
 mod assembly;
 pub mod fleet;
 #[path = "../harness/mod.rs"]

@@ -91,6 +91,12 @@ plant id-forgotten-at-start recovery.rs \
   'self.remember_id(&stamp, key, id);' 'if !BUG { OLD }'
 plant snapshot-forgotten-at-start recovery.rs \
   'self.replay_snapshot(&record).await.map_err(at)?;' 'if !BUG { OLD }'
+plant stale-directory-used tier/takeover.rs \
+  '!tenure.has(head.nonce())' '(OLD && !(BUG && !plain.list().await?.is_empty()))'
+plant own-claim-not-noted tier/takeover.rs \
+  'tenure.write(plain).await?;' 'if !BUG { OLD }'
+plant handover-without-upload tier/succession.rs \
+  'self.upload_durable(tier)' 'async { if BUG { Ok(()) } else { OLD.await } }'
 
 CARGO_TARGET_DIR=target cargo build --quiet --profile sim -p strandlog-sim
 simulator=target/sim/strandlog-sim

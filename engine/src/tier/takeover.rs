@@ -38,6 +38,7 @@ struct Takeover {
 
 impl Shard {
     /// Claims the chain, and recovers from the directory `plain` or else from the store.
+    /// It fails with `Moved` if the former owner has used ids that `catalog` lacks.
     pub(crate) async fn take_over(
         (options, settings): (Options, Tiering),
         plain: Files,
@@ -55,17 +56,10 @@ impl Shard {
         };
         let (chain, is_current) = claim(&plain, &settings, tenure).await?;
         let takeover = Takeover { options, settings, plain, chain: Rc::new(chain), neighbours };
-        // Only now is the former owner sure to use no id that the catalog has yet to give.
-        let newest = takeover.neighbours.newest_catalog();
         if let Some(damage) = damage {
-            return takeover.start_over(&damage, newest.await?.as_ref().unwrap_or(catalog)).await;
+            return takeover.start_over(&damage, catalog).await;
         }
-        let (tier, newest) = match is_current {
-            true => join(takeover.resume(), newest).await,
-            false => join(takeover.refill(), newest).await,
-        };
-        let (tier, newest) = (tier?, newest?);
-        let catalog = newest.as_ref().unwrap_or(catalog);
+        let tier = if is_current { takeover.resume().await? } else { takeover.refill().await? };
         match takeover.recover(&tier, catalog, false).await {
             Err(error) if error.kind() == ErrorKind::Damaged => {}
             recovered => return recovered,

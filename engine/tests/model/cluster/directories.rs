@@ -124,6 +124,19 @@ fn a_damaged_directory_is_set_aside_unless_the_store_is_damaged_too() {
 }
 
 #[test]
+fn a_catalog_that_is_behind_costs_a_directory_nothing() {
+    let (mut rig, _) = clustered(Durability::Disk);
+    with_a_tail(&rig);
+    rig.kill();
+    let catalog = std::mem::take(&mut rig.catalog);
+    let error = rig.start().unwrap_err();
+    assert!(error.kind() == ErrorKind::Damaged && error.message().contains("catalog is older"));
+    rig.catalog = catalog;
+    rig.start().unwrap();
+    assert_eq!(names(&rig.records()), "a1 b1");
+}
+
+#[test]
 fn a_claim_gets_past_a_former_owner_that_keeps_adding_links() {
     let (mut rig, store) = clustered(Durability::Store);
     store.latency.set(Duration::from_millis(20));

@@ -156,6 +156,7 @@ fn a_tables_position_in_a_lost_tail_does_not_cover_the_records_that_follow() {
     rig.send(None, &drafts("a a a", "lost")).unwrap();
     let (topic, epoch) = (rig.catalog.topics.get(TENANT, "t").unwrap().id, rig.shard().epoch());
     rig.crash();
+    rig.spawn(rig.shard().clone().keep_folding());
     rig.append(None, &drafts("a a a", "y")).unwrap();
     let position = Position { topic, epoch, next: Offset(6), ..Position::default() };
     let table = rig.catalog.table("copy").unwrap().id;
