@@ -11,4 +11,6 @@ pub mod harness;
 mod http;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod placement;
+mod secured_etcd;
 mod tables;

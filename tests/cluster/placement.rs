@@ -1,0 +1,111 @@
+//! Which node has which shard, when nodes differ or fail in part.
+
+use strandlog_model::cluster::NodeState;
+
+use crate::fleet::{Cut, Fleet};
+use crate::harness::wait_until;
+
+fn fill(fleet: &Fleet, topic: &str) {
+    let lines: String =
+        (0..60).map(|key| format!("{{\"key\":\"{topic}/{key}\",\"value\":\"v\"}}\n")).collect();
+    fleet.nodes[0].pipe(&["import", "-"], lines.as_bytes()).ok();
+}
+
+fn count(fleet: &Fleet, topic: &str) -> usize {
+    fleet.nodes[fleet.sound()[0]].json(&["read", &format!("{topic}/**")]).len()
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_node_takes_no_more_than_its_limit_and_a_drain_needs_room() {
+    let mut fleet = Fleet::plan().nodes(2).flags(&["--lease", "30s"]).prepare();
+    fleet.nodes[0].set_flag("--max-shards", "2");
+    fleet.nodes[0].restart();
+    assert_eq!((fleet.shards_of(0).len(), fleet.status().unowned().len()), (2, 4));
+    fleet.nodes[1].restart();
+    fleet.settle();
+    assert_eq!((fleet.shards_of(0).len(), fleet.shards_of(1).len()), (2, 4));
+
+    let drain = |node| fleet.nodes[0].run(&["cluster", "drain", node]);
+    drain(fleet.nodes[1].address()).fails(1, "room for 2 of the 6 shards");
+    drain("127.0.0.1:1").fails(1, "there is no node");
+    drain(fleet.nodes[0].address()).ok();
+    assert_eq!((fleet.shards_of(0).len(), fleet.shards_of(1).len()), (0, 6));
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_node_that_restarts_has_its_shards_back_without_waiting_for_its_lease() {
+    let mut fleet = Fleet::plan().nodes(2).flags(&["--lease", "10m"]).start();
+    fill(&fleet, "t");
+    let shards = fleet.shards_of(1);
+    fleet.nodes[1].wipe();
+    fleet.nodes[1].restart();
+    fleet.settle();
+    assert_eq!((fleet.shards_of(1), count(&fleet, "t")), (shards, 60));
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_shard_that_one_node_cannot_open_stays_with_another() {
+    let mut fleet = Fleet::plan().nodes(1).flags(&["--lease", "30s"]).start();
+    let second = fleet.add_node();
+    fleet.settle();
+    fill(&fleet, "t");
+    let address = fleet.nodes[second].address().to_owned();
+    fleet.nodes[0].run(&["cluster", "drain", &address]).ok();
+    for shard in 0..6 {
+        let path = fleet.nodes[second].data().join(format!("shard-{shard:04}"));
+        wait_until("its directory has gone", || !path.exists());
+        std::fs::write(path, "in the way").unwrap();
+    }
+    fleet.nodes[0].run(&["cluster", "resume", &address]).ok();
+    wait_until("the status names the cause", || {
+        let failures = fleet.status().nodes.into_iter().flat_map(|node| node.failures);
+        failures.into_iter().any(|(_, cause)| cause.contains("shard-000"))
+    });
+    fill(&fleet, "t");
+    assert_eq!(count(&fleet, "t"), 120);
+}
+
+#[test]
+#[ignore = "needs etcd and MinIO"]
+fn an_outage_of_the_store_itself_moves_nothing_and_spares_weaker_topics() {
+    let fleet = Fleet::plan().nodes(2).s3().flags(&["--lease", "6s"]).start();
+    fleet.nodes[0].run(&["topic", "create", "t", "--durability", "disk", "--accept-loss"]).ok();
+    let shards = fleet.shards_of(1);
+    let status = || fleet.status_at(0).unwrap();
+    fleet.nodes.iter().for_each(|node| node.store().cut(Cut::Refuse));
+    wait_until("both have noticed", || {
+        status().nodes.iter().all(|it| it.state == NodeState::NoStore)
+    });
+    fill(&fleet, "t");
+    fleet.nodes.iter().for_each(|node| node.store().mend());
+    fleet.settle();
+    assert_eq!((fleet.shards_of(1), count(&fleet, "t")), (shards, 60));
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn running_nodes_fill_an_etcd_that_has_lost_its_keys() {
+    let mut fleet = Fleet::plan().nodes(2).start();
+    fill(&fleet, "t");
+    fleet.etcd.wipe();
+    fleet.etcd.restart();
+    let has_rejoined = |index: usize| fleet.nodes[index].log().contains("joined the cluster again");
+    wait_until("both are back", || has_rejoined(0) && has_rejoined(1));
+    fleet.add_node();
+    fleet.settle();
+    assert_eq!(count(&fleet, "t"), 60);
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn of_two_nodes_with_one_address_the_later_stays() {
+    let mut fleet = Fleet::plan().nodes(1).start();
+    let (second, address) = (fleet.prepare_node(), fleet.nodes[0].address().to_owned());
+    fleet.nodes[second].set_flag("--advertise", &address);
+    fleet.nodes[second].restart();
+    wait_until("the first says why", || fleet.nodes[0].log().contains("check --advertise"));
+    assert_eq!(fleet.status_at(second).unwrap().unowned(), []);
+}
