@@ -61,6 +61,9 @@ Workloads with a baseline of their own:
   kafka-produce  librdkafka produces 10M records, against native appends; it needs kcat
   kafka-consume  librdkafka consumes 5M records in a group, against a native one; it needs kcat
 
+A workload with a cluster of three nodes, which needs --etcd:
+  failover       the wait for appends after a node is killed or frozen, with up to 10M records
+
 Without --server it starts a server on one core, runs the load on another, and removes the
 data afterwards. A lost, doubled or reordered record fails the run; a missed target does not.";
 
@@ -102,6 +105,12 @@ pub struct Args {
     /// [default: an S3 endpoint of its own on loopback, which takes 20 ms]
     #[arg(long, value_name = "URL")]
     store: Option<String>,
+    /// For failover: an etcd, in which it takes a new prefix and leaves one key
+    #[arg(long, value_name = "URL")]
+    etcd: Option<String>,
+    /// For failover: the lease of its nodes [default: 10s]
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    lease: Option<Duration>,
     /// For append-lean: a binary that was built with --no-default-features
     #[arg(long, value_name = "FILE")]
     lean: Option<PathBuf>,
@@ -132,6 +141,8 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
         file,
         key,
         store,
+        etcd,
+        lease,
         lean,
         dir,
         memory,
@@ -158,6 +169,8 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
         file,
         key,
         store,
+        etcd,
+        lease,
         lean,
         server,
         client: global.client()?,

@@ -7,6 +7,7 @@
 //! is missed is no failure, but a [`Verdict`](report::Verdict) in the report.
 
 pub mod data;
+mod failover;
 mod feed;
 mod group;
 mod inside;
@@ -48,5 +49,6 @@ pub async fn run(workload: Workload, options: &Options, progress: &Progress) -> 
         Workload::Paired(paired) => {
             Report::Contrast(paired::run(paired, options, progress).await?.into())
         }
+        Workload::Failover => Report::Contrast(failover::run(options, progress).await?.into()),
     })
 }

@@ -1,12 +1,13 @@
 //! What may be varied about a workload.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use strandlog_client::ClientBuilder;
 use strandlog_model::{Durability, Error, Result, check_name, limits};
 
 use crate::data::MAX_KEYS;
-use crate::{Inside, Launch, Paired, Timed, Via, Workload, stuck};
+use crate::{Inside, Launch, Paired, Timed, Via, Workload, failover, stuck};
 
 /// A ledger counts a key's versions in 32 bits.
 const MAX_RECORDS: u64 = 2_000_000_000;
@@ -34,6 +35,10 @@ pub struct Options {
     pub key: Option<String>,
     /// For a workload with an object store, the URL of one to use in place of its own.
     pub store: Option<String>,
+    /// For `failover`, the URL of an etcd.
+    pub etcd: Option<String>,
+    /// For `failover`, the lease of its nodes.
+    pub lease: Option<Duration>,
     /// For `append-lean`, a build with no extensions.
     pub lean: Option<PathBuf>,
     /// The address of a running server to use.
@@ -83,20 +88,24 @@ impl Options {
                 refuse("this workload's keys follow from its size; set --records, not --keys")
             }
             Workload::Stuck(_) => within("records", self.records, stuck::LEAST, stuck::MOST),
+            Workload::Failover => self.check_failover(),
         }
     }
 
     fn check_that_flags_apply(&self, workload: Workload) -> Result<()> {
         let timed = |some: &[Timed]| some.iter().copied().map(Workload::Timed).collect();
-        let with_store = Paired::ALL.into_iter().filter(|taker| taker.has_store());
+        let with_store =
+            Paired::ALL.into_iter().filter(|taker| taker.has_store()).map(Workload::Paired);
         let with_file = [Workload::Timed(Timed::Import), Workload::Paired(Paired::AppendSchema)];
-        let flags: [(&str, bool, Vec<Workload>); 7] = [
+        let flags: [(&str, bool, Vec<Workload>); 9] = [
             ("rate", self.rate.is_some(), timed(&[Timed::Latency, Timed::Tail])),
             ("durability", self.durability.is_some(), timed(&ON_ANY_SERVER)),
             ("via", self.via.is_some(), timed(&[Timed::Tail])),
             ("file", self.file.is_some(), with_file.into()),
             ("key", self.key.is_some(), timed(&[Timed::Import])),
-            ("store", self.store.is_some(), with_store.map(Workload::Paired).collect()),
+            ("store", self.store.is_some(), with_store.chain([Workload::Failover]).collect()),
+            ("etcd", self.etcd.is_some(), vec![Workload::Failover]),
+            ("lease", self.lease.is_some(), vec![Workload::Failover]),
             ("lean", self.lean.is_some(), vec![Workload::Paired(Paired::AppendLean)]),
         ];
         for (flag, is_given, takers) in flags {
@@ -107,6 +116,18 @@ impl Options {
             }
         }
         Ok(())
+    }
+
+    fn check_failover(&self) -> Result<()> {
+        if self.etcd.is_none() {
+            return Err(Error::bad_input("this workload starts a cluster; name an etcd in --etcd"));
+        }
+        if self.lease > Some(failover::LONGEST_LEASE) {
+            let most = failover::LONGEST_LEASE.as_secs();
+            return Err(Error::bad_input(format!("--lease is at most {most}s in this workload")));
+        }
+        within("keys", self.keys.map(u64::from), failover::PROBES.into(), MAX_KEYS.into())?;
+        within("records", self.records, failover::LEAST, MAX_RECORDS)
     }
 
     fn check_import(&self) -> Result<()> {

@@ -1,4 +1,5 @@
-//! A server that a workload starts for itself: one shard on one core, gone when it is dropped.
+//! A server that a workload starts for itself: one shard on one core, or a node of a cluster.
+//! It is gone when it is dropped.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -61,6 +62,16 @@ pub struct Fittings {
     pub tls: bool,
     /// The gateway that it serves too: `http` or `kafka`.
     pub gateway: Option<&'static str>,
+    /// The cluster that it is a node of. It then runs on all cores.
+    pub cluster: Option<Joining>,
+}
+
+/// The flags that make a server a node.
+#[derive(Clone)]
+pub struct Joining {
+    pub etcd: String,
+    pub lease: Duration,
+    pub shards: u16,
 }
 
 pub struct Server {
@@ -117,10 +128,20 @@ impl Server {
 
     /// Kills it if it runs, removes its data, and starts it again from its store. Gives a client.
     pub async fn lose_disk_and_restore(&mut self) -> Result<Client> {
-        self.process.kill();
-        fs::remove_dir_all(self.data()).map_err(|error| Error::io("remove the data", &error))?;
-        self.respawn(&["--restore"])?;
+        self.lose_disk_and_restart(&["--restore"])?;
         self.connect().await
+    }
+
+    /// Kills it if it runs, removes its data, and starts it again on another port, with `flags`.
+    pub fn lose_disk_and_restart(&mut self, flags: &[&str]) -> Result<()> {
+        self.kill();
+        fs::remove_dir_all(self.data()).map_err(|error| Error::io("remove the data", &error))?;
+        self.respawn(flags)
+    }
+
+    /// Ends it as `kill -9` does.
+    pub fn kill(&mut self) {
+        self.process.kill();
     }
 
     fn respawn(&mut self, flags: &[&str]) -> Result<()> {
@@ -244,8 +265,15 @@ fn spawn(
     flags: &[&str],
 ) -> Result<(Process, String)> {
     let mut command = launch.command();
-    command.args(["serve", "--listen", "127.0.0.1:0", "--shards", "1"]).args(flags);
-    command.arg(format!("--cores={}", cores.server)).arg("--data").arg(scratch.join(DATA));
+    command.args(["serve", "--listen", "127.0.0.1:0"]).args(flags);
+    command.arg("--data").arg(scratch.join(DATA));
+    match &fittings.cluster {
+        // A variable, since the URL may hold a password.
+        Some(Joining { etcd, lease, shards }) => command
+            .env("STRANDLOG_ETCD", etcd)
+            .args([format!("--lease={}ns", lease.as_nanos()), format!("--shards={shards}")]),
+        None => command.args(["--shards=1".into(), format!("--cores={}", cores.server)]),
+    };
     command.args(launch.memory.map(|bytes| format!("--memory={bytes}")));
     command.args(launch.spin.map(|spin| format!("--spin={}ns", spin.as_nanos())));
     command.args(fittings.segment_bytes.map(|bytes| format!("--segment-size={bytes}")));
@@ -260,7 +288,9 @@ fn spawn(
     }
     let log = File::create(scratch.join(LOG));
     command.stderr(log.map_err(|error| Error::io("create the server's log", &error))?);
-    cores.on_server(|| Process::start_listening(&mut command)).map_err(|e| with_log(&e, scratch))
+    let mut start = || Process::start_listening(&mut command);
+    let started = if fittings.cluster.is_some() { start() } else { cores.on_server(start) };
+    started.map_err(|error| with_log(&error, scratch))
 }
 
 fn with_log(error: &Error, scratch: &Path) -> Error {

@@ -107,6 +107,8 @@ pub enum Workload {
     Stuck(Stuck),
     /// One that is paired with its baseline.
     Paired(Paired),
+    /// The time until a cluster takes appends again after a node has failed.
+    Failover,
 }
 
 impl Timed {
@@ -178,6 +180,7 @@ impl Workload {
             Self::Timed(timed) => timed.name(),
             Self::Stuck(stuck) => stuck.name(),
             Self::Paired(paired) => paired.name(),
+            Self::Failover => "failover",
         }
     }
 
@@ -380,12 +383,19 @@ impl FromStr for Workload {
     type Err = Error;
     fn from_str(text: &str) -> Result<Self> {
         let (timed, stuck) = (Timed::ALL.map(Timed::name), Stuck::ALL.map(Stuck::name));
+        let failover = Self::Failover.name();
+        if text == failover {
+            return Ok(Self::Failover);
+        }
         text.parse()
             .map(Self::Timed)
             .or_else(|_| text.parse().map(Self::Stuck))
             .or_else(|_| text.parse().map(Self::Paired))
             .map_err(|_| {
-                unknown(text, &[&timed[..], &stuck, &Paired::ALL.map(Paired::name)].concat())
+                unknown(
+                    text,
+                    &[&timed[..], &stuck, &Paired::ALL.map(Paired::name), &[failover]].concat(),
+                )
             })
     }
 }

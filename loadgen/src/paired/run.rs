@@ -65,8 +65,14 @@ impl<'a> Run<'a> {
         let auth = tls || matches!(workload, Paired::Tenants | Paired::Neighbour);
         let gateway =
             matches!(workload, Paired::KafkaProduce | Paired::KafkaConsume).then_some("kafka");
-        let fittings =
-            Fittings { store: site, segment_bytes: Some(segment_bytes), auth, tls, gateway };
+        let fittings = Fittings {
+            store: site,
+            segment_bytes: Some(segment_bytes),
+            auth,
+            tls,
+            gateway,
+            cluster: None,
+        };
         let memory = (workload == Paired::AppendId).then_some(ID_MEMORY_BYTES);
         let launch = Launch { memory: options.launch.memory.or(memory), ..options.launch.clone() };
         let server = Server::start_with(&launch, fittings, cores)?;

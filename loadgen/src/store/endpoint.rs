@@ -105,16 +105,17 @@ fn answer(
             Some(object) => (OK, object.clone()),
             None => refusal("404 Not Found", "NoSuchKey"),
         },
-        ("GET", None) => text(OK, list(objects, &request.prefix)),
+        ("GET", None) => text(OK, list(objects, request)),
         ("POST", None) => text(OK, delete(objects, &io::read_to_string(input.take(request.len))?)),
         _ => return Err(io::ErrorKind::Unsupported.into()),
     })
 }
 
-/// All objects under `prefix`, in one page.
-fn list(objects: &Objects, prefix: &str) -> String {
+/// All objects that `request` asks for, in one page.
+fn list(objects: &Objects, request: &Request) -> String {
+    let is_wanted = |name: &String| name.starts_with(&request.prefix) && *name > request.after;
     let mut page = String::new();
-    for (name, object) in objects.named().iter().filter(|(name, _)| name.starts_with(prefix)) {
+    for (name, object) in objects.named().iter().filter(|(name, _)| is_wanted(name)) {
         page += &format!(
             "<Contents><Key>{name}</Key><Size>{}</Size>\
              <LastModified>1970-01-01T00:00:00Z</LastModified></Contents>",

@@ -12,6 +12,8 @@ pub struct Request {
     pub path: String,
     /// The parameter `prefix` of its query.
     pub prefix: String,
+    /// The parameter `start-after`.
+    pub after: String,
     /// The length of its body.
     pub len: u64,
     /// Whether it has `If-None-Match`.
@@ -29,11 +31,12 @@ impl Request {
             return Err(malformed());
         };
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
-        let prefix = query.split('&').find_map(|pair| pair.strip_prefix("prefix="));
+        let parameter = |name| query.split('&').find_map(|pair| pair.strip_prefix(name));
         // Of all that is in the names of a server's objects, only the slash is ever escaped.
-        let prefix = prefix.unwrap_or_default().replace("%2F", "/");
+        let [prefix, after] = ["prefix=", "start-after="]
+            .map(|name| parameter(name).unwrap_or_default().replace("%2F", "/"));
         let mut request =
-            Self { method: method.into(), path: path.into(), prefix, ..Self::default() };
+            Self { method: method.into(), path: path.into(), prefix, after, ..Self::default() };
         while let Some((name, value)) = next()?.split_once(':') {
             match name.to_ascii_lowercase().as_str() {
                 "content-length" => request.len = value.trim().parse().map_err(|_| malformed())?,
