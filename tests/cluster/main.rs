@@ -2,15 +2,23 @@
 
 #![cfg(feature = "cluster")]
 
-mod accepted_loss;
-mod assembly;
 pub mod fleet;
 #[path = "../harness/mod.rs"]
 pub mod harness;
+
+mod accepted_loss;
+mod assembly;
+mod bench;
+mod example;
+mod faults;
+mod history;
 #[cfg(feature = "http")]
 mod http;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod moves;
+mod no_etcd;
 mod placement;
 mod secured_etcd;
 mod tables;
+mod upgrade;
