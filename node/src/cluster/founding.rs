@@ -9,12 +9,13 @@ use std::fs;
 use futures_lite::future::block_on;
 use strandlog_cluster::{Charter, Etcd};
 use strandlog_engine::catalog::{Catalog, Change};
+use strandlog_model::cluster::Peering;
 use strandlog_model::{Error, ErrorKind, Result, Token};
 use strandlog_tier::{Bucket, Head, Store};
 
 use super::catalog::{is_of_era, manifest};
 use super::pen::Pen;
-use super::{conversion, keys, room, store};
+use super::{conversion, keys, roll, room, store};
 use crate::directory::{self, IDENTITY, Identity};
 use crate::site::Site;
 use crate::store::root::{Founding, Stored};
@@ -25,16 +26,24 @@ pub(super) struct Applicant<'a> {
     site: &'a Site<'a>,
     url: &'a str,
     pub bucket: Bucket,
+    /// Its own, and what vouches for other nodes.
+    address: &'a str,
+    tls_ca: Option<Vec<u8>>,
     /// How messages name the directory and the store.
     data: String,
     store: String,
 }
 
 impl<'a> Applicant<'a> {
-    pub fn new(site: &'a Site, url: &'a str) -> Result<Self> {
+    pub fn new(
+        site: &'a Site,
+        url: &'a str,
+        address: &'a str,
+        tls_ca: Option<Vec<u8>>,
+    ) -> Result<Self> {
         let bucket = Bucket::open(url)?.with_coding(site.directory.coding.clone());
         let (data, store) = (site.config.data.display().to_string(), bucket.describe(""));
-        Ok(Self { site, url, bucket, data, store })
+        Ok(Self { site, url, bucket, address, tls_ca, data, store })
     }
 
     /// The cluster's charter, and what its store has.
@@ -198,6 +207,15 @@ impl<'a> Applicant<'a> {
                  that, and start this node with an empty --data"
             );
             return Err(Error::new(ErrorKind::Fenced, message));
+        }
+        if let Some(Founding { secret, .. }) = former.cluster.clone() {
+            let peering = Peering { secret, tls_ca: self.tls_ca.clone() };
+            if let Some(node) = roll::find_living(&self.bucket, self.address, peering)? {
+                return Err(Error::bad_input(format!(
+                    "the cluster in {store} runs on another etcd, or under another name there; \
+                     give the --etcd of its node {node}, or stop all nodes to move it to this one"
+                )));
+            }
         }
         match keys::lacking(&former.schemes, coding).is_empty() {
             true => Ok(()),

@@ -9,6 +9,7 @@ mod conversion;
 mod founding;
 mod keys;
 mod pen;
+mod roll;
 mod room;
 mod store;
 
@@ -86,13 +87,13 @@ impl Wanted {
         keys: Option<Keys>,
     ) -> Result<(Started, Joined)> {
         let (config, patience) = (site.config, 3 * self.lease);
-        let applicant = Applicant::new(site, &self.store)?;
+        let address = self.advertised.node(own);
+        let applicant = Applicant::new(site, &self.store, &address, self.tls_ca.clone())?;
         let (charter, founding, stored) = applicant.find_or_found(&self.etcd)?;
         let bucket = applicant.bucket.clone();
         store::check_conditional_puts(&bucket)?;
 
         let (era, max_shards) = (founding.era, room::max_shards(config, charter.shards)?);
-        let address = self.advertised.node(own);
         let kafka = kafka.map(|gateway| self.advertised.gateway(own, gateway));
         let settings = Settings {
             address: address.clone(),
@@ -121,13 +122,14 @@ impl Wanted {
                 "--memory and --local-disk let this node take {max_shards} of the {shards} shards"
             );
         }
-        let shared = Box::new(ChainCatalog::new(bucket, &stored, founding, coding.recodes()));
+        let shared =
+            Box::new(ChainCatalog::new(bucket.clone(), &stored, founding, coding.recodes()));
         let server = Server::start_in_cluster(
             settings,
             listener,
             stored.catalog,
             shared,
-            cluster,
+            cluster.clone(),
             max_shards,
         )?;
         keys::offer(&server.handle(), coding);
@@ -135,6 +137,9 @@ impl Wanted {
         let mut joined = Joined(member);
         joined.0.join(server.handle())?;
         tracing::info!(node = address, era, max_shards, "joined the cluster");
+        if let Err(error) = roll::write(&bucket, &*cluster) {
+            tracing::warn!("the store's list of nodes lacks this one: {error}");
+        }
         if config.auth {
             ensure_token(site, &server.handle(), patience)?;
         }

@@ -74,3 +74,49 @@ pub(super) fn check_conditional_puts(store: &dyn Store) -> Result<()> {
 pub(super) fn probe(bucket: Bucket, era: u64) -> Arc<dyn Fn() -> Result<()> + Send + Sync> {
     Arc::new(move || block_on(Chain::read(&bucket, era)).map(drop))
 }
+
+#[cfg(test)]
+mod tests {
+    use strandlog_tier::{Names, Request};
+
+    use super::*;
+
+    /// A store that takes every put, whatever its condition.
+    struct Careless(Bucket);
+
+    impl Store for Careless {
+        fn put(&self, name: &str, contents: Vec<u8>) -> Request<()> {
+            self.0.put(name, contents)
+        }
+
+        fn create(&self, name: &str, contents: Vec<u8>) -> Request<bool> {
+            let put = self.put(name, contents);
+            Box::pin(async { put.await.map(|()| true) })
+        }
+
+        fn get(&self, name: &str) -> Request<Option<Vec<u8>>> {
+            self.0.get(name)
+        }
+
+        fn list(&self, folder: &str) -> Names {
+            self.0.list(folder)
+        }
+
+        fn delete(&self, names: Vec<String>) -> Request<()> {
+            self.0.delete(names)
+        }
+
+        fn describe(&self, name: &str) -> String {
+            self.0.describe(name)
+        }
+    }
+
+    #[test]
+    fn a_way_to_the_store_that_drops_conditions_is_found_also_by_a_later_node() {
+        let scratch = tempfile::tempdir().unwrap();
+        let bucket = Bucket::open(&format!("file://{}", scratch.path().display())).unwrap();
+        (0..2).for_each(|_| check_conditional_puts(&bucket).unwrap());
+        let error = check_conditional_puts(&Careless(bucket)).unwrap_err();
+        assert!(error.message().contains("ignores conditional puts"), "{error}");
+    }
+}

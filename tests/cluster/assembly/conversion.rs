@@ -143,13 +143,19 @@ fn a_new_etcd_replaces_a_lost_one() {
 
 #[test]
 #[ignore = "needs etcd"]
-fn a_cluster_on_another_etcd_fences_the_nodes_of_the_former() {
+fn another_etcd_is_refused_while_a_node_answers_and_otherwise_fences_that() {
     let mut fleet = plan(1).start();
     write(&fleet.nodes[0], "before");
     let (index, url) = (fleet.prepare_node(), format!("{}/other", fleet.etcd.url()));
     fleet.nodes[index].set_flag("--etcd", &url);
+    let cause = format!("give the --etcd of its node {}", fleet.nodes[0].address());
+    refuses(&mut fleet.nodes[index], 2, &cause);
+    fleet.nodes[0].run(&["topic", "create", "unfenced"]).ok();
+
+    fleet.nodes[0].freeze();
     fleet.nodes[index].restart();
     let former = &mut fleet.nodes[0];
+    former.resume();
     assert_ne!(former.run(&["append", "t/0", "lost", "--timeout", "1s"]).code, Some(0));
     former.end(rustix::process::Signal::TERM);
     refuses(former, 1, "a cluster on another etcd has taken over");

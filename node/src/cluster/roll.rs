@@ -1,0 +1,74 @@
+//! The store's list of the nodes. By it, a node with the wrong `--etcd` sees that the cluster
+//! lives, and does not found it anew. It only spares an outage: safety rests on the claims.
+
+use std::time::Duration;
+
+use futures_lite::future::block_on;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use strandlog_client::Client;
+use strandlog_model::cluster::Peering;
+use strandlog_model::{Error, Result};
+use strandlog_server::Cluster;
+use strandlog_tier::Store;
+
+const NAME: &str = "nodes";
+/// The most addresses that it has.
+const NODES: usize = 64;
+/// How often it is written while other nodes come and go.
+const WRITES: usize = 3;
+/// How long those have to answer. One that is starting has its port open, and says nothing.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// Lists the nodes that are there now, for one that has just joined.
+pub(super) fn write(store: &dyn Store, cluster: &dyn Cluster) -> Result<()> {
+    let mut written = Vec::new();
+    // Its put may have replaced that of a node which has joined since it looked.
+    for _ in 0..WRITES {
+        let status = block_on(cluster.fresh_status())?;
+        let nodes: Vec<_> = status.nodes.iter().take(NODES).map(|it| it.address.clone()).collect();
+        if nodes == written {
+            break;
+        }
+        block_on(store.put(NAME, serde_json::to_vec(&nodes).expect("strings are JSON")))?;
+        written = nodes;
+    }
+    Ok(())
+}
+
+/// A listed node other than `own` that knows the secret of `peering`, and has its lease.
+pub(super) fn find_living(
+    store: &dyn Store,
+    own: &str,
+    peering: Peering,
+) -> Result<Option<String>> {
+    // One under a retired key must not stand in the way.
+    let list = block_on(store.get(NAME)).ok().flatten().unwrap_or_default();
+    let nodes = serde_json::from_slice::<Vec<String>>(&list).unwrap_or_default();
+    let ask = async |node: String| {
+        let mut builder = Client::builder().peer(peering.secret.clone(), None);
+        if let Some(pem) = &peering.tls_ca {
+            builder = builder.tls_ca(pem.clone());
+        }
+        let status = builder.lobby(&node).await.ok()?.cluster_status().await.ok()?;
+        (status.lease.is_some() && status.trouble.is_none()).then_some(node)
+    };
+    let search = || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let found = runtime.block_on(async {
+            let others = nodes.into_iter().take(NODES).filter(|node| node != own);
+            let answers: FuturesUnordered<_> = others.map(ask).collect();
+            let mut living = answers.filter_map(std::future::ready);
+            tokio::time::timeout(PATIENCE, living.next()).await.ok().flatten()
+        });
+        // The look-up of a name may still hang.
+        runtime.shutdown_background();
+        Ok(found)
+    };
+    // The caller may be in a runtime of its own.
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().spawn_scoped(scope, search)?;
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+    .map_err(|error| Error::io("start a thread", &error))
+}
