@@ -43,8 +43,8 @@ impl Shard {
 
     /// The same for a shard with an object store, which it takes over from any former owner.
     ///
-    /// Until it is fenced, that one may log what only a newer catalog explains. This then fails
-    /// with `Damaged`, and works once it is given that catalog.
+    /// Until it is fenced, that one may log what only a newer catalog explains. In a cluster
+    /// this then fails with `Moved`, and works once it is given that catalog.
     pub async fn open_tiered(
         options: Options,
         (disk, runtime): (Rc<dyn Disk>, Rc<dyn Runtime>),
@@ -55,11 +55,7 @@ impl Shard {
         let options = tiering.fit(options);
         let shard = if tiering.is_shared {
             let plain = Files::new(disk, runtime);
-            let opened = Box::pin(Self::take_over((options, tiering), plain, neighbours, catalog));
-            opened.await.map_err(|error| match error.kind() {
-                ErrorKind::Moved => error.with_kind(ErrorKind::Damaged),
-                _ => error,
-            })?
+            Box::pin(Self::take_over((options, tiering), plain, neighbours, catalog)).await?
         } else {
             let tier = Tier::claim(&options, tiering, disk, runtime).await?;
             let files = || Rc::new(tier.files());

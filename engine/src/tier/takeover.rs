@@ -38,7 +38,6 @@ struct Takeover {
 
 impl Shard {
     /// Claims the chain, and recovers from the directory `plain` or else from the store.
-    /// It fails with `Moved` if the former owner has used ids that `catalog` lacks.
     pub(crate) async fn take_over(
         (options, settings): (Options, Tiering),
         plain: Files,

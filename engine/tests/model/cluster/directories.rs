@@ -130,7 +130,7 @@ fn a_catalog_that_is_behind_costs_a_directory_nothing() {
     rig.kill();
     let catalog = std::mem::take(&mut rig.catalog);
     let error = rig.start().unwrap_err();
-    assert!(error.kind() == ErrorKind::Damaged && error.message().contains("catalog is older"));
+    assert!(error.kind() == ErrorKind::Moved && error.message().contains("catalog is older"));
     rig.catalog = catalog;
     rig.start().unwrap();
     assert_eq!(names(&rig.records()), "a1 b1");
