@@ -2,6 +2,10 @@
 
 #![cfg(feature = "cluster")]
 
+mod assembly;
+mod carrying_on;
+mod commands;
+mod dialling;
 pub mod fleet;
 #[path = "../harness/mod.rs"]
 pub mod harness;

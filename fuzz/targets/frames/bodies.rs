@@ -34,6 +34,7 @@ pub fn samples() -> Vec<Vec<u8>> {
         written(|out| call::put_call(out, 1, &Request::Hello { client: "c".into(), token: None })),
         written(|out| call::put_reply(out, 1, &call::Joined { epoch: Some(1) })),
         written(|out| call::put_failed(out, 1, 2, &Error::conflict("t/k", 1.into(), 2.into()))),
+        frame(&Upload { json: br#"{"op":"peer","service":"s","question":1}"#, file: b"file" }),
         frame(&Append { records: &batch("t", 1), ..Append::default() }),
         frame(&Appended { time: 1, first_offset: 2, credit: 3, outcomes }),
         frame(&Want { need: 1, spare: 2 }),

@@ -13,11 +13,12 @@ use strandlog_fuzz::sample::{Running, SAMPLE, TENANT};
 use strandlog_fuzz::tour;
 use strandlog_model::batch::{Item, Outcome};
 use strandlog_model::bytes::Reader;
+use strandlog_model::cluster::{ClusterStatus, Membership, NodeInfo, Redirect};
 use strandlog_model::record::Stored;
 use strandlog_model::report::{GroupStatus, KeyStatus, Stats};
 use strandlog_model::{
-    ErrorKind, Gap, GroupChange, GroupInfo, KeyHash, Order, Position, Result, Role, Selection,
-    Start, TenantChange, Token, TokenId, TopicChange, TopicInfo,
+    Error, ErrorKind, Gap, GroupChange, GroupInfo, KeyHash, Order, Position, Result, Role,
+    Selection, Start, TenantChange, Token, TokenId, TopicChange, TopicInfo,
 };
 use strandlog_wire::call::{self, Request, Stuck, Welcome};
 
@@ -118,9 +119,30 @@ pub fn json_samples() -> Vec<Vec<u8>> {
             role: Role::Scoped(vec!["read:t/*".parse().unwrap()]),
         },
         Request::RevokeToken { id: TokenId(1) },
+        Request::PeerHello { secret: Token::new("secret"), tenant: Some(TENANT) },
+        Request::Nodes {},
+        Request::ClusterStatus {},
+        Request::DrainNode { node: "a:1".into(), drain: true },
+        Request::Peer {
+            service: name(),
+            question: serde_json::json!({ "shards": [1, 2], "name": null }),
+            file: Default::default(),
+        },
     ];
-    let catalog = &SAMPLE.catalog;
+    let (catalog, nodes) = (&SAMPLE.catalog, vec!["a:1".to_owned(), "[::1]:2".to_owned()]);
+    let redirect = Redirect {
+        owner: nodes.first().cloned(),
+        nodes: nodes.clone(),
+        lease: Some(hour),
+        ..Redirect::default()
+    };
+    let failures = [(2, name())].into();
+    let node = NodeInfo { shards: vec![1.into()], failures, ..NodeInfo::default() };
+    let status = ClusterStatus { shards: 3, nodes: vec![node], ..ClusterStatus::default() };
     let replies = [
+        serde_json::to_vec(&Error::elsewhere(redirect, "it has moved")),
+        serde_json::to_vec(&Membership { node: name(), nodes, lease: hour }),
+        serde_json::to_vec(&status),
         serde_json::to_vec(catalog.topics.get(TENANT, "t").unwrap()),
         serde_json::to_vec(catalog.groups.get(TENANT, "g").unwrap()),
         serde_json::to_vec(&GroupStatus::default()),
@@ -144,11 +166,19 @@ pub fn json(json: &[u8]) {
         reply::<GroupStatus>,
         reply::<KeyStatus>,
         reply::<Stats>,
+        reply::<Error>,
+        reply::<Membership>,
+        reply::<ClusterStatus>,
     ];
     replies.into_iter().for_each(|reply| reply(json));
+    if let Ok(status) = call::parse_reply::<ClusterStatus>(json) {
+        assert!(status.unowned().iter().take(8).all(|&shard| status.owner(shard).is_none()));
+    }
 
     let Ok(request) = call::parse_request(json) else { return };
-    assert_eq!(call::parse_request(&serde_json::to_vec(&request).unwrap()).as_ref(), Ok(&request));
+    let again = call::parse_request(&serde_json::to_vec(&request).unwrap()).unwrap();
+    // A peer's question is any JSON, and a fraction's last digit need not survive.
+    assert!(again == request || matches!(again, Request::Peer { .. }));
     let (name, wish) = match request {
         Request::Hello { token, .. } => {
             _ = token.map(|token| token.id());

@@ -99,3 +99,26 @@ impl Dialer {
 pub(super) fn jitter(span: Duration) -> Duration {
     span.mul_f64(0.5 + f64::from(getrandom::u32().unwrap_or(0)) / f64::from(u32::MAX) / 2.0)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_default_patience_outlasts_a_failover_for_any_lease() {
+        let patience = |config: ClientBuilder, lease| {
+            let (dialer, lease) = (Dialer::new("a", &config).unwrap(), Duration::from_secs(lease));
+            dialer.redirected(
+                ShardId(0),
+                "a",
+                &Redirect { lease: Some(lease), ..Redirect::default() },
+            );
+            dialer.retry_for().as_secs()
+        };
+        assert_eq!(
+            [2, 10, 600].map(|lease| patience(ClientBuilder::default(), lease)),
+            [30, 30, 620]
+        );
+        assert_eq!(patience(ClientBuilder::default().retry_for(Duration::from_secs(1)), 600), 1);
+    }
+}
