@@ -2,10 +2,6 @@
 
 #![cfg(feature = "cluster")]
 
-mod assembly;
-mod carrying_on;
-mod commands;
-mod dialling;
 pub mod fleet;
 #[path = "../harness/mod.rs"]
 pub mod harness;
@@ -13,6 +9,9 @@ pub mod harness;
 mod accepted_loss;
 mod assembly;
 mod bench;
+mod carrying_on;
+mod commands;
+mod dialling;
 mod example;
 mod faults;
 mod history;
