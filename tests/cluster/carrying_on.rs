@@ -33,17 +33,19 @@ async fn read_round(reader: &mut Reader, version: u64) {
     }
 }
 
-/// Takes that version of each key, and no earlier one: their acks were confirmed.
-async fn consume_round(consumer: &mut Consumer, version: u64) {
+/// Takes that version of each key, and none up to the one whose acks were all `confirmed`.
+async fn consume_round(consumer: &mut Consumer, version: u64, confirmed: &mut u64) {
     let mut keys = BTreeSet::new();
     while keys.len() < KEYS {
         let delivery = consumer.next().await.unwrap();
-        assert!(delivery.records().iter().all(|it| it.version().0 == version), "{delivery:?}");
-        let key = delivery.key().to_owned();
-        delivery.ack();
-        if consumer.flush().await.unwrap().is_clean() {
-            assert!(keys.insert(key), "a confirmed ack was undone");
+        for record in delivery.records() {
+            assert!(record.version().0 > *confirmed, "a confirmed ack was undone: {record:?}");
+            keys.extend((record.version().0 == version).then(|| record.key().to_owned()));
         }
+        delivery.ack();
+    }
+    if consumer.flush().await.unwrap().is_clean() {
+        *confirmed = version;
     }
 }
 
@@ -58,13 +60,13 @@ fn followers_and_consumers_carry_on_across_a_drain_a_freeze_and_a_kill() {
         let mut follower = client.read("t/**").follow().await.unwrap();
         let mut shared = client.consumer("shared").await.unwrap();
         let mut one = client.consumer("one").await.unwrap();
-        let (mut version, mut epochs) = (0, BTreeSet::new());
+        let (mut version, mut confirmed, mut epochs) = (0, [0; 2], BTreeSet::new());
         let mut round = async || {
             version += 1;
             append_round(&client, version).await;
             read_round(&mut follower, version).await;
-            consume_round(&mut shared, version).await;
-            consume_round(&mut one, version).await;
+            consume_round(&mut shared, version, &mut confirmed[0]).await;
+            consume_round(&mut one, version, &mut confirmed[1]).await;
             assert!(epochs.last().is_none_or(|&last| one.epoch() >= Some(last)));
             epochs.extend(one.epoch());
         };
@@ -96,9 +98,9 @@ fn a_plain_read_a_listing_and_a_wait_go_on_where_they_stood() {
     let mut fleet = Fleet::plan().nodes(2).start();
     let client = fleet.client();
     block_on(async {
-        // Far more than is fetched ahead, in keys as well as in values.
-        let (mut producer, keys) = (client.producer(), 8000);
-        let name = |key: usize| format!("big/{key:0900}");
+        // Far more than the reader and the listing fetch ahead.
+        let (mut producer, keys) = (client.producer(), 2400);
+        let name = |key: usize| format!("big/{key:0400}");
         for key in 0..keys {
             producer.push(NewRecord::new(name(key))).await.unwrap();
         }
@@ -114,7 +116,7 @@ fn a_plain_read_a_listing_and_a_wait_go_on_where_they_stood() {
             wait.stored().await.unwrap();
         }
         let mut reader = client.read("big/**").buffer(1).await.unwrap();
-        let mut listing = client.keys("big/**").await.unwrap();
+        let mut listing = client.children("big", "", "").await.unwrap();
         let (mut read, mut listed) = (BTreeSet::new(), 0);
         for (part, share) in [keys / 8, keys / 8, keys - keys / 4].into_iter().enumerate() {
             match part {
@@ -127,13 +129,13 @@ fn a_plain_read_a_listing_and_a_wait_go_on_where_they_stood() {
             }
             for _ in 0..share {
                 read.insert(reader.next().await.unwrap().unwrap().key().to_owned());
-                assert_eq!(listing.next().await.unwrap().unwrap().key, name(listed));
+                assert_eq!(listing.next().await.unwrap().unwrap().path(), name(listed));
                 listed += 1;
             }
         }
         assert!(reader.next().await.unwrap().is_none() && listing.next().await.unwrap().is_none());
         assert_eq!(read.len(), keys);
-        consume_round(&mut client.consumer("g").await.unwrap(), 1).await;
+        consume_round(&mut client.consumer("g").await.unwrap(), 1, &mut 0).await;
         try_join_all(waits).await.unwrap();
     });
 }

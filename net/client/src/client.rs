@@ -70,7 +70,7 @@ impl Client {
 
     /// Makes one round trip to the server.
     pub async fn ping(&self) -> Result<()> {
-        self.hub().call(ShardId(0), Request::Ping {}).await
+        self.hub().ask_catalog(Request::Ping {}).await
     }
 
     pub(crate) fn hub(&self) -> &Arc<Hub> {
@@ -99,6 +99,7 @@ pub struct ClientBuilder {
     pub(crate) peer: Option<(Token, Option<TenantId>)>,
     pub(crate) tls_ca: Option<Vec<u8>>,
     pub(crate) on_trouble: Option<OnTrouble>,
+    near: Option<Near>,
 }
 
 type Tell = dyn Fn(&Error, Duration) + Send + Sync;
@@ -109,6 +110,15 @@ pub(crate) struct OnTrouble(pub Arc<Tell>);
 impl fmt::Debug for OnTrouble {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("OnTrouble")
+    }
+}
+
+#[derive(Clone)]
+struct Near(Arc<dyn Fn() -> ShardId + Send + Sync>);
+
+impl fmt::Debug for Near {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Near")
     }
 }
 
@@ -123,6 +133,7 @@ impl Default for ClientBuilder {
             peer: None,
             tls_ca: None,
             on_trouble: None,
+            near: None,
         }
     }
 }
@@ -185,6 +196,17 @@ impl ClientBuilder {
         self
     }
 
+    /// Has `shard` say where the first connection, pings, and lookups of topics, groups and schemas
+    /// go, in place of shard 0. A gateway names one of its own node, and so depends on no other.
+    pub fn near(mut self, shard: impl Fn() -> ShardId + Send + Sync + 'static) -> Self {
+        self.near = Some(Near(Arc::new(shard)));
+        self
+    }
+
+    pub(crate) fn near_shard(&self) -> ShardId {
+        self.near.as_ref().map_or(ShardId(0), |Near(shard)| shard())
+    }
+
     /// Connects as [`Client::connect`] does.
     pub async fn connect(self, addresses: impl AsRef<str>) -> Result<Client> {
         let dialer = Dialer::new(addresses.as_ref(), &self)?;
@@ -216,7 +238,7 @@ impl ClientBuilder {
     }
 
     async fn start(self, dialer: Dialer) -> Result<Client> {
-        let first = dialer.first().await?;
+        let first = dialer.first(self.near_shard()).await?;
         Ok(Client(Arc::new(Owner(Hub::start(self, dialer, first)?))))
     }
 }

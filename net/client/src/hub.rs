@@ -51,7 +51,7 @@ impl Hub {
             links: (0..shards).map(|_| Link::default()).collect(),
             closed: AtomicBool::new(false),
         });
-        hub.link(ShardId(0)).start(Some(first));
+        hub.link(hub.check_shard(hub.welcome.shard)?).start(Some(first));
         Ok(hub)
     }
 
@@ -78,6 +78,22 @@ impl Hub {
         request: Request,
     ) -> Result<T> {
         self.link(shard).call(request).await
+    }
+
+    /// Makes a call that concerns no shard. Any can look the catalog up, and the first changes it.
+    pub async fn ask_catalog<T: DeserializeOwned>(self: &Arc<Self>, request: Request) -> Result<T> {
+        let near = match request {
+            Request::Ping {}
+            | Request::GetTopic { .. }
+            | Request::ListTopics { .. }
+            | Request::GetGroup { .. }
+            | Request::ListGroups { .. }
+            | Request::GetSchema { .. }
+            | Request::GetSchemaById { .. }
+            | Request::ListSchemas { .. } => self.check_shard(self.config.near_shard()).ok(),
+            _ => None,
+        };
+        self.call(near.unwrap_or(ShardId(0)), request).await
     }
 
     pub async fn call_each<T: DeserializeOwned>(

@@ -141,6 +141,7 @@ impl Script {
                 cluster: self.membership(node),
             }),
             Request::Nodes {} => json!(self.membership(node)),
+            Request::ListTopics { .. } => json!([]),
             Request::Epoch {} => json!(node),
             Request::Peer { question, file, .. } => json!([question, file.len()]),
             Request::Read { .. } => return Err(Error::new(ErrorKind::Unavailable, "it closes")),
@@ -245,7 +246,9 @@ impl Actor {
                     }
                     _ => continue,
                 };
-                self.note(json!(request.as_ref().unwrap()))?;
+                let mut heard = json!(request.as_ref().unwrap());
+                heard["shard"] = shard.0.into();
+                self.note(heard)?;
                 waiting.push((frame.id, request.unwrap()));
             }
             self.with(|script| {

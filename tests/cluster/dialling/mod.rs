@@ -46,6 +46,19 @@ fn any_node_leads_to_the_owner_which_is_then_asked_first() {
 }
 
 #[test]
+fn lookups_go_to_the_near_shard_and_changes_to_the_first() {
+    let mocks = Mocks::start(&[Serves]);
+    block_on(async {
+        let client = patient().near(|| ShardId(3)).connect(mocks.address(0)).await.unwrap();
+        client.topics().await.unwrap();
+        assert_eq!(mocks.count(0, "dial"), 1);
+        client.delete_topic("t").await.unwrap();
+    });
+    let shard = |op| mocks.heard(0, op)[0]["shard"].clone();
+    assert_eq!(["hello", "list_topics", "delete_topic"].map(shard), [3, 3, 0]);
+}
+
+#[test]
 fn nodes_that_name_each_other_are_asked_at_a_pace_until_patience_ends() {
     let (mocks, began) = (Mocks::start(&[Names(1), Names(0)]), Instant::now());
     let error = block_on(patient().retry_for(600 * MS).connect(mocks.address(0))).unwrap_err();

@@ -1,4 +1,4 @@
-//! Administration. The catalog is asked through shard 0, and reports are added up over all.
+//! Administration. The catalog is asked through one shard, and reports are added up over all.
 
 mod cluster;
 mod extensions;
@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use strandlog_model::report::Stats;
-use strandlog_model::{Error, Result, ShardId, check_name};
+use strandlog_model::{Error, Result, check_name};
 use strandlog_wire::call::{PAGE, Request};
 
 pub use stuck::StuckKeys;
@@ -51,7 +51,7 @@ impl Client {
     }
 
     async fn ask_catalog<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
-        self.hub().call(ShardId(0), request).await
+        self.hub().ask_catalog(request).await
     }
 
     async fn add_up<T: DeserializeOwned + Default>(

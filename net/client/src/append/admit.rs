@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use strandlog_model::{Error, ErrorKind, Order, Result, ShardId, TopicInfo};
+use strandlog_model::{Error, ErrorKind, Order, Result, TopicInfo};
 use strandlog_wire::call::Request;
 
 use super::batch::{Sender, Unit};
@@ -63,7 +63,7 @@ async fn look_up(hub: &Arc<Hub>, unit: &Unit<'_>) -> Result<()> {
 }
 
 async fn find(hub: &Arc<Hub>, request: Request) -> Result<TopicInfo> {
-    let info: TopicInfo = hub.call(ShardId(0), request).await?;
+    let info: TopicInfo = hub.ask_catalog(request).await?;
     hub.check_shard(info.home)?;
     Ok(info)
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use strandlog_model::{Error, ErrorKind, GroupInfo, ShardId};
+use strandlog_model::{Error, ErrorKind, GroupInfo};
 use strandlog_wire::call::Request;
 use strandlog_wire::message::Settle;
 use tokio::sync::Notify;
@@ -96,7 +96,7 @@ impl Membership {
     async fn look_up(&self) {
         sleep(PAUSE).await;
         let name = lock(&self.state).group.name.clone();
-        let found = self.hub.call::<GroupInfo>(ShardId(0), Request::GetGroup { name }).await;
+        let found = self.hub.ask_catalog::<GroupInfo>(Request::GetGroup { name }).await;
         let found = found.and_then(|group| self.hub.check_shard(group.home).map(|_| group));
         let mut state = lock(&self.state);
         match found {

@@ -63,8 +63,8 @@ impl Dialer {
     }
 
     /// A client's first connection. It is worth waiting for only where a cluster has answered.
-    pub async fn first(&self) -> Result<Connection> {
-        let (began, mut search) = (Instant::now(), self.search(ShardId(0), None));
+    pub async fn first(&self, shard: ShardId) -> Result<Connection> {
+        let (began, mut search) = (Instant::now(), self.search(shard, None));
         loop {
             match search.next().await {
                 Err(error)

@@ -122,7 +122,8 @@ impl Driver {
 
     fn has_work(&self, is_refused: bool) -> bool {
         // A client that had no connection would not hear of the nodes that replace those it knows.
-        let keeps_in_touch = self.shard.0 == 0 && !is_refused && self.hub.dialer.is_cluster();
+        let keeps_in_touch =
+            self.shard == self.hub.welcome.shard && !is_refused && self.hub.dialer.is_cluster();
         let has_unsent = lock(&self.link().link.state).has_unsent();
         keeps_in_touch || has_unsent || lock(&self.hub.pipeline).has_work(self.shard)
     }

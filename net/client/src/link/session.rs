@@ -32,7 +32,7 @@ const LARGE_READ: usize = 512 << 10;
 /// Ids that no user's request has.
 const PING: u64 = 1 << 62;
 const NODES: u64 = PING + 1;
-/// How often shard 0 is asked for the nodes of its cluster.
+/// How often a client's first link asks for the nodes of its cluster.
 const CENSUS: Duration = Duration::from_secs(2);
 /// How long a node that is giving a shard up has to answer what cannot be sent again.
 const PARTING: Duration = Duration::from_secs(10);
@@ -70,7 +70,8 @@ impl<'a> Session<'a> {
         };
         let (link, hub, cluster) = (self.link, self.link.hub, welcome.cluster.as_ref());
         (self.address, self.is_cluster) = (address.clone(), cluster.is_some());
-        self.census = (self.is_cluster && link.shard.0 == 0).then(|| Instant::now() + CENSUS);
+        self.census =
+            (self.is_cluster && link.shard == hub.welcome.shard).then(|| Instant::now() + CENSUS);
         let output = Arc::new(output);
         lock(&hub.pipeline).connected(link.shard, &welcome);
         lock(&link.link.state).connect(output.clone());
