@@ -23,5 +23,6 @@ mod moves;
 mod no_etcd;
 mod placement;
 mod secured_etcd;
+mod serving;
 mod tables;
 mod upgrade;

@@ -63,7 +63,12 @@ impl Peer {
 
     /// The same, as the holder of `token`.
     pub fn with_token(server: &Server, token: Option<&str>) -> Self {
-        let mut peer = Self::with_preamble(server, Preamble::new(ShardId(0)));
+        Self::at(server, ShardId(0), token)
+    }
+
+    /// The same for any shard, or for the lobby.
+    pub fn at(server: &Server, shard: ShardId, token: Option<&str>) -> Self {
+        let mut peer = Self::with_preamble(server, Preamble::new(shard));
         peer.call::<Welcome>(&Request::Hello {
             client: "test".into(),
             token: token.map(Token::new),

@@ -6,7 +6,8 @@ use std::collections::BTreeSet;
 use std::io::Write;
 
 use serde_json::{Value, json};
-use strandlog_model::{ErrorKind, ShardId};
+use strandlog_model::cluster::LOBBY;
+use strandlog_model::{ErrorKind, ShardId, TenantId, Token};
 use strandlog_wire::call::{self, Request};
 use strandlog_wire::message::{
     Ack, AckWithReply, Acks, Append, AppendAndWait, Cancel, Credit, Relayed, Settle, Snapshot,
@@ -82,7 +83,11 @@ impl Scene {
         let own = [Elsewhere, Denied];
         let cases = [
             (json!({"op": "ping"}), [Elsewhere; 2]),
+            (json!({"op": "nodes"}), [Elsewhere; 2]),
             (json!({"op": "stats"}), own),
+            (json!({"op": "cluster_status"}), own),
+            (json!({"op": "drain_node", "node": "a:1", "drain": true}), [Denied; 2]),
+            (json!({"op": "peer", "service": "server.wish", "question": {}}), [Denied; 2]),
             (json!({"op": "flush"}), own),
             (json!({"op": "get_topic", "name": "vault"}), own),
             (json!({"op": "list_topics", "after": ""}), [Elsewhere; 2]),
@@ -256,7 +261,7 @@ fn every_kind_of_request_has_a_case() {
         Some(format!("{:?}", inbox.announced().ok()??.0))
     });
     let mut covered: BTreeSet<_> = Scene::new().cases().into_iter().map(|case| case.name).collect();
-    covered.extend(["Call", "hello"].map(str::to_owned));
+    covered.extend(["Call", "hello", "peer_hello"].map(str::to_owned));
     assert_eq!(ops.chain(kinds).collect::<BTreeSet<_>>(), covered);
 }
 
@@ -266,9 +271,18 @@ fn without_a_token_nothing_is_answered() {
     let before = scene.state();
     let mut hello = Vec::new();
     call::put_call(&mut hello, 9, &Request::Hello { client: "test".into(), token: None });
+    let (mut peer_hello, secret) = (Vec::new(), Token::new(&scene.owner.token));
+    call::put_call(&mut peer_hello, 9, &Request::PeerHello { secret, tenant: Some(TenantId(1)) });
+    let firsts = [
+        (&hello[..], "needs a token"),
+        (&peer_hello[..], "no cluster that has this secret"),
+        (&[][..], "must be the call hello"),
+    ];
     for case in scene.cases() {
-        for (first, cause) in [(&hello[..], "needs a token"), (&[], "must be the call hello")] {
-            let mut peer = Peer::with_preamble(&scene.server, Preamble::new(ShardId(0)));
+        for (shard, (first, cause)) in
+            [ShardId(0), LOBBY].into_iter().flat_map(|it| [it; 3].into_iter().zip(firsts))
+        {
+            let mut peer = Peer::with_preamble(&scene.server, Preamble::new(shard));
             peer.socket.write_all(&[first, &case.frame].concat()).unwrap();
             peer.answer().fails_with(cause);
             assert_eq!(peer.answer(), Answer::Closed, "{}", case.name);
@@ -333,6 +347,24 @@ fn a_token_for_other_keys_of_the_topic_may_only_know_of_the_topic() {
 }
 
 #[test]
+fn the_lobby_tells_of_the_nodes_and_does_nothing_else_for_a_tenant() {
+    let scene = Scene::new();
+    let narrow = Holder::with(&scene.server, "owner", &["--allow=read:vault/**"]);
+    let before = scene.state();
+    for (token, answered) in [(&scene.owner, "ping nodes cluster_status"), (&narrow, "ping nodes")]
+    {
+        let is_answered = |case: &Case| {
+            let mut peer = Peer::at(&scene.server, LOBBY, Some(&token.token));
+            peer.socket.write_all(&case.frame).unwrap();
+            !matches!(peer.answer(), Answer::Failed(_))
+        };
+        let cases = scene.cases().into_iter().filter(is_answered);
+        assert_eq!(cases.map(|case| case.name).collect::<Vec<_>>().join(" "), answered);
+    }
+    assert_eq!(scene.state(), before);
+}
+
+#[test]
 fn a_monitor_sees_figures_and_nothing_else() {
     let scene = Scene::new();
     let monitor = Holder::with(&scene.server, "default", &["--monitor"]);
@@ -341,6 +373,7 @@ fn a_monitor_sees_figures_and_nothing_else() {
     let allowed = cases.map(|case| case.name).collect::<Vec<_>>().join(" ");
     assert_eq!(
         allowed,
-        "Settle Acks Credit Cancel Want ping stats get_tenant list_tenants tenant_usage list_usage"
+        "Settle Acks Credit Cancel Want ping nodes stats cluster_status \
+         get_tenant list_tenants tenant_usage list_usage"
     );
 }

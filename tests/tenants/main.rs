@@ -6,6 +6,7 @@ pub mod harness;
 mod peer;
 
 mod access;
+mod lobby;
 mod quotas;
 mod strangers;
 mod tls;

@@ -115,6 +115,9 @@ impl Server {
         cluster: Arc<dyn Cluster>,
         max_shards: u16,
     ) -> Result<Self> {
+        if settings.remote.is_none() {
+            return Err(Error::bad_input("a node of a cluster needs a store"));
+        }
         let keeping = Keeping::Shared(Shared::new(store));
         Self::launch(settings, listener, catalog, keeping, Some((cluster, max_shards)))
     }

@@ -99,12 +99,9 @@ impl Stay {
             berth.state.replace(State::Opening(Vec::new()));
             match open(&self.core, self.id, &catalog, Some(self.tether.clone())).await {
                 // Until it was fenced, the former owner may have logged what only a newer catalog explains.
-                Err(error) if error.kind() == ErrorKind::Damaged && reopenings.next().is_some() => {
+                Err(error) if error.kind() == ErrorKind::Moved && reopenings.next().is_some() => {
                     self.tether.clear().await;
                     post.catch_up().await?;
-                    if post.catalog.edition() == edition {
-                        return Err(error);
-                    }
                 }
                 outcome => break outcome?,
             }

@@ -40,11 +40,7 @@ impl Current {
     /// A copy, and its edition.
     pub fn snapshot(&self) -> (Catalog, u64) {
         let catalog = self.read();
-        (catalog.clone(), self.edition())
-    }
-
-    pub fn edition(&self) -> u64 {
-        self.edition.load(SeqCst)
+        (catalog.clone(), self.edition.load(SeqCst))
     }
 
     pub fn revision(&self) -> u64 {
