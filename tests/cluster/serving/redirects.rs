@@ -103,7 +103,7 @@ fn an_append_outlasts_one_nodes_loss_of_the_store() {
     let (shard, client) = (far_shard(&fleet), fleet.client());
     let key = key_on("t", shard);
     block_on(client.append(&*key, "first")).unwrap();
-    fleet.nodes[fleet.owner(shard)].store().cut(Cut::Replies);
+    fleet.nodes[fleet.owner(shard)].store().cut(Cut::BlackHole);
     assert_eq!(block_on(client.append(&*key, "second")).unwrap().version.0, 2);
     assert_eq!(block_on(client.key_start(&key)).unwrap().version.0, 2);
 }

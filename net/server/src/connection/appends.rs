@@ -19,12 +19,13 @@ use super::Connection;
 use super::credit::Cost;
 use super::outbox::Promise;
 use super::waits::Asked;
+use crate::tenant::Coming;
 
 struct Queued {
     id: u64,
     cost: Cost,
-    /// Its scope and its tenant's quotas have let it through.
-    is_cleared: bool,
+    /// There if its scope and its tenant's quotas have let it through.
+    cleared: Option<Coming>,
     topic: TopicId,
     sender: Sender,
     records: Vec<u8>,
@@ -94,7 +95,7 @@ impl Connection {
         self.appends.batches.borrow_mut().push_back(Queued {
             id,
             cost,
-            is_cleared,
+            cleared: is_cleared.then(|| self.account().expect(records.len())),
             topic,
             sender,
             records: records.to_vec(),
@@ -109,13 +110,12 @@ impl Connection {
     async fn work_through_appends(self: &Rc<Self>) {
         // Once the connection has closed, its client resends whatever it has no answer to.
         let next = || self.appends.batches.borrow_mut().pop_front().filter(|_| !self.closed.get());
-        while let Some(Queued { id, mut cost, is_cleared, topic, sender, records, asked }) = next()
-        {
+        while let Some(Queued { id, mut cost, cleared, topic, sender, records, asked }) = next() {
             let batch =
                 Batch { tenant: self.tenant(), topic, sender: Some(sender), records: &records };
-            let cleared = match is_cleared {
-                true => Ok(()),
-                false => {
+            let cleared = match cleared {
+                Some(coming) => Ok(coming),
+                None => {
                     async {
                         self.pass()?.check_batch(&records)?;
                         self.clear(records.len(), &mut cost).await
@@ -127,8 +127,8 @@ impl Connection {
             let result = match (cleared, wait_for) {
                 (Err(_), _) if self.closed.get() => break,
                 (Err(refusal), _) => shard.refuse(&batch, wait_for, refusal).await,
-                (Ok(()), Some(wait_for)) => shard.append_waiting(&batch, wait_for).await,
-                (Ok(()), None) => shard.append(&batch).await.map(|receipt| (receipt, None)),
+                (Ok(_coming), Some(wait_for)) => shard.append_waiting(&batch, wait_for).await,
+                (Ok(_coming), None) => shard.append(&batch).await.map(|receipt| (receipt, None)),
             };
             match &asked {
                 Some(asked) => self.answer_waiting(id, cost, asked, result),
@@ -155,7 +155,7 @@ impl Connection {
 
     /// Waits for its tenant's rate, and fails if that has no room for `bytes`.
     /// That wait is its own doing, so it does not count as the server's latency.
-    pub(super) async fn clear(&self, bytes: usize, cost: &mut Cost) -> Result<()> {
+    pub(super) async fn clear(&self, bytes: usize, cost: &mut Cost) -> Result<Coming> {
         let (account, arrived) = (self.account(), cost.since);
         let cleared = async {
             if !account.is_clear(&account.appends) {
@@ -166,7 +166,7 @@ impl Connection {
             room.inspect_err(|_| self.seat.figures.borrow_mut().batches_over_quota += 1)?;
             account.pay(&account.appends, bytes);
             cost.since = Instant::now();
-            Ok(())
+            Ok(account.expect(bytes))
         };
         let closed = async {
             self.until_closed().await;

@@ -25,7 +25,7 @@ impl Connection {
             let taken = async {
                 let (key, value) = parts(&record)?;
                 connection.pass()?.check_snapshot(&key)?;
-                connection.clear(record.len(), &mut cost).await?;
+                let _coming = connection.clear(record.len(), &mut cost).await?;
                 shard.snapshot(connection.tenant(), &key, through, value).await
             };
             let outcome = match taken.await {

@@ -25,7 +25,7 @@ use crate::tasks::within;
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Subject {
     Topic(TopicId),
-    /// What one tenant stores.
+    /// What one tenant stores, or is about to.
     Stored(TenantId),
     /// The usage of each. Their traffic goes to the lead first.
     Tenants(Vec<TenantId>),
@@ -58,7 +58,10 @@ impl Seat {
             Subject::Stored(tenant) => {
                 self.shard.measure(&[tenant]).await;
                 start = Instant::now();
-                vec![self.shard.tenant_usage(tenant)]
+                let mut usage = self.shard.tenant_usage(tenant);
+                let coming = self.accounts.borrow().get(&tenant).map_or(0, |it| it.coming.get());
+                usage.bytes_stored = usage.bytes_stored.saturating_add(coming);
+                vec![usage]
             }
             Subject::Tenants(tenants) => {
                 self.shard.measure(&tenants).await;

@@ -44,6 +44,8 @@ pub(crate) struct Account {
     pub wishes: Gate,
     pub tallies: Gate,
     pub is_uploading: Cell<bool>,
+    /// The bytes that have been given room, and that the shard has yet to store.
+    pub coming: Cell<u64>,
     pub appends: Throttle,
     pub reads: Throttle,
     post: Arc<Post>,
@@ -64,6 +66,15 @@ pub(crate) struct Throttle {
     source: fn(&Allowance) -> &Rate,
 }
 
+/// Has a count of the tenant's bytes include so many more, until it is dropped.
+pub(crate) struct Coming(Rc<Account>, u64);
+
+impl Drop for Coming {
+    fn drop(&mut self) {
+        self.0.coming.set(self.0.coming.get() - self.1);
+    }
+}
+
 impl Account {
     pub fn new(post: &Arc<Post>, tenant: TenantId, quotas: Quotas) -> Self {
         let one = || Gate::new(1);
@@ -78,6 +89,7 @@ impl Account {
             wishes: one(),
             tallies: one(),
             is_uploading: Cell::default(),
+            coming: Cell::default(),
             appends: Throttle { queue: one(), rate: RefCell::default(), source: |it| &it.appends },
             reads: Throttle { queue: one(), rate: RefCell::default(), source: |it| &it.reads },
             post: post.clone(),
@@ -207,6 +219,12 @@ impl Account {
         let Some(most) = self.quotas.get().max_bytes else { return true };
         let is_taken = self.allowance.room.take(bytes as u64, most, self.post.allowances.rivals());
         is_taken.then(|| self.note_spending()).is_some()
+    }
+
+    /// Notes `bytes` that have been given room and have to wait. A count would give it away again.
+    pub fn expect(self: &Rc<Self>, bytes: usize) -> Coming {
+        self.coming.set(self.coming.get() + bytes as u64);
+        Coming(self.clone(), bytes as u64)
     }
 
     /// Counts the tenant's bytes on every shard.
