@@ -1,5 +1,6 @@
 //! Every shard has a change of the catalog before its command returns.
 
+use std::io::Write;
 use std::time::Duration;
 
 use strandlog_client::{
@@ -7,6 +8,7 @@ use strandlog_client::{
     TopicInfo,
 };
 use strandlog_model::cluster::LOBBY;
+use strandlog_wire::call::put_call;
 use tokio::time::timeout;
 
 use super::peer::{Answer, Peer};
@@ -110,6 +112,26 @@ fn no_record_slips_into_a_topic_while_its_order_changes() {
         block_on(admin.set_topic(&format!("t{round}"), TopicChange::new().order(Order::Key)));
     assert_eq!(refused.unwrap_err().kind(), ErrorKind::BadInput);
     block_on(append_everywhere(&producer, &format!("t{round}"), b"v")).unwrap();
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_change_of_order_that_another_has_made_meanwhile_leaves_no_hold() {
+    let fleet = start(2);
+    let (lead, client, token) = (fleet.owner(0), fleet.client(), fleet.admin_token());
+    block_on(client.use_topic("t")).unwrap();
+    let shards = fleet.shards_of(lead);
+    let mut peers = [0, 1].map(|it| Peer::at(&fleet.nodes[lead], shards[it], token.as_deref()));
+    let (mut frame, settings) = (Vec::new(), TopicChange::new().order(Order::Total));
+    put_call(&mut frame, 1, &Request::SetTopic { name: "t".into(), settings });
+    fleet.nodes[1 - lead].freeze();
+    for peer in &mut peers {
+        peer.socket.write_all(&frame).unwrap();
+        peer.call::<()>(&Request::Ping {});
+    }
+    fleet.nodes[1 - lead].resume();
+    assert!(peers.iter_mut().all(|peer| matches!(peer.answer(), Answer::Reply(_))));
+    block_on(append_everywhere(&client, "t", b"v")).unwrap();
 }
 
 #[test]

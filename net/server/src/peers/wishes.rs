@@ -102,9 +102,8 @@ async fn grant_while_holding(core: &Core, wished: &Arc<Wished>, topic: TopicId) 
         Ok(())
     };
     let outcome = outcome.await;
-    if outcome.is_err() {
-        post.with_writer(|writer| writer.hold(None)).await.ok();
-    }
+    // It has gone with the change, unless that was refused or another wish has made it.
+    post.with_writer(|writer| writer.hold(None)).await.ok();
     outcome
 }
 
