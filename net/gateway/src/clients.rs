@@ -147,7 +147,8 @@ impl Pool {
             Caller::Token(token) => (Client::builder().token(token), None),
             Caller::Tenant(tenant) => (Client::builder(), Some(*tenant)),
         };
-        if let Some((Peering { secret, tls_ca }, _)) = self.cluster.clone() {
+        if let Some((Peering { secret, tls_ca }, view)) = self.cluster.clone() {
+            builder = builder.near(move || view().map_or(ShardId(0), |it| nearest(&it)));
             if let Some(pem) = tls_ca {
                 builder = builder.tls_ca(pem);
             }
@@ -159,6 +160,12 @@ impl Pool {
         let door = self.door.clone();
         builder.connect_through(move |shard| door(shard, tenant)).await
     }
+}
+
+/// The shard to ask what every shard knows. One of this node's waits for no other's failover.
+fn nearest(status: &ClusterStatus) -> ShardId {
+    let own = status.nodes.iter().filter(|node| node.address == status.node);
+    own.chain(&status.nodes).find_map(|node| node.shards.first().copied()).unwrap_or(ShardId(0))
 }
 
 /// Takes `caller`'s client out of the pool once it has been idle.

@@ -45,10 +45,10 @@ fn a_group_has_one_coordinator_and_its_commits_follow_it_there_and_back() {
     let first = coordinator(&fleet, 0, "g");
     let mut stranger = member(&fleet, (first + 1) % 3, "g");
     assert_eq!(stranger.join().err(), Some(NotCoordinator));
-    assert_eq!(stranger.committed("t"), Err(NotCoordinator));
     assert_eq!(stranger.delete_group(), Err(NotCoordinator));
     let mut old = member(&fleet, first, "g").settled();
     (1..=3).for_each(|offset| assert_eq!(old.commit("t", offset), Ok(())));
+    assert_eq!(stranger.committed("t"), Ok(3));
     let mut waiting = member(&fleet, first, "g");
     waiting.knock().unwrap();
     wait_until("the join waits", || old.heartbeat() == Err(RebalanceInProgress));

@@ -127,3 +127,19 @@ fn a_broker_without_a_lease_hangs_up_until_it_has_one_again() {
     fleet.settle();
     assert_eq!(brokers(&fleet, &metadata(&mut connect(&fleet, 0))), before);
 }
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_broker_serves_its_own_partitions_while_the_catalogs_node_is_silent() {
+    let fleet = Fleet::plan().nodes(2).kafka().flags(&["--auth", "--lease", "10m"]).start();
+    let (silent, other) = (fleet.owner(0), 1 - fleet.owner(0));
+    let (before, shard) = (metadata(&mut connect(&fleet, other)), fleet.shards_of(other)[0].0);
+    let made = fleet.nodes[0].json(&["token", "create", "default"]).remove(0);
+    fleet.nodes[silent].freeze();
+
+    let mut peer = Peer::connect(fleet.nodes[other].kafka());
+    assert_eq!(peer.sign_in(made["token"].as_str().unwrap()), 0);
+    assert_eq!(metadata(&mut peer), before);
+    assert_eq!(base(&peer.produce("t", shard.into(), batch(&[record(key_on(shard), "a")]))), Ok(0));
+    assert_eq!(values(&mut peer, shard), "a");
+}

@@ -158,4 +158,19 @@ fn a_table_moves_with_shard_0_and_a_sync_outlasts_that_whichever_writer_commits_
     let status = block_on(client.sync_table("t")).unwrap();
     check(status.records, versions + 1);
     assert_eq!(status.gaps, 0);
+
+    // Folds wait for the table. Shards that move have to hear of it again, with no further commit.
+    #[cfg(feature = "standard")]
+    {
+        let other = &addresses[1 - settled_lead()];
+        block_on(client.drain(other)).and_then(|()| block_on(client.resume(other))).unwrap();
+        settled_lead();
+        let fold =
+            strandlog_model::TopicChange::new().fold(Some("last-value".into())).fold_after(2);
+        block_on(client.set_topic("t", fold)).unwrap();
+        wait_until("each key is folded", || {
+            let records = block_on(async { client.read("t/**").await?.collect().await }).unwrap();
+            records.iter().filter(|record| record.is_snapshot()).count() as u64 == KEYS
+        });
+    }
 }

@@ -48,14 +48,19 @@ struct Subject<'a> {
 }
 
 impl<'a> Subject<'a> {
+    /// A group that this gateway coordinates.
     fn new(call: &'a Call, group: &str) -> Result<Self, ResponseError> {
+        let subject = Self::any(call, group)?;
+        subject.check_mandate().map(|()| subject)
+    }
+
+    /// A group that may be another gateway's, for reading its commits.
+    fn any(call: &'a Call, group: &str) -> Result<Self, ResponseError> {
         let reach = reach_of(call).ok_or(ResponseError::GroupAuthorizationFailed)?;
         if !(1..=NAME_BYTES).contains(&group.len()) {
             return Err(ResponseError::InvalidGroupId);
         }
-        let subject =
-            Self { call, name: Name { tenant: call.tenant, group: group.to_owned() }, reach };
-        subject.check_mandate().map(|()| subject)
+        Ok(Self { call, name: Name { tenant: call.tenant, group: group.to_owned() }, reach })
     }
 
     /// Checks that this gateway coordinates the group.

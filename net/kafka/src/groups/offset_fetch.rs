@@ -56,7 +56,8 @@ async fn fetch(
     asked: Option<&Asked>,
     budget: &mut Budget<'_>,
 ) -> Result<Vec<OffsetFetchResponseTopics>, ResponseError> {
-    let subject = Subject::new(call, group)?;
+    // Every broker has the same answer, and librdkafka 2.0 takes NOT_COORDINATOR here for final.
+    let subject = Subject::any(call, group)?;
     let found = find(&subject, asked, budget).await.map_err(|error| subject.code(&error))?;
     let topic = |name, partitions| {
         OffsetFetchResponseTopics::default().with_name(name).with_partitions(partitions)
