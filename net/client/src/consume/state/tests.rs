@@ -79,7 +79,7 @@ fn a_lost_shard_takes_only_its_own_deliveries_along() {
     state.unseat(ShardId(0), End::Lost(Error::new(ErrorKind::Unavailable, "lost")));
 
     assert_eq!(state.pull(now).unwrap().id, 2);
-    assert_eq!(state.flushed, Flushed { stale: 0, unconfirmed: 1 });
+    assert_eq!(state.flushed, Flushed { unconfirmed: 1, ..Flushed::default() });
     assert!(state.seat(ShardId(0), 0).is_none());
     assert_eq!(joining(&state), [true, false]);
 }
