@@ -130,6 +130,11 @@ impl Handle {
         outcome.await.map_err(|_| stopping())?
     }
 
+    /// Returns once the store has all that `shard` has acknowledged so far. It needs no lease.
+    pub async fn flush_shard(&self, shard: ShardId) -> Result<()> {
+        self.0.visit(shard, |seat| async move { seat.shard.flush().await }).await?
+    }
+
     /// How each shard that it serves is doing.
     pub async fn health(&self) -> Result<Vec<Health>> {
         self.check_running().await?;
