@@ -84,9 +84,12 @@ impl Roster {
         &self.brokers[self.leaders.get(usize::from(shard.0)).copied().unwrap_or(0)]
     }
 
-    /// Any broker changes topics, and this one has the shortest way to the catalog.
+    /// Any broker changes topics, and this node is the one that surely runs. KafkaJS gives up
+    /// starting a producer if the controller does not answer.
     pub fn controller(&self) -> &Broker {
-        self.leader(ShardId(0))
+        let own =
+            |status: &Arc<ClusterStatus>| gateways(status).position(|it| it.address == status.node);
+        &self.brokers[self.status.as_ref().and_then(own).unwrap_or(0)]
     }
 
     pub fn coordinator(&self, tenant: TenantId, group: &str) -> &Broker {

@@ -37,7 +37,8 @@ fn owners_lead_and_any_broker_serves_also_one_with_no_shard() {
     fleet.settle();
     let mut peers = [0, 1].map(|node| connect(&fleet, node));
     let [first, second] = peers.each_mut().map(metadata);
-    assert_eq!(first, second);
+    assert_eq!((&first.brokers, &first.topics), (&second.brokers, &second.topics));
+    assert_eq!([&first, &second].map(|it| brokers(&fleet, it)[&it.controller_id.0]), [0, 1]);
     assert_eq!(brokers(&fleet, &first).values().sum::<usize>(), 1);
     let before = leaders(&fleet, &first);
     for (shard, &(leader, _)) in (0..).zip(&before) {

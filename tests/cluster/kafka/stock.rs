@@ -35,11 +35,10 @@ fn has_all(consumer: &Driver, end: u32) -> bool {
 #[test]
 #[ignore = "needs etcd and Kafka clients"]
 fn libraries_produce_once_and_consume_all_across_a_kill_and_a_drain() {
-    let mut fleet = Fleet::plan().kafka().tls().flags(&["--auth"]).start();
+    let mut fleet = Fleet::plan().kafka().start();
     let (killed, drained, last) =
         (fleet.owner(0), (fleet.owner(0) + 1) % 3, (fleet.owner(0) + 2) % 3);
-    let (token, authority) = (fleet.admin_token().unwrap(), fleet.scratch().join("ca.pem"));
-    let place = [fleet.nodes[drained].kafka(), &token, authority.to_str().unwrap()];
+    let place = [fleet.nodes[drained].kafka()];
     let mut all = Library::ALL.map(|it| (it.name(), it.start(&place), it.start(&place)));
     for (name, _, consumer) in &mut all {
         fleet.nodes[last].run(&["topic", "create", name]).ok();
@@ -84,7 +83,7 @@ fn libraries_produce_once_and_consume_all_across_a_kill_and_a_drain() {
 #[test]
 #[ignore = "needs etcd and Kafka clients"]
 fn one_kcat_goes_on_producing_and_another_consuming_across_a_kill_and_a_drain() {
-    let mut fleet = Fleet::plan().kafka().start();
+    let mut fleet = Fleet::plan().kafka().tls().flags(&["--auth"]).start();
     let (killed, drained, last) =
         (fleet.owner(0), (fleet.owner(0) + 1) % 3, (fleet.owner(0) + 2) % 3);
     fleet.nodes[last].run(&["topic", "create", "t"]).ok();
@@ -92,7 +91,14 @@ fn one_kcat_goes_on_producing_and_another_consuming_across_a_kill_and_a_drain() 
         let mut command = Command::new("kcat");
         // Otherwise it would take settings from the user's own file, and end with a broker.
         command.env("KCAT_CONFIG", "/dev/null").args(["-E", "-b", fleet.nodes[killed].kafka()]);
-        command.args(args.split(' '));
+        let secured = [
+            "security.protocol=SASL_SSL".to_owned(),
+            "sasl.mechanism=PLAIN".to_owned(),
+            "sasl.username=token".to_owned(),
+            format!("sasl.password={}", fleet.admin_token().unwrap()),
+            format!("ssl.ca.location={}", fleet.scratch().join("ca.pem").display()),
+        ];
+        command.args(secured.iter().flat_map(|setting| ["-X", setting])).args(args.split(' '));
         Running::start(command)
     };
     let mut producer = kcat("-P -t t -K: -X enable.idempotence=true -X batch.num.messages=50");

@@ -17,6 +17,7 @@ from driver import (
 )
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.admin import ConfigResource, ConfigResourceType, OffsetSpec
+from kafka.errors import KafkaConnectionError
 
 
 class StopIfRefused(logging.Handler):
@@ -74,7 +75,11 @@ class Client:
         consumer, goes_on = KafkaConsumer(topic, **settings), until_next_line()
         held: list[int] = []
         while goes_on():
-            batches = consumer.poll(timeout_ms=200)
+            try:
+                batches = consumer.poll(timeout_ms=200)
+            except KafkaConnectionError:
+                # It passes on that a broker has died under some of its requests, and can go on.
+                continue
             if held != (held := sorted(it.partition for it in consumer.assignment())):
                 tell(assigned=held)
             for batch in batches.values():
