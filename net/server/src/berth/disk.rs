@@ -1,7 +1,8 @@
 //! A directory that keeps track of the changes to it that nobody waits for any more.
 //!
 //! Dropping a write does not undo it. If it landed after the shard had been opened again, it
-//! would change a file that recovery has already judged.
+//! would change a file that recovery has already judged. So it is driven to its end, and until
+//! then no file is opened, renamed or removed: glommio panics if one vanishes during its open.
 
 use std::cell::RefCell;
 use std::io;
@@ -11,25 +12,27 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use futures_util::FutureExt;
-use futures_util::future::{LocalBoxFuture, join_all};
+use futures_util::future::{LocalBoxFuture, Shared, join_all};
 use strandlog_engine::host::{Buffer, Bytes, Disk, File, Io, Mode};
 use strandlog_model::codec::Coding;
 
 /// The changes that were begun and then dropped.
 #[derive(Default)]
-pub(super) struct Writes(RefCell<Vec<LocalBoxFuture<'static, ()>>>);
+pub(super) struct Writes(RefCell<Vec<Shared<LocalBoxFuture<'static, ()>>>>);
 
 impl Writes {
     fn watch<T: 'static>(
         self: &Rc<Self>,
         change: impl Future<Output = io::Result<T>> + 'static,
     ) -> Io<'static, T> {
-        self.0.borrow_mut().retain_mut(|dropped| dropped.now_or_never().is_none());
         Box::pin(Watched { change: Some(Box::pin(change)), is_begun: false, writes: self.clone() })
     }
 
-    pub async fn finish(&self) {
-        join_all(self.0.take()).await;
+    /// Returns once those that have been dropped so far are over.
+    pub fn finish(&self) -> impl Future<Output = ()> + use<> {
+        let mut dropped = self.0.borrow_mut();
+        dropped.retain(|change| change.peek().is_none());
+        join_all(dropped.clone()).map(drop)
     }
 }
 
@@ -55,7 +58,7 @@ impl<T> Future for Watched<T> {
 impl<T> Drop for Watched<T> {
     fn drop(&mut self) {
         if let Some(change) = self.change.take().filter(|_| self.is_begun) {
-            self.writes.0.borrow_mut().push(Box::pin(change.map(drop)));
+            self.writes.0.borrow_mut().push(change.map(drop).boxed_local().shared());
         }
     }
 }
@@ -75,13 +78,14 @@ impl Disk for WatchedDisk {
     }
 
     fn open<'a>(&'a self, name: &'a str, mode: Mode) -> Io<'a, Rc<dyn File>> {
-        if mode == Mode::Read {
-            return self.disk.open(name, mode);
-        }
-        let (disk, name) = (self.disk.clone(), name.to_owned());
-        let opening = self.writes.watch(async move { disk.open(&name, mode).await });
         Box::pin(async move {
-            Ok(Rc::new(WatchedFile(opening.await?, self.writes.clone())) as Rc<dyn File>)
+            self.writes.finish().await;
+            if mode == Mode::Read {
+                return self.disk.open(name, mode).await;
+            }
+            let (disk, name) = (self.disk.clone(), name.to_owned());
+            let file = self.writes.watch(async move { disk.open(&name, mode).await }).await?;
+            Ok(Rc::new(WatchedFile(file, self.writes.clone())) as Rc<dyn File>)
         })
     }
 
@@ -91,12 +95,14 @@ impl Disk for WatchedDisk {
 
     fn rename<'a>(&'a self, from: &'a str, to: &'a str) -> Io<'a, ()> {
         let (disk, from, to) = (self.disk.clone(), from.to_owned(), to.to_owned());
-        self.writes.watch(async move { disk.rename(&from, &to).await })
+        let rename = self.writes.watch(async move { disk.rename(&from, &to).await });
+        Box::pin(self.writes.finish().then(|()| rename))
     }
 
     fn remove<'a>(&'a self, name: &'a str) -> Io<'a, ()> {
         let (disk, name) = (self.disk.clone(), name.to_owned());
-        self.writes.watch(async move { disk.remove(&name).await })
+        let remove = self.writes.watch(async move { disk.remove(&name).await });
+        Box::pin(self.writes.finish().then(|()| remove))
     }
 
     fn sync_directory(&self) -> Io<'_, ()> {
@@ -158,11 +164,17 @@ mod tests {
             let (disk, writes) = (open_disk(directory.path()).await.unwrap(), Rc::default());
             let disk = WatchedDisk { disk, writes, _count: Arc::default() };
             let file = disk.open("log", Mode::Commit).await.unwrap();
-            assert!(file.write(0, disk.buffer(1 << 20)).now_or_never().is_none());
             assert!(disk.open("begun", Mode::Create).now_or_never().is_none());
+            assert!(file.write(0, disk.buffer(1 << 20)).now_or_never().is_none());
             drop((disk.open("unbegun", Mode::Create), file));
             disk.writes.finish().await;
             assert_eq!(["log", "begun", "unbegun"].map(size), [Some(1 << 20), Some(0), None]);
+
+            // A removal does not overtake an open that was dropped.
+            assert!(disk.open("log", Mode::Commit).now_or_never().is_none());
+            disk.remove("log").await.unwrap();
+            disk.writes.finish().await;
+            assert_eq!(size("log"), None);
         });
     }
 }
