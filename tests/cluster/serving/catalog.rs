@@ -4,8 +4,8 @@ use std::io::Write;
 use std::time::Duration;
 
 use strandlog_client::{
-    Durability, ErrorKind, GroupChange, GroupInfo, Order, Request, TenantChange, TopicChange,
-    TopicInfo,
+    Durability, ErrorKind, GroupChange, GroupInfo, Order, Request, ShardId, TenantChange,
+    TopicChange, TopicInfo,
 };
 use strandlog_model::cluster::LOBBY;
 use strandlog_wire::call::put_call;
@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::peer::{Answer, Peer};
 use super::{SHARDS, acme, append_everywhere, far_shard, key_on, peers, start, while_shards_move};
-use crate::fleet::{block_on, runtime};
+use crate::fleet::{Cut, Fleet, block_on, runtime};
 
 #[test]
 #[ignore = "needs etcd"]
@@ -132,6 +132,24 @@ fn a_change_of_order_that_another_has_made_meanwhile_leaves_no_hold() {
     fleet.nodes[1 - lead].resume();
     assert!(peers.iter_mut().all(|peer| matches!(peer.answer(), Answer::Reply(_))));
     block_on(append_everywhere(&client, "t", b"v")).unwrap();
+}
+
+#[test]
+#[ignore = "needs etcd and MinIO"]
+fn without_the_store_a_known_topic_can_be_used_and_no_token_is_trusted_to_drain() {
+    let fleet = Fleet::plan().nodes(1).s3().flags(&["--auth", "--lease", "30s"]).start();
+    let (node, token) = (&fleet.nodes[0], fleet.admin_token());
+    let [mut stuck, mut peer, mut lobby] =
+        [ShardId(0), ShardId(1), LOBBY].map(|shard| Peer::at(node, shard, token.as_deref()));
+    let topic = peer.topic("t");
+    node.store().cut(Cut::BlackHole);
+    let mut frame = Vec::new();
+    put_call(&mut frame, 1, &Request::UseTopic { name: "new".into() });
+    stuck.socket.write_all(&frame).unwrap();
+    stuck.call::<()>(&Request::Ping {});
+    assert_eq!(peer.topic("t"), topic);
+    let drain = Request::DrainNode { node: node.address().into(), drain: true };
+    lobby.ask(&drain).fails_with("ask another node");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The writer's catalog, as other threads may read it. Shards read copies of their own.
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard};
 
 use strandlog_engine::catalog::Catalog;
@@ -22,14 +22,16 @@ pub(crate) struct Current {
     edition: AtomicU64,
     /// In a cluster, the revision that every shard of this node has.
     revision: AtomicU64,
+    /// The catalog may be ahead of that.
+    is_applying: AtomicBool,
     office: Mutex<Office>,
 }
 
 impl Current {
     pub fn new(catalog: Catalog, is_shared: bool) -> Self {
         let office = Mutex::new(if is_shared { Office::Follower } else { Office::Lead });
-        let (edition, revision) = Default::default();
-        Self { catalog: RwLock::new(catalog), edition, revision, office }
+        let (edition, revision, is_applying) = Default::default();
+        Self { catalog: RwLock::new(catalog), edition, revision, is_applying, office }
     }
 
     /// No thread but the writer's may hold two of these at once.
@@ -47,6 +49,11 @@ impl Current {
         self.revision.load(SeqCst)
     }
 
+    /// Whether `holds` is true of a catalog that [`Current::revision`] has reached.
+    pub fn has_settled(&self, holds: impl FnOnce(&Catalog) -> bool) -> bool {
+        holds(&self.read()) && !self.is_applying.load(SeqCst)
+    }
+
     pub fn office(&self) -> Office {
         self.lock_office().clone()
     }
@@ -60,6 +67,10 @@ impl Current {
         let mut catalog = self.catalog.write().unwrap_or_else(PoisonError::into_inner);
         change(&mut catalog);
         self.edition.fetch_add(1, SeqCst) + 1
+    }
+
+    pub(super) fn set_applying(&self, is_applying: bool) {
+        self.is_applying.store(is_applying, SeqCst);
     }
 
     pub(super) fn set_revision(&self, revision: u64) {

@@ -97,6 +97,7 @@ impl Writer {
     fn apply(&self, changes: Vec<Change>) {
         use Change::{DeleteModule, DeleteSchema, DeleteTable, PutModule, PutSchema, PutTable};
         let post = &self.post;
+        post.catalog.set_applying(true);
         let edition = post.catalog.change(|catalog| {
             for change in &changes {
                 if let Change::PutTenant { tenant: new } = change
@@ -139,5 +140,6 @@ impl Writer {
             }
         }
         self.note_revision();
+        post.catalog.set_applying(false);
     }
 }

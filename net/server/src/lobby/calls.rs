@@ -17,10 +17,14 @@ use crate::connection::{check_quota, not_hello, second_hello};
 use crate::core::Core;
 use crate::json;
 use crate::mail::Post;
+use crate::peers::unavailable;
 use crate::tasks::within;
 
 /// How long etcd has to answer, before a client gets what the node has last heard.
 const LOOK: Duration = Duration::from_secs(2);
+
+/// How long the store has to show that a token still holds.
+const CHECK: Duration = Duration::from_secs(3);
 
 /// Who a guest has proved to be.
 pub(super) enum Standing {
@@ -133,12 +137,21 @@ async fn answer(core: &Rc<Core>, request: Request) -> Result<Value> {
         Request::Ping {} => json(()),
         Request::Nodes {} => json(core.post.membership()),
         Request::ClusterStatus {} => json(status(core).await),
-        Request::DrainNode { node, drain } => json(core.post.cluster()?.drain(&node, drain).await?),
+        Request::DrainNode { node, drain } => json(drain_node(&core.post, &node, drain).await?),
         Request::Peer { service, question, file } => {
             services::serve(core, &service, question, file).await
         }
         _ => Err(Error::bad_input("a node's lobby does not take this call; ask a shard")),
     }
+}
+
+async fn drain_node(post: &Post, node: &str, drain: bool) -> Result<()> {
+    let cluster = post.cluster()?;
+    // No change waits for a node without shards. If the token was revoked, this ends the call.
+    if post.settings.auth && !matches!(within(CHECK, post.catch_up()).await, Some(Ok(()))) {
+        return Err(unavailable("this node cannot check the token in the store; ask another node"));
+    }
+    cluster.drain(node, drain).await
 }
 
 async fn status(core: &Core) -> Arc<ClusterStatus> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use glommio::timer::sleep;
-use strandlog_engine::catalog::Wish;
+use strandlog_engine::catalog::{Catalog, Wish};
 use strandlog_model::{
     DEFAULT_TENANT, Error, ErrorKind, Result, Role, TenantId, TokenId, TopicChange, TopicId,
 };
@@ -24,11 +24,16 @@ pub(crate) async fn wish(core: Rc<Core>, wished: Wished) -> Result<()> {
             insist_on_admin(&core, *id, hash).await
         }
         _ if post.catalog.is_lead() => grant(&core, wished).await.map(drop),
-        (Wish::CreateTopic { .. }, None | Some((_, Request::UseTopic { .. }))) => {
+        _ if is_use_of_topic(&wished) => {
             forward(&core, Question::UseTopic { tenant: wished.tenant, name: wished.name }).await
         }
         _ => Err(post.leaderless()),
     }
+}
+
+fn is_use_of_topic(wished: &Wished) -> bool {
+    matches!(wished.wish, Wish::CreateTopic { .. })
+        && matches!(wished.asker, None | Some((_, Request::UseTopic { .. })))
 }
 
 /// A node asks for this as it starts, when there may be no lead yet, and no client to try again.
@@ -74,8 +79,16 @@ async fn grant(core: &Core, wished: Wished) -> Result<u64> {
     let (post, wished) = (&core.post, Arc::new(wished));
     post.check_lease()?;
     let granted = async {
+        // Every new producer asks this, and the writer may be waiting for a store that is down.
+        let has_topic =
+            |catalog: &Catalog| catalog.topics.find(wished.tenant, &wished.name).is_some();
+        let is_granted = is_use_of_topic(&wished)
+            && post.catalog.is_lead()
+            && post.catalog.has_settled(has_topic);
         let own = wished.clone();
-        if let Some(topic) = post.with_writer(move |writer| writer.grant(&own, None)).await? {
+        if !is_granted
+            && let Some(topic) = post.with_writer(move |writer| writer.grant(&own, None)).await?
+        {
             grant_while_holding(core, &wished, topic).await?;
         }
         let spread = core.envoy.herald.spread(post).await;
