@@ -118,7 +118,10 @@ async fn listen(
     listening: watch::Sender<bool>,
     counters: Arc<Counters>,
 ) {
-    while state.wait_for(|&cut| cut != Some(Cut::Refuse)).await.is_ok() {
+    // A wait for what already holds succeeds also when the proxy is gone.
+    while state.has_changed().is_ok()
+        && state.wait_for(|&cut| cut != Some(Cut::Refuse)).await.is_ok()
+    {
         let listener = TcpListener::bind(&address).await.unwrap();
         listening.send_replace(true);
         let (mut lines, shared) = (JoinSet::new(), state.clone());
