@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 
 use crate::Place;
-use crate::s3::BUCKET;
+use crate::harness::Minio;
 
 fn answer(mut socket: &TcpStream, objects: &mut BTreeMap<String, Vec<u8>>) {
     let mut input = BufReader::new(socket);
@@ -15,7 +15,7 @@ fn answer(mut socket: &TcpStream, objects: &mut BTreeMap<String, Vec<u8>>) {
     let mut body = vec![0; len.map_or(0, |len| len.parse().unwrap())];
     input.read_exact(&mut body).unwrap();
     let [method, path, _] = head[0].split(' ').collect::<Vec<_>>()[..] else { panic!("{head:?}") };
-    let body = match (method, path.strip_prefix(&format!("/{BUCKET}/"))) {
+    let body = match (method, path.strip_prefix(&format!("/{}/", Minio::BUCKET))) {
         ("PUT", Some(name)) => objects.insert(name.to_owned(), body).and(None).unwrap_or_default(),
         (_, Some(name)) => objects[name].clone(),
         (_, None) => {

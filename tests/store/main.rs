@@ -9,7 +9,7 @@ mod s3;
 
 use std::path::Path;
 
-use crate::harness::Server;
+use crate::harness::{Minio, Server};
 
 /// Where a server is to keep its files, and the environment that lets it.
 #[derive(Clone)]
@@ -21,13 +21,8 @@ struct Place {
 impl Place {
     /// The prefix `name` in the bucket of the S3 server at `address`, with dummy keys.
     fn on_s3(address: &str, name: &str) -> Self {
-        let environment = [
-            ("AWS_ENDPOINT_URL_S3", format!("http://{address}")),
-            ("AWS_REGION", "us-east-1".into()),
-            ("AWS_ACCESS_KEY_ID", s3::USER.into()),
-            ("AWS_SECRET_ACCESS_KEY", s3::SECRET.into()),
-        ];
-        Self { url: format!("s3://{}/{name}", s3::BUCKET), environment: environment.into() }
+        let environment = Minio::environment(address);
+        Self { url: format!("s3://{}/{name}", Minio::BUCKET), environment }
     }
 
     /// A server for it that has not been started, with an empty data directory.
