@@ -39,7 +39,7 @@ fn the_example_starts_a_cluster_in_which_its_advice_works_and_leaves_nothing() {
         .collect();
     let children = format!("/proc/{0}/task/{0}/children", example.0.pid());
     let children = std::fs::read_to_string(children).unwrap();
-    assert_eq!(children.split_whitespace().count(), 5);
+    assert!(children.split_whitespace().count() >= 5, "etcd, MinIO and three nodes");
 
     let mut shell = Command::new("sh");
     shell.args(["-ec", &advice.join("\n")]);

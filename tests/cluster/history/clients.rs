@@ -11,10 +11,12 @@ use tokio::time::{sleep, timeout};
 use super::{Append, Entry, Handout, History, Moment, Outcome};
 
 /// The records between two flushes of a producer. They go in bursts, so several batches are out.
-const PIPELINE: usize = 96;
-const BURST: usize = 8;
+const PIPELINE: usize = 64;
+const BURST: usize = 4;
 /// What a writer leaves between two steps, so that the nodes keep up on a small machine.
 const PAUSE: Duration = Duration::from_millis(25);
+/// How long a consumer acknowledges before it asks whether that has counted.
+const ACKING: Duration = Duration::from_millis(400);
 /// How often a receiver with nothing to take looks up.
 const GLANCE: Duration = Duration::from_millis(50);
 
@@ -138,19 +140,18 @@ impl Writer {
 /// Acknowledges all that comes, and notes which acks were confirmed.
 pub async fn consume(recorder: Arc<Recorder>, mut consumer: Consumer) {
     while recorder.is_receiving.load(SeqCst) {
-        let (asked, mut deliveries) = (recorder.now(), Vec::new());
-        let Ok(pulled) = timeout(GLANCE, consumer.next_many(&mut deliveries, 64)).await else {
-            continue;
-        };
-        pulled.expect("a consumer carries on by itself");
-        let (taken, mut runs) = (recorder.now(), Vec::new());
-        for delivery in deliveries {
-            runs.push(delivery.records().iter().map(entry_of).collect());
+        let (start, mut handouts) = (recorder.now(), Vec::new());
+        while recorder.now() < start + ACKING {
+            let asked = recorder.now();
+            let Ok(pulled) = timeout(GLANCE, consumer.next()).await else { continue };
+            let (delivery, taken) = (pulled.expect("a consumer carries on"), recorder.now());
+            let records = delivery.records().iter().map(entry_of).collect();
+            handouts.push(Handout { records, asked, taken, confirmed: None });
             delivery.ack();
         }
-        let is_clean = consumer.flush().await.is_ok_and(|flushed| flushed.is_clean());
-        let confirmed = is_clean.then(|| recorder.now());
-        let handouts = runs.into_iter().map(|records| Handout { records, asked, taken, confirmed });
+        if consumer.flush().await.is_ok_and(|flushed| flushed.is_clean()) {
+            handouts.iter_mut().for_each(|handout| handout.confirmed = Some(recorder.now()));
+        }
         recorder.history().handouts.extend(handouts);
     }
 }
