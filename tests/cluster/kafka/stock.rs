@@ -51,7 +51,11 @@ fn libraries_produce_once_and_consume_all_across_a_kill_and_a_drain() {
             fleet.nodes[killed].freeze();
         }
         for (name, producer, _) in &mut all {
-            producer.begin(json!(["produce", name, numbered(start..end), {"idempotent": true}]));
+            let mut options = json!({"idempotent": true});
+            if *name == Library::KafkaJs.name() {
+                options["byKey"] = true.into();
+            }
+            producer.begin(json!(["produce", name, numbered(start..end), options]));
         }
         match round {
             1 => {

@@ -19,7 +19,7 @@ fn each_record_lands_once_while_its_writer_is_drained_frozen_and_killed() {
     fleet.nodes[0].run(&[&create[..], &[lake.to_str().unwrap()]].concat()).ok();
     let lines: String =
         (0..KEYS).map(|key| format!("{{\"key\":\"t/{key:02}\",\"value\":\"v\"}}\n")).collect();
-    let (mut random, mut versions) = (fastrand::Rng::with_seed(4), 0);
+    let (mut random, mut versions) = (fastrand::Rng::with_seed(4), 0_usize);
     for fate in ["drained", "frozen", "killed"] {
         let lead = fleet.owner(0);
         let other = (lead + 1) % 3;

@@ -8,7 +8,7 @@ const { AssignerProtocol, CompressionTypes, ConfigResourceTypes, Kafka } = requi
 /**
  * @typedef {string | null} Bytes Written as Latin-1 text.
  * @typedef {{key: Bytes, value: Bytes, headers: [string, Bytes][], timestamp: number}} Record
- * @typedef {{codec?: string, idempotent?: boolean, earliest?: boolean, brisk?: boolean}} Options
+ * @typedef {{codec?: string, idempotent?: boolean, byKey?: boolean, earliest?: boolean, brisk?: boolean}} Options
  */
 
 const [address, token, authority] = process.argv.slice(2);
@@ -51,7 +51,7 @@ const administer = (work) => using(kafka.admin(), work);
 
 const methods = {
   /** @type {(topic: string, records: Record[], options: Options) => Promise<void>} */
-  async produce(topic, records, { codec, idempotent }) {
+  async produce(topic, records, { codec, idempotent, byKey }) {
     const messages = records.map(({ key, value, headers, timestamp }) => {
       /** @type {{[name: string]: Buffer[]}} */
       const byName = {};
@@ -59,7 +59,14 @@ const methods = {
       return { key: toBytes(key), value: toBytes(value), headers: byName, timestamp };
     });
     const compression = codec && { gzip: CompressionTypes.GZIP }[codec];
-    await using(kafka.producer({ idempotent }), (it) => it.send({ topic, messages, compression }));
+    // The retry of a send to several brokers drops what has moved to one that has answered.
+    const keys = [...new Set(records.map(({ key }) => key))];
+    const ofKey = (key) => messages.filter((_, place) => records[place].key === key);
+    await using(kafka.producer({ idempotent }), async (it) => {
+      for (const part of byKey ? keys.map(ofKey) : [messages]) {
+        await it.send({ topic, messages: part, compression });
+      }
+    });
   },
 
   async transact() {

@@ -20,6 +20,9 @@ use crate::records::{Envelope, Fault, PLAIN_BYTES, Sequence, Split};
 /// Every shard hears from a producer once in this many of its records. A shard that saw none for
 /// a whole turn of the sequence could take a new batch for an old one.
 const BEACON: u32 = 1 << 26;
+/// The version from which a batch may be turned away for [`super::arrivals`]. KafkaJS stops short
+/// of it, and may drop a batch that it has to send again while leaders change.
+const WATCHED: i16 = 8;
 /// After a batch of this size, other connections get a turn.
 const TURN_BYTES: usize = 64 << 10;
 
@@ -73,7 +76,8 @@ impl Order<'_> {
         split: &Split,
     ) -> bool {
         // librdkafka waits for the old leader's answers by itself.
-        sequence.filter(|_| call.is_in_cluster() && !call.is_librdkafka()).is_some_and(|it| {
+        let is_watched = call.is_in_cluster() && call.version >= WATCHED && !call.is_librdkafka();
+        sequence.filter(|_| is_watched).is_some_and(|it| {
             let origin = origin_of(it, (target.topic.info.id, self.index), split.digest);
             let next = Sequence { first: it.first.wrapping_add(split.homes.len() as u32), ..it };
             call.producing.arrivals.skips_ahead(&origin, next.number())
