@@ -65,8 +65,9 @@ impl Share {
         self.forgive((start - self.rested.get()) / LIGHT);
         while self.used.get() >= SLICE {
             next_round().await;
-            self.forgive(SLICE);
-            start = Instant::now();
+            // Or a step in which the thread lost its core would cost thousands of slow rounds.
+            let began = std::mem::replace(&mut start, Instant::now());
+            self.forgive(SLICE.max((start - began) / LIGHT));
         }
         let step = step(task).await;
         self.rested.set(Instant::now());
@@ -116,5 +117,17 @@ mod tests {
             assert!(steps[0].get() - before <= 2);
         }
         assert!(steps[0].get() > 0 && steps[1].get() > 0);
+    }
+
+    #[test]
+    fn slow_rounds_pay_a_debt_off_by_their_time() {
+        let (share, rounds) = (Share::default(), Cell::new(0));
+        share.used.set(50 * SLICE);
+        let slow_round = async || {
+            rounds.set(rounds.get() + 1);
+            std::thread::sleep(10 * LIGHT * SLICE);
+        };
+        futures_lite::future::block_on(Share::run(|| Some(&share), slow_round, async {}));
+        assert!(rounds.get() <= 5, "{}", rounds.get());
     }
 }
