@@ -87,6 +87,34 @@ fn an_outage_of_the_store_itself_moves_nothing_and_spares_weaker_topics() {
 
 #[test]
 #[ignore = "needs etcd"]
+fn a_node_that_loses_etcd_leaves_the_tails_of_weaker_topics_in_the_store() {
+    let fleet = Fleet::plan().nodes(2).flags(&["--upload-after", "1h"]).start();
+    fleet.nodes[0].run(&["topic", "create", "t", "--durability", "disk", "--accept-loss"]).ok();
+    fill(&fleet, "t");
+    fleet.nodes[1].etcd().cut(Cut::BlackHole);
+    fleet.settle();
+    assert_eq!((fleet.shards_of(0).len(), count(&fleet, "t")), (6, 60));
+}
+
+#[test]
+#[ignore = "needs etcd and MinIO"]
+fn a_drain_that_meets_an_outage_of_the_store_loses_nothing() {
+    let fleet =
+        Fleet::plan().nodes(2).s3().flags(&["--lease", "10s", "--upload-after", "1h"]).start();
+    fleet.nodes[0].run(&["topic", "create", "t", "--durability", "disk", "--accept-loss"]).ok();
+    fill(&fleet, "t");
+    fleet.nodes.iter().for_each(|node| node.store().cut(Cut::Refuse));
+    let _drain = fleet.nodes[0].spawn(&["cluster", "drain", fleet.nodes[1].address()]);
+    let has_said = |index: usize, words| fleet.nodes[index].log().contains(words);
+    wait_until("a handover has failed", || has_said(1, "cannot hand a shard over"));
+    wait_until("both have noticed", || (0..2).all(|it| has_said(it, "cannot use the store")));
+    fleet.nodes.iter().for_each(|node| node.store().mend());
+    wait_until("the drain is over", || fleet.shards_of(0).len() == 6);
+    assert_eq!(count(&fleet, "t"), 60);
+}
+
+#[test]
+#[ignore = "needs etcd"]
 fn running_nodes_fill_an_etcd_that_has_lost_its_keys() {
     let mut fleet = Fleet::plan().nodes(2).start();
     fill(&fleet, "t");

@@ -37,6 +37,11 @@ impl Lease {
         (self.origin.elapsed().as_micros() as u64) < self.end.load(Relaxed) && !self.is_gone()
     }
 
+    /// Whether less than half of it is left, and so a renewal is overdue.
+    pub fn is_running_out(&self) -> bool {
+        (self.origin.elapsed() + self.span / 2).as_micros() as u64 >= self.end.load(Relaxed)
+    }
+
     pub fn is_gone(&self) -> bool {
         self.is_gone.load(Relaxed)
     }

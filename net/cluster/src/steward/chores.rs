@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use strandlog_model::{Error, ErrorKind, Result, ShardId};
 use strandlog_server::{Handle, Parting};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::etcd::{LeaseId, Write};
 use crate::presence::{Presence, RETRY};
 use crate::view::{Owner, encode, revision_of, shard_key};
 
-/// How long a node that has lost the store tries to save a shard's tail.
+/// How long a node that has lost the store or its lease tries to save a shard's tail.
 const ESCAPE: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -25,7 +25,7 @@ pub(super) enum Chore {
     Flush,
     /// The same, but only for a moment.
     Escape,
-    /// Closes it at once.
+    /// Closes it whatever is under way, after a moment for its tail.
     Abandon,
     /// Deletes its key.
     Release,
@@ -45,6 +45,8 @@ impl Errand {
         let said = match chore {
             Chore::Take | Chore::Release => return self.write_key(chore == Chore::Take).await,
             Chore::Abandon => {
+                // If the next owner has claimed it already, this is fenced.
+                timeout(ESCAPE, self.server.flush_shard(shard)).await.ok();
                 let moved = || unavailable(format!("shard {shard} is moving; try again"));
                 let why = self.presence.check_lease().err().unwrap_or_else(moved);
                 return self.server.close_shard(shard, Parting::Abandon(why)).await;

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 /// How long the first failure is held against the node, and the longest that repeats double it to.
 const FIRST: Duration = Duration::from_secs(2);
 const LONGEST: Duration = Duration::from_secs(300);
-/// The wait between tries at a shard that no node can open.
+/// The least wait between tries at a shard that no node can open.
 const RETRY: Duration = Duration::from_secs(2);
 /// So that a record of 1,024 failures fits a request to etcd.
 const REASON_BYTES: usize = 400;
@@ -25,6 +25,11 @@ struct Failure {
 impl Failure {
     fn counts(&self) -> bool {
         !self.is_mended && self.at.elapsed() < self.span
+    }
+
+    /// It grows, since each try leaves a claim in the store, which every later try has to read.
+    fn pause(&self) -> Duration {
+        RETRY.max(self.span / 10)
     }
 }
 
@@ -57,11 +62,29 @@ impl Failures {
 
     /// Whether `shard` has failed too lately to be tried again.
     pub fn blocks(&self, shard: ShardId) -> bool {
-        self.0.get(&shard).is_some_and(|it| it.counts() && it.at.elapsed() < RETRY)
+        self.0.get(&shard).is_some_and(|it| it.counts() && it.at.elapsed() < it.pause())
     }
 
     /// Whether `shard` has failed, and may be tried again.
     pub fn is_due(&self, shard: ShardId) -> bool {
         self.0.get(&shard).is_some_and(Failure::counts) && !self.blocks(shard)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shard_that_keeps_failing_is_tried_less_often_but_still_tried() {
+        let (mut failures, shard) = (Failures::default(), ShardId(0));
+        let mut is_due_after = |repeats, seconds| {
+            (0..repeats).for_each(|_| failures.note(shard, &Error::damaged("rot")));
+            failures.0.get_mut(&shard).unwrap().at -= Duration::from_secs(seconds);
+            failures.is_due(shard)
+        };
+        assert!(is_due_after(4, 3));
+        assert!(!is_due_after(10, 3));
+        assert!(is_due_after(10, 31));
     }
 }

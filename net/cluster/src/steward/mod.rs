@@ -5,6 +5,7 @@
 
 mod chores;
 mod failures;
+mod tails;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use self::chores::{Chore, Errand};
 use self::failures::Failures;
+use self::tails::Tails;
 use crate::etcd::{LeaseId, Write};
 use crate::plan::plan;
 use crate::presence::{Presence, RETRY};
@@ -65,6 +67,7 @@ pub(crate) struct Steward {
     /// The put of its record.
     publishing: JoinSet<()>,
     failures: Failures,
+    tails: Tails,
     probe: Probe,
     has_store: bool,
     /// Since when others could use the store, and it could not.
@@ -108,6 +111,7 @@ impl Steward {
         Ok(Self {
             renewing: tokio::spawn(presence.clone().renew(lease)),
             probe: Probe::new(presence.settings.probe.clone(), presence.settings.lease / 2),
+            tails: Tails::new(presence.settings.lease),
             presence,
             server,
             lease,
@@ -167,6 +171,9 @@ impl Steward {
         if !self.presence.lease.is_held() {
             return self.round_without_lease().await;
         }
+        if self.presence.lease.is_running_out() {
+            self.tails.flush(&self.server, self.open_shards());
+        }
         let is_published = self.publish(&view);
         self.follow_plan(&view);
         is_published && self.chores.is_empty()
@@ -196,9 +203,13 @@ impl Steward {
         }
     }
 
-    async fn round_without_lease(&mut self) -> bool {
+    fn open_shards(&self) -> Vec<ShardId> {
         let open = self.seats.iter().filter(|(_, seat)| **seat == Seat::Open);
-        let open: Vec<_> = open.map(|(&shard, _)| shard).collect();
+        open.map(|(&shard, _)| shard).collect()
+    }
+
+    async fn round_without_lease(&mut self) -> bool {
+        let open = self.open_shards();
         if !open.is_empty()
             && let Err(error) = self.presence.check_lease()
         {
@@ -301,6 +312,12 @@ impl Steward {
                     self.seats.remove(&shard);
                     continue;
                 }
+                None if is_own
+                    && self.stage == Stage::Serving
+                    && self.tails.waits(shard, !may_go) =>
+                {
+                    continue;
+                }
                 // Even for a moment, since only this disk may have the tail of a weaker topic.
                 None if is_own && !self.failures.blocks(shard) && self.stage != Stage::Leaving => {
                     Chore::Open
@@ -341,7 +358,14 @@ impl Steward {
         let seat = match (chore, outcome) {
             (Chore::Open, Ok(())) => {
                 self.failures.mend(shard);
+                self.tails.note_opened(shard);
                 Some(Seat::Open)
+            }
+            (Chore::Open, Err(error))
+                if self.stage == Stage::Serving && self.tails.keeps(shard) =>
+            {
+                tracing::warn!(%shard, "cannot open a shard again for now: {error}");
+                None
             }
             (Chore::Open, Err(error)) if self.presence.lease.is_held() => {
                 tracing::error!(%shard, "cannot open a shard: {error}");
@@ -350,6 +374,7 @@ impl Steward {
             }
             (Chore::HandOver, Err(error)) if self.stage == Stage::Serving => {
                 tracing::warn!(%shard, "cannot hand a shard over for now: {error}");
+                self.tails.strand(shard);
                 None
             }
             (Chore::HandOver | Chore::Flush, Err(error)) => {
