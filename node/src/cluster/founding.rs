@@ -211,10 +211,12 @@ impl<'a> Applicant<'a> {
         if let Some(Founding { secret, .. }) = former.cluster.clone() {
             let peering = Peering { secret, tls_ca: self.tls_ca.clone() };
             if let Some(node) = roll::find_living(&self.bucket, self.address, peering)? {
-                return Err(Error::bad_input(format!(
-                    "the cluster in {store} runs on another etcd, or under another name there; \
+                // No bad input, since it passes if the nodes are about to fill this etcd again.
+                let message = format!(
+                    "the cluster in {store} runs, and this etcd does not have it under this name; \
                      give the --etcd of its node {node}, or stop all nodes to move it to this one"
-                )));
+                );
+                return Err(Error::new(ErrorKind::Failed, message));
             }
         }
         match keys::lacking(&former.schemes, coding).is_empty() {

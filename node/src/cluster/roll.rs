@@ -36,7 +36,9 @@ pub(super) fn write(store: &dyn Store, cluster: &dyn Cluster) -> Result<()> {
     Ok(())
 }
 
-/// A listed node other than `own` that knows the secret of `peering`, and has its lease.
+/// A listed node other than `own` that knows the secret of `peering`.
+///
+/// It need have no lease: after etcd has lost its keys none has, while a founder holds the lock.
 pub(super) fn find_living(
     store: &dyn Store,
     own: &str,
@@ -50,8 +52,8 @@ pub(super) fn find_living(
         if let Some(pem) = &peering.tls_ca {
             builder = builder.tls_ca(pem.clone());
         }
-        let status = builder.lobby(&node).await.ok()?.cluster_status().await.ok()?;
-        (status.lease.is_some() && status.trouble.is_none()).then_some(node)
+        let is_living = builder.lobby(&node).await.is_ok();
+        is_living.then_some(node)
     };
     let search = || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

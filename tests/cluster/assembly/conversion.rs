@@ -149,7 +149,12 @@ fn another_etcd_is_refused_while_a_node_answers_and_otherwise_fences_that() {
     let (index, url) = (fleet.prepare_node(), format!("{}/other", fleet.etcd.url()));
     fleet.nodes[index].set_flag("--etcd", &url);
     let cause = format!("give the --etcd of its node {}", fleet.nodes[0].address());
-    refuses(&mut fleet.nodes[index], 2, &cause);
+    refuses(&mut fleet.nodes[index], 1, &cause);
+    // Also by one that has no etcd for now, as when that has lost its keys.
+    fleet.nodes[0].etcd().cut(crate::fleet::Cut::Refuse);
+    refuses(&mut fleet.nodes[index], 1, &cause);
+    fleet.nodes[0].etcd().mend();
+    fleet.settle();
     fleet.nodes[0].run(&["topic", "create", "unfenced"]).ok();
 
     fleet.nodes[0].freeze();
