@@ -7,18 +7,14 @@ use std::time::Duration;
 use strandlog_client::{Client, NewRecord, ShardId};
 use strandlog_model::KeyHash;
 
-use crate::fleet::{Fleet, Plan, Proxy, Traffic, block_on};
+use crate::fleet::{Fleet, Proxy, Traffic, block_on};
 
 const VALUE_BYTES: usize = 64 << 10;
 /// After this much log, or this many links, a cluster's shard takes a checkpoint.
 const REPLAY_BYTES: u64 = 8 << 20;
 const REPLAY_LINKS: u64 = 128;
-/// A new owner also fetches the open segment. Small ones keep the history small that dwarfs it.
-const SEGMENT_BYTES: u64 = 1 << 20;
-
-fn plan() -> Plan {
-    Fleet::plan().s3().flags(&["--segment-size", &SEGMENT_BYTES.to_string()])
-}
+/// A new owner also fetches the open segment, which holds that log.
+const SEGMENT_BYTES: u64 = 16 << 20;
 
 /// The value of `key` at `version`. It does not compress.
 fn value(key: &str, version: u64) -> Vec<u8> {
@@ -72,7 +68,8 @@ fn bytes_in(path: &Path) -> u64 {
 #[test]
 #[ignore = "needs etcd and MinIO"]
 fn a_takeover_costs_no_more_with_more_history() {
-    let mut fleet = plan().nodes(2).flags(&["--shards", "2", "--memory", "64MiB"]).start();
+    let mut fleet =
+        Fleet::plan().s3().nodes(2).flags(&["--shards", "2", "--memory", "64MiB"]).start();
     let (client, key, mut version) = (fleet.client(), key_on(1, 2), 0);
     let mut take_over_after = |bytes, lone_appends| {
         version = fill(&client, &key, version, bytes);
@@ -91,12 +88,12 @@ fn a_takeover_costs_no_more_with_more_history() {
         cost
     };
     let little = take_over_after(1 << 20, 10);
-    let much = take_over_after(8 * REPLAY_BYTES, 5 * REPLAY_LINKS);
+    let much = take_over_after(4 * (SEGMENT_BYTES + REPLAY_BYTES), 4 * REPLAY_LINKS);
     println!("{little:?}, and then {much:?}");
     assert!(little.requests > 10 && little.received > 1 << 20, "the shard came from the store");
     // They differ by where the last checkpoint happens to lie.
-    assert!(much.received < little.received + REPLAY_BYTES + 2 * SEGMENT_BYTES);
-    assert!(much.sent < little.sent + REPLAY_BYTES + 2 * SEGMENT_BYTES);
+    assert!(much.received < little.received + REPLAY_BYTES + SEGMENT_BYTES);
+    assert!(much.sent < little.sent + REPLAY_BYTES + SEGMENT_BYTES);
     assert!(much.requests < little.requests + REPLAY_LINKS + 32);
 }
 
@@ -104,7 +101,9 @@ fn a_takeover_costs_no_more_with_more_history() {
 #[ignore = "needs etcd and MinIO"]
 fn a_fourth_node_takes_its_share_without_its_history_and_reads_that_on_demand() {
     const HISTORY: u64 = 6 * REPLAY_BYTES;
-    let mut fleet = plan().flags(&["--shards", "4", "--lease", "30s"]).start();
+    // Small segments keep the history small that dwarfs what a new owner fetches.
+    let flags = ["--shards", "4", "--lease", "30s", "--segment-size", "1MiB"];
+    let mut fleet = Fleet::plan().s3().flags(&flags).start();
     let client = fleet.client();
     let keys: Vec<_> = (0..4).map(|shard| key_on(shard, 4)).collect();
     let owners: Vec<_> = (0..4).map(|shard| fleet.owner(shard)).collect();
