@@ -115,7 +115,7 @@ mod tests {
             let fewest =
                 excess.clone().sum::<usize>() - odd.min(excess.filter(|&it| it > 0).count());
             assert_eq!(settle(&mut nodes, shards, rng), fewest, "seed {seed}");
-            assert_eq!(nodes.iter().map(|it| it.shards.len()).sum::<usize>(), shards.into());
+            assert_eq!(nodes.iter().map(|it| it.shards.len()).sum::<usize>(), usize::from(shards));
             assert!(nodes.iter().all(|it| (least..=least + 1).contains(&it.shards.len())));
         }
     }
