@@ -115,11 +115,13 @@ impl Http {
 
     /// Has it answer as a server in `phase` does.
     pub fn enter(&self, phase: Phase) {
+        if let Phase::Serving(server) = &phase
+            && let Some(cluster) = server.cluster()
+        {
+            self.shared.cluster.get_or_init(|| cluster.clone());
+        }
+        #[cfg(feature = "api")]
         if let Phase::Serving(server) = &phase {
-            if let Some(cluster) = server.cluster() {
-                self.shared.cluster.get_or_init(|| cluster.clone());
-            }
-            #[cfg(feature = "api")]
             api::attach(&self.shared, server, self.threads.handle());
         }
         self.shared.phase.send_replace(phase);
