@@ -32,7 +32,7 @@ use summary::{Round, Summary};
 #[derive(clap::Args)]
 pub struct Args {
     /// The rows to run: append, append-new-keys, latency-rate, latency, tail, append-1k, replay,
-    /// consume, key-read, cores, import [default: all, or none with --from]
+    /// consume, key-read, cores, import, append-http [default: all, or none with --from]
     #[arg(long, value_delimiter = ',')]
     workloads: Vec<Row>,
     /// The systems to run them on. A target is judged only if all its baselines ran
