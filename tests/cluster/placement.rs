@@ -1,9 +1,10 @@
 //! Which node has which shard, when nodes differ or fail in part.
 
+use rustix::process::Signal;
 use strandlog_model::cluster::NodeState;
 
 use crate::fleet::{Cut, Fleet};
-use crate::harness::wait_until;
+use crate::harness::{Running, wait_until};
 
 fn fill(fleet: &Fleet, topic: &str) {
     let lines: String =
@@ -96,21 +97,49 @@ fn a_node_that_loses_etcd_leaves_the_tails_of_weaker_topics_in_the_store() {
     assert_eq!((fleet.shards_of(0).len(), count(&fleet, "t")), (6, 60));
 }
 
-#[test]
-#[ignore = "needs etcd and MinIO"]
-fn a_drain_that_meets_an_outage_of_the_store_loses_nothing() {
+/// Two nodes whose lines to the store are cut, and a drain of the second that has met that.
+fn drain_in_an_outage(cut: Cut) -> (Fleet, Running) {
     let fleet =
         Fleet::plan().nodes(2).s3().flags(&["--lease", "10s", "--upload-after", "1h"]).start();
     fleet.nodes[0].run(&["topic", "create", "t", "--durability", "disk", "--accept-loss"]).ok();
     fill(&fleet, "t");
-    fleet.nodes.iter().for_each(|node| node.store().cut(Cut::Refuse));
-    let _drain = fleet.nodes[0].spawn(&["cluster", "drain", fleet.nodes[1].address()]);
+    fleet.nodes.iter().for_each(|node| node.store().cut(cut));
+    let drain = fleet.nodes[0].spawn(&["cluster", "drain", fleet.nodes[1].address()]);
     let has_said = |index: usize, words| fleet.nodes[index].log().contains(words);
     wait_until("a handover has failed", || has_said(1, "cannot hand a shard over"));
     wait_until("both have noticed", || (0..2).all(|it| has_said(it, "cannot use the store")));
-    fleet.nodes.iter().for_each(|node| node.store().mend());
-    wait_until("the drain is over", || fleet.shards_of(0).len() == 6);
-    assert_eq!(count(&fleet, "t"), 60);
+    (fleet, drain)
+}
+
+#[test]
+#[ignore = "needs etcd and MinIO"]
+fn a_drain_that_meets_an_outage_of_the_store_loses_nothing() {
+    for cut in [Cut::Refuse, Cut::Puts] {
+        let (fleet, _drain) = drain_in_an_outage(cut);
+        fleet.nodes.iter().for_each(|node| node.store().mend());
+        wait_until("the drain is over", || fleet.shards_of(0).len() == 6);
+        assert_eq!(count(&fleet, "t"), 60, "{cut:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs etcd and MinIO"]
+fn a_stop_after_a_failed_handover_says_that_the_store_is_behind() {
+    let (mut fleet, _drain) = drain_in_an_outage(Cut::Refuse);
+    assert_eq!(fleet.nodes[1].end(Signal::TERM).code, Some(1));
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_node_stops_although_etcd_is_full() {
+    let mut fleet = Fleet::plan().nodes(2).start();
+    fill(&fleet, "t");
+    fleet.etcd.set_full(true);
+    let log = fleet.nodes[1].stop();
+    assert!(log.contains("space exceeded"), "{log}");
+    fleet.etcd.set_full(false);
+    fleet.settle();
+    assert_eq!((fleet.shards_of(0).len(), count(&fleet, "t")), (6, 60));
 }
 
 #[test]

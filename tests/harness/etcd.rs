@@ -50,11 +50,20 @@ impl Etcd {
         // A lone member waits out an election before it serves.
         serve.args(["--heartbeat-interval", "20", "--election-timeout", "200"]);
         self.process = Some(Running::start(serve));
-        wait_until("etcd is ready", || {
-            let mut curl = Command::new("curl");
-            curl.args(["--silent", "--fail", "--noproxy", "*", &format!("{clients}/health")]);
-            curl.output().unwrap().status.success()
-        });
+        wait_until("etcd is ready", || self.answers("/health", &[]));
+    }
+
+    /// Raises or ends its alarm for a lack of space, under which it refuses puts.
+    pub fn set_full(&self, is_full: bool) {
+        let action = if is_full { "ACTIVATE" } else { "DEACTIVATE" };
+        let alarm = format!(r#"{{"action":"{action}","memberID":1,"alarm":"NOSPACE"}}"#);
+        assert!(self.answers("/v3/maintenance/alarm", &["--data", &alarm]));
+    }
+
+    fn answers(&self, path: &str, flags: &[&str]) -> bool {
+        let mut curl = Command::new("curl");
+        curl.args(["--silent", "--fail", "--noproxy", "*"]).args(flags).arg(self.url() + path);
+        curl.output().unwrap().status.success()
     }
 
     /// Where its clients reach it, as `127.0.0.1:PORT`.

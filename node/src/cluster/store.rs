@@ -70,9 +70,15 @@ pub(super) fn check_conditional_puts(store: &dyn Store) -> Result<()> {
     Err(Error::new(ErrorKind::Unsupported, message))
 }
 
-/// Tells whether the store answers. It asks for the era's claim, which is small and never deleted.
+/// Tells whether the store answers gets and puts, since it may refuse only one kind.
+///
+/// It gets the era's claim, which is small and never deleted. Its put finds the object there, and
+/// so adds no version to a bucket that keeps them.
 pub(super) fn probe(bucket: Bucket, era: u64) -> Arc<dyn Fn() -> Result<()> + Send + Sync> {
-    Arc::new(move || block_on(Chain::read(&bucket, era)).map(drop))
+    Arc::new(move || {
+        block_on(Chain::read(&bucket, era))?;
+        block_on(bucket.create_plain(PROBE, Vec::new())).map(drop)
+    })
 }
 
 #[cfg(test)]

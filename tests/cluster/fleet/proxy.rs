@@ -21,6 +21,8 @@ pub enum Cut {
     BlackHole,
     /// Requests take effect, but their replies are held back.
     Replies,
+    /// A connection is closed when it carries a PUT, and all else passes.
+    Puts,
 }
 
 /// What has passed through a proxy.
@@ -145,25 +147,30 @@ async fn carry(mut near: TcpStream, target: String, state: State, counters: Arc<
     let Ok(mut far) = TcpStream::connect(target).await else { return };
     _ = (near.set_nodelay(true), far.set_nodelay(true));
     let ((from_near, to_near), (from_far, to_far)) = (near.split(), far.split());
+    let now = state.clone();
     let count_sent = |bytes: &[u8]| {
         let requests = memchr::memmem::find_iter(bytes, b" HTTP/1.1\r\n").count();
         counters.requests.fetch_add(requests as u64, Relaxed);
         counters.sent.fetch_add(bytes.len() as u64, Relaxed);
+        !(*now.borrow() == Some(Cut::Puts) && bytes.starts_with(b"PUT "))
     };
-    let count_received =
-        |bytes: &[u8]| _ = counters.received.fetch_add(bytes.len() as u64, Relaxed);
+    let count_received = |bytes: &[u8]| {
+        counters.received.fetch_add(bytes.len() as u64, Relaxed);
+        true
+    };
     tokio::join!(
         pump(from_near, to_far, state.clone(), |&cut| cut != Some(Cut::BlackHole), count_sent),
-        pump(from_far, to_near, state, Option::is_none, count_received),
+        pump(from_far, to_near, state, |cut| matches!(cut, None | Some(Cut::Puts)), count_received),
     );
 }
 
+/// Copies bytes while the line `passes` them, until `count` refuses some.
 async fn pump(
     mut from: ReadHalf<'_>,
     mut to: WriteHalf<'_>,
     mut state: State,
     passes: fn(&Option<Cut>) -> bool,
-    count: impl Fn(&[u8]),
+    count: impl Fn(&[u8]) -> bool,
 ) {
     let mut buffer = vec![0; 64 << 10];
     loop {
@@ -172,8 +179,7 @@ async fn pump(
         if state.wait_for(passes).await.is_err() || len == 0 {
             break;
         }
-        count(&buffer[..len]);
-        if to.write_all(&buffer[..len]).await.is_err() {
+        if !count(&buffer[..len]) || to.write_all(&buffer[..len]).await.is_err() {
             break;
         }
     }

@@ -62,10 +62,13 @@ pub(crate) struct Steward {
     lease: LeaseId,
     renewing: JoinHandle<()>,
     stage: Stage,
+    /// Since when it is on its way out.
+    stopping_since: Option<Instant>,
     seats: BTreeMap<ShardId, Seat>,
     chores: JoinSet<(ShardId, Chore, Result<()>)>,
     /// The put of its record.
-    publishing: JoinSet<()>,
+    publishing: JoinSet<Result<()>>,
+    is_refused: bool,
     failures: Failures,
     tails: Tails,
     probe: Probe,
@@ -116,9 +119,11 @@ impl Steward {
             server,
             lease,
             stage: Stage::Serving,
+            stopping_since: None,
             seats: BTreeMap::new(),
             chores: JoinSet::new(),
             publishing: JoinSet::new(),
+            is_refused: false,
             failures: Failures::default(),
             has_store: true,
             alone_since: None,
@@ -136,7 +141,7 @@ impl Steward {
                     self.renewing.abort();
                     self.presence.lease.give_up();
                     self.presence.gateway.revoke(self.lease).await;
-                    done.send(self.outcome).ok();
+                    done.send(self.outcome.and(self.tails.check())).ok();
                     return;
                 }
                 done.send(Ok(())).ok();
@@ -144,6 +149,9 @@ impl Steward {
             tokio::select! {
                 Some(order) = orders.recv(), if waiting.is_none() => {
                     self.stage = waiting.insert(order).stage;
+                    if self.stage != Stage::Serving {
+                        self.stopping_since.get_or_insert_with(Instant::now);
+                    }
                 }
                 Some(Ok(ended)) = self.chores.join_next() => self.note(ended),
                 _ = views.changed() => {}
@@ -176,7 +184,17 @@ impl Steward {
         }
         let is_published = self.publish(&view);
         self.follow_plan(&view);
-        is_published && self.chores.is_empty()
+        (is_published && self.chores.is_empty()) || self.has_given_up_on_etcd()
+    }
+
+    /// A full etcd renews leases and refuses writes. A stop waits one lease for those.
+    fn has_given_up_on_etcd(&self) -> bool {
+        let needs_only_etcd = |seat: &Seat| match seat {
+            Seat::Busy(chore) => matches!(chore, Chore::Take | Chore::Release),
+            Seat::Open | Seat::Spent => true,
+        };
+        self.stopping_since.is_some_and(|since| since.elapsed() > self.presence.settings.lease)
+            && self.seats.values().all(needs_only_etcd)
     }
 
     fn take_in(&mut self, health: Vec<Health>) {
@@ -227,6 +245,7 @@ impl Steward {
     async fn rejoin(&mut self) {
         self.renewing.abort();
         self.seats.clear();
+        self.tails = Tails::new(self.presence.settings.lease);
         match self.presence.register(&self.record(), false, self.is_drained).await {
             Ok(lease) => {
                 tracing::info!("joined the cluster again");
@@ -258,15 +277,21 @@ impl Steward {
     fn publish(&mut self, view: &View) -> bool {
         let (record, seen) = (self.record(), view.nodes.get(&self.presence.settings.address));
         let is_published = seen.is_some_and(|it| it.value == record);
-        self.publishing.try_join_next();
+        if let Some(Ok(outcome)) = self.publishing.try_join_next() {
+            let was_refused = std::mem::replace(&mut self.is_refused, outcome.is_err());
+            if let (Err(error), false) = (outcome, was_refused) {
+                tracing::warn!("cannot tell the other nodes of this one's state: {error}");
+            }
+        }
         if !is_published && self.publishing.is_empty() {
             let (presence, lease, revision) =
                 (self.presence.clone(), self.lease, revision_of(seen));
             self.publishing.spawn(async move {
                 let key = node_key(&presence.settings.address);
                 let put = [Write::Put(&key, encode(&record), lease)];
-                presence.gateway.write(&[(&key, revision)], &put).await.ok();
+                let written = presence.gateway.write(&[(&key, revision)], &put).await;
                 presence.look().await.ok();
+                written.map(drop)
             });
         }
         is_published
@@ -374,7 +399,7 @@ impl Steward {
             }
             (Chore::HandOver, Err(error)) if self.stage == Stage::Serving => {
                 tracing::warn!(%shard, "cannot hand a shard over for now: {error}");
-                self.tails.strand(shard);
+                self.tails.strand(shard, error);
                 None
             }
             (Chore::HandOver | Chore::Flush, Err(error)) => {

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use strandlog_model::{Result, ShardId};
+use strandlog_model::{Error, Result, ShardId};
 use strandlog_server::Handle;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -17,6 +17,7 @@ struct Stranded {
     /// From when it may be tried again, and until when a failure is put down to the store.
     next: Instant,
     until: Instant,
+    cause: Error,
 }
 
 pub(super) struct Tails {
@@ -43,9 +44,14 @@ impl Tails {
     }
 
     /// Notes that a handover of `shard` has failed.
-    pub fn strand(&mut self, shard: ShardId) {
+    pub fn strand(&mut self, shard: ShardId, cause: Error) {
         let next = Instant::now();
-        self.stranded.insert(shard, Stranded { next, until: next + self.patience });
+        self.stranded.insert(shard, Stranded { next, until: next + self.patience, cause });
+    }
+
+    /// Fails if the store may still lack the tail of a shard that is closed.
+    pub fn check(&self) -> Result<()> {
+        self.stranded.values().next().map_or(Ok(()), |it| Err(it.cause.clone()))
     }
 
     pub fn note_opened(&mut self, shard: ShardId) {
