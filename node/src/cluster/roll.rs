@@ -20,13 +20,24 @@ const WRITES: usize = 3;
 /// How long those have to answer. One that is starting has its port open, and says nothing.
 const PATIENCE: Duration = Duration::from_secs(2);
 
+/// The addresses that it has. A list that cannot be read, as under a retired key, has none.
+fn read(store: &dyn Store) -> Vec<String> {
+    let list = block_on(store.get(NAME)).ok().flatten().unwrap_or_default();
+    serde_json::from_slice(&list).unwrap_or_default()
+}
+
 /// Lists the nodes that are there now, for one that has just joined.
+///
+/// Former ones follow while there is room, since a node that has lost its lease joins again
+/// without a start.
 pub(super) fn write(store: &dyn Store, cluster: &dyn Cluster) -> Result<()> {
-    let mut written = Vec::new();
+    let (former, mut written) = (read(store), Vec::new());
     // Its put may have replaced that of a node which has joined since it looked.
     for _ in 0..WRITES {
         let status = block_on(cluster.fresh_status())?;
-        let nodes: Vec<_> = status.nodes.iter().take(NODES).map(|it| it.address.clone()).collect();
+        let present: Vec<_> = status.nodes.iter().map(|it| it.address.clone()).collect();
+        let absent = former.iter().filter(|node| !present.contains(node));
+        let nodes: Vec<_> = present.iter().chain(absent).take(NODES).cloned().collect();
         if nodes == written {
             break;
         }
@@ -44,9 +55,7 @@ pub(super) fn find_living(
     own: &str,
     peering: Peering,
 ) -> Result<Option<String>> {
-    // One under a retired key must not stand in the way.
-    let list = block_on(store.get(NAME)).ok().flatten().unwrap_or_default();
-    let nodes = serde_json::from_slice::<Vec<String>>(&list).unwrap_or_default();
+    let nodes = read(store);
     let ask = async |node: String| {
         let mut builder = Client::builder().peer(peering.secret.clone(), None);
         if let Some(pem) = &peering.tls_ca {

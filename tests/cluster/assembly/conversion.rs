@@ -143,6 +143,24 @@ fn a_new_etcd_replaces_a_lost_one() {
 
 #[test]
 #[ignore = "needs etcd"]
+fn another_etcd_is_refused_for_a_node_that_had_no_lease_at_the_last_start() {
+    let mut fleet = plan(2).start();
+    fleet.nodes[0].freeze();
+    fleet.settle();
+    fleet.nodes[1].end(rustix::process::Signal::TERM);
+    fleet.nodes[1].restart();
+    fleet.nodes[0].resume();
+    fleet.settle();
+
+    fleet.nodes[1].end(rustix::process::Signal::TERM);
+    let url = format!("{}/other", fleet.etcd.url());
+    fleet.nodes[1].set_flag("--etcd", &url);
+    let cause = format!("give the --etcd of its node {}", fleet.nodes[0].address());
+    refuses(&mut fleet.nodes[1], 1, &cause);
+}
+
+#[test]
+#[ignore = "needs etcd"]
 fn another_etcd_is_refused_while_a_node_answers_and_otherwise_fences_that() {
     let mut fleet = plan(1).start();
     write(&fleet.nodes[0], "before");
