@@ -169,7 +169,11 @@ fn a_table_moves_with_shard_0_and_a_sync_outlasts_that_whichever_writer_commits_
             strandlog_model::TopicChange::new().fold(Some("last-value".into())).fold_after(2);
         block_on(client.set_topic("t", fold)).unwrap();
         wait_until("each key is folded", || {
-            let records = block_on(async { client.read("t/**").await?.collect().await }).unwrap();
+            let records = match block_on(async { client.read("t/**").await?.collect().await }) {
+                // A fold has overtaken the read.
+                Err(error) if error.gap().is_some() => return false,
+                read => read.unwrap(),
+            };
             records.iter().filter(|record| record.is_snapshot()).count() as u64 == KEYS
         });
     }
