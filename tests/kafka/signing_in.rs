@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
@@ -53,6 +54,26 @@ fn a_stranger_may_only_ask_for_versions_and_sign_in() {
         assert!(peer.sign_in(wrong) == REFUSED && peer.is_closed(), "{wrong}");
     }
     assert!(!scene.log().contains(&token[30..60]));
+}
+
+#[test]
+fn a_refusal_does_not_come_together_with_the_close() {
+    let scene = Scene::start(&["--auth"]);
+    let refusals: [fn(&mut Peer) -> i16; 3] = [
+        |peer| peer.sign_in("wrong"),
+        |peer| peer.call(1, &handshake("GSSAPI")).error_code,
+        |peer| peer.call(1, &SaslAuthenticateRequest::default()).error_code,
+    ];
+    for refusal in refusals {
+        let (mut peer, began) = (scene.peer(), Instant::now());
+        assert!(refusal(&mut peer) != 0 && peer.is_closed());
+        assert!(began.elapsed() >= Duration::from_secs(1));
+    }
+
+    let mut peer = scene.peer();
+    assert_eq!(peer.sign_in("wrong"), REFUSED);
+    peer.send(1, &handshake("PLAIN"));
+    assert!(peer.is_closed(), "there is no second try");
 }
 
 #[test]

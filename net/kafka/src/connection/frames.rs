@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
 use strandlog_model::{Error, ErrorKind, Result};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::time::timeout;
 
 use crate::api;
@@ -69,6 +69,11 @@ impl Reader {
     pub async fn bare(&mut self) -> Result<Bytes> {
         let size = self.size(STRANGER_BYTES).await?;
         self.rest(&[], size).await
+    }
+
+    /// Completes once the peer has sent more, or has closed.
+    pub async fn stirred(&mut self) {
+        self.0.fill_buf().await.ok();
     }
 
     async fn size(&mut self, most: usize) -> Result<usize> {

@@ -1,6 +1,7 @@
 //! Signing in with SASL/PLAIN, whose password is a token.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
@@ -8,6 +9,7 @@ use kafka_protocol::messages::{
     SaslHandshakeResponse,
 };
 use strandlog_model::{Error, ErrorKind, Result, Token};
+use tokio::time::timeout;
 
 use super::Connection;
 use crate::api;
@@ -16,6 +18,9 @@ use crate::codes::Refusal;
 use crate::session::Session;
 
 const MECHANISM: &str = "PLAIN";
+/// How long a refused peer has to close first. kafka-python drops an answer that it reads together
+/// with the end of the stream, and would report a timeout in place of the cause.
+const HEARING: Duration = Duration::from_secs(1);
 
 fn denied(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Denied, message)
@@ -44,7 +49,7 @@ impl Connection {
                 ApiKey::SaslHandshake => return self.sign_in(frame).await,
                 ApiKey::SaslAuthenticate => {
                     let answer = refuse(&frame, ResponseError::IllegalSaslState, &out_of_turn())?;
-                    return self.writer.send(&answer).await.and(Err(out_of_turn()));
+                    return self.turn_away(&answer, out_of_turn()).await;
                 }
                 _ => {
                     return Err(denied(
@@ -61,11 +66,10 @@ impl Connection {
         let mut response = SaslHandshakeResponse::default().with_mechanisms(vec![MECHANISM.into()]);
         if !is_plain {
             response.error_code = ResponseError::UnsupportedSaslMechanism.code();
+            let error = denied("the peer wants another mechanism of SASL than PLAIN");
+            return self.turn_away(&handshake.head.answer(&response)?, error).await;
         }
         self.writer.send(&handshake.head.answer(&response)?).await?;
-        if !is_plain {
-            return Err(denied("the peer wants another mechanism of SASL than PLAIN"));
-        }
         let auth = self.shared.settings.auth;
         if handshake.head.version == 0 {
             // This version has no way to refuse but to close.
@@ -82,13 +86,25 @@ impl Connection {
                 Ok(token) => self.opening(token).await,
                 Err(error) => Err(error),
             };
-        let answer = match &opened {
-            Ok(_) => frame.head.answer(&SaslAuthenticateResponse::default())?,
+        match opened {
+            Ok(session) => {
+                let answer = frame.head.answer(&SaslAuthenticateResponse::default())?;
+                self.writer.send(&answer).await.map(|()| session)
+            }
             // Clients give up on a refusal, and try again after a close.
-            Err(error) if error.kind() == ErrorKind::Unavailable => return opened,
-            Err(error) => refuse(&frame, ResponseError::SaslAuthenticationFailed, error)?,
-        };
-        self.writer.send(&answer).await.and(opened)
+            Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
+            Err(error) => {
+                let answer = refuse(&frame, ResponseError::SaslAuthenticationFailed, &error)?;
+                self.turn_away(&answer, error).await
+            }
+        }
+    }
+
+    /// Sends a last `answer`, and fails with `error` once the peer has had time to read it.
+    async fn turn_away(&mut self, answer: &[u8], error: Error) -> Result<Arc<Session>> {
+        self.writer.send(answer).await?;
+        timeout(HEARING, self.reader.stirred()).await.ok();
+        Err(error)
     }
 }
 
