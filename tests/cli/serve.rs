@@ -1,10 +1,8 @@
 //! Starting and stopping a server, and what every command has in common.
 
-use std::net::TcpListener;
-
 use rustix::process::Signal;
 
-use crate::harness::{Running, Server, command, run};
+use crate::harness::{Port, Running, Server, command, run};
 use crate::{fill, names};
 
 #[test]
@@ -50,8 +48,8 @@ fn a_server_that_cannot_start_says_why() {
 
 #[test]
 fn an_unreachable_server_is_named() {
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
-    run(command(&["stats", "--server", &address]), b"").fails(1, &address);
+    let port = Port::reserve();
+    run(command(&["stats", "--server", port.address()]), b"").fails(1, port.address());
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::{Port, Running, wait_until};
+use super::{Port, Running, answers, wait_until};
 
 /// etcd on loopback. Dropping it kills the process and removes its files.
 pub struct Etcd {
@@ -50,20 +50,14 @@ impl Etcd {
         // A lone member waits out an election before it serves.
         serve.args(["--heartbeat-interval", "20", "--election-timeout", "200"]);
         self.process = Some(Running::start(serve));
-        wait_until("etcd is ready", || self.answers("/health", &[]));
+        wait_until("etcd is ready", || answers(&format!("{clients}/health"), &[]));
     }
 
     /// Raises or ends its alarm for a lack of space, under which it refuses puts.
     pub fn set_full(&self, is_full: bool) {
         let action = if is_full { "ACTIVATE" } else { "DEACTIVATE" };
         let alarm = format!(r#"{{"action":"{action}","memberID":1,"alarm":"NOSPACE"}}"#);
-        assert!(self.answers("/v3/maintenance/alarm", &["--data", &alarm]));
-    }
-
-    fn answers(&self, path: &str, flags: &[&str]) -> bool {
-        let mut curl = Command::new("curl");
-        curl.args(["--silent", "--fail", "--noproxy", "*"]).args(flags).arg(self.url() + path);
-        curl.output().unwrap().status.success()
+        assert!(answers(&(self.url() + "/v3/maintenance/alarm"), &["--data", &alarm]));
     }
 
     /// Where its clients reach it, as `127.0.0.1:PORT`.

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::{Port, Running, wait_until};
+use super::{Port, Running, answers, wait_until};
 
 /// MinIO with one bucket. Dropping it kills the process and removes its files.
 pub struct Minio {
@@ -26,10 +26,7 @@ impl Minio {
         let data = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let mut minio = Self { process: None, port: Port::reserve(), data };
         minio.resume();
-        let user = format!("{}:{}", Self::USER, Self::SECRET);
-        let signed = ["--aws-sigv4", "aws:amz:us-east-1:s3", "-u", &user, "-X", "PUT"];
-        let flags = [&signed[..], &["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]].concat();
-        wait_until("the bucket is made", || minio.curl(Self::BUCKET, &flags));
+        wait_until("the bucket is made", || Self::grants(minio.address(), "PUT", Self::BUCKET));
         minio
     }
 
@@ -47,7 +44,8 @@ impl Minio {
         serve
             .envs(["MINIO_UPDATE", "MINIO_CALLHOME_ENABLE", "MINIO_BROWSER"].map(|it| (it, "off")));
         self.process = Some(Running::start(serve));
-        wait_until("MinIO is ready", || self.curl("minio/health/cluster", &[]));
+        let health = format!("http://{}/minio/health/cluster", self.address());
+        wait_until("MinIO is ready", || answers(&health, &[]));
     }
 
     /// Where it listens, as `127.0.0.1:PORT`.
@@ -65,9 +63,11 @@ impl Minio {
         ]
     }
 
-    fn curl(&self, path: &str, flags: &[&str]) -> bool {
-        let mut curl = Command::new("curl");
-        curl.args(["--silent", "--fail", "--noproxy", "*"]).args(flags);
-        curl.arg(format!("http://{}/{path}", self.address())).output().unwrap().status.success()
+    /// Whether the S3 server on `address` grants a request with those keys.
+    pub fn grants(address: &str, method: &str, path: &str) -> bool {
+        let user = format!("{}:{}", Self::USER, Self::SECRET);
+        let signed = ["--aws-sigv4", "aws:amz:us-east-1:s3", "-u", &user, "-X", method];
+        let flags = [&signed[..], &["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]].concat();
+        answers(&format!("http://{address}/{path}"), &flags)
     }
 }

@@ -12,7 +12,7 @@ mod server;
 pub use etcd::Etcd;
 pub use minio::Minio;
 pub use port::Port;
-pub use process::{Finished, Running, command, run};
+pub use process::{Finished, Running, answers, command, run};
 pub use server::Server;
 
 use std::time::{Duration, Instant};

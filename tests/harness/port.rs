@@ -6,7 +6,7 @@ use tokio::net::TcpSocket;
 /// server that is down are refused, and never reach another test's server.
 pub struct Port {
     /// Bound but not listening, which lets one listener with `SO_REUSEADDR` share the port.
-    _socket: TcpSocket,
+    socket: TcpSocket,
     address: String,
 }
 
@@ -16,7 +16,12 @@ impl Port {
         let socket = TcpSocket::new_v4().unwrap();
         socket.set_reuseaddr(true).unwrap();
         socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
-        Self { address: socket.local_addr().unwrap().to_string(), _socket: socket }
+        Self { address: socket.local_addr().unwrap().to_string(), socket }
+    }
+
+    /// Its number.
+    pub fn number(&self) -> u16 {
+        self.socket.local_addr().unwrap().port()
     }
 
     /// It as `127.0.0.1:PORT`.

@@ -199,3 +199,10 @@ impl Finished {
 fn parse(line: &str) -> Value {
     serde_json::from_str(line).unwrap_or_else(|error| panic!("{line:?} is not JSON: {error}"))
 }
+
+/// Whether curl, with `flags`, gets a success from `url`.
+pub fn answers(url: &str, flags: &[&str]) -> bool {
+    let mut curl = Command::new("curl");
+    curl.args(["--silent", "--fail", "--noproxy", "*"]).args(flags).arg(url);
+    curl.output().unwrap().status.success()
+}

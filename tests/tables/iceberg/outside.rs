@@ -4,19 +4,19 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use super::services::Service;
+use super::services::{Seaweed, server_of};
 use super::{append, create, folder, set_schema, show, sync};
-use crate::harness::{Server, run, wait_until};
+use crate::harness::{Minio, Server, run, wait_until};
 
 const ORDERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../shared/data/bitstamp-orders.csv.gz");
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/tables/iceberg/query.py");
 
-/// Runs `query.py`, and gives the rows of each query.
+/// Runs `query.py`, with the S3 server on `s3` if any, and gives the rows of each query.
 #[track_caller]
-fn ask(service: Option<&Service>, source: &[&str], queries: &[&str]) -> Value {
+fn ask(s3: Option<&str>, source: &[&str], queries: &[&str]) -> Value {
     let mut python = Command::new(std::env::var("TABLE_READERS").expect("TABLE_READERS is set"));
     python.arg(SCRIPT).args(source).env_clear().env("AWS_EC2_METADATA_DISABLED", "true");
-    python.envs(service.iter().flat_map(|it| it.variables()));
+    python.envs(s3.into_iter().flat_map(Minio::environment));
     run(python, queries.join("\n").as_bytes()).json().into()
 }
 
@@ -163,15 +163,15 @@ const SUMS: [&str; 1] = ["select count(*), count(distinct version), sum(time) fr
 #[test]
 #[ignore = "needs MinIO, PyIceberg and DuckDB"]
 fn a_table_in_a_bucket_needs_no_catalog() {
-    let minio = Service::minio();
-    let mut server = minio.server();
+    let minio = Minio::start();
+    let mut server = server_of(minio.address());
     let create = |warehouse| ["table", "create", "t", "t/**", "--warehouse", warehouse];
     server.run(&create("s3://absent")).fails(1, "the bucket does not exist");
     server.run(&create("s3://me:secret@warehouse")).fails(2, "takes no credentials");
-    server.run(&create("s3://warehouse/some/lake/")).ok();
+    server.run(&create("s3://strandlog/some/lake/")).ok();
     live_a_little(&mut server);
     assert_eq!(
-        ask(Some(&minio), &["static", "s3://warehouse/some/lake/t"], &SUMS),
+        ask(Some(minio.address()), &["static", "s3://strandlog/some/lake/t"], &SUMS),
         json!([[[24, 24, 300]]])
     );
 
@@ -183,13 +183,13 @@ fn a_table_in_a_bucket_needs_no_catalog() {
 #[test]
 #[ignore = "needs SeaweedFS, PyIceberg and DuckDB"]
 fn a_table_in_a_rest_catalog_outlasts_a_compaction_and_an_expiry() {
-    let seaweed = Service::seaweed();
-    let (mut server, catalog) = (seaweed.server(), seaweed.catalog.as_deref().unwrap());
+    let seaweed = Seaweed::start();
+    let (mut server, catalog) = (server_of(&seaweed.s3), seaweed.catalog.as_str());
     let create = |it| ["table", "create", "t", "t/**", "--catalog", catalog, "--warehouse", it];
     server.run(&create("lake")).fails(1, "does not make the table");
     server.run(&create("s3://warehouse")).ok();
     live_a_little(&mut server);
-    assert_eq!(ask(Some(&seaweed), &["compact", catalog], &SUMS), json!([[[24, 24, 300]]]));
+    assert_eq!(ask(Some(&seaweed.s3), &["compact", catalog], &SUMS), json!([[[24, 24, 300]]]));
     server.run(&["topic", "set", "t", "--schema", "none"]).ok();
     for _ in 0..15 {
         append(&server, &["t/a"]);
@@ -197,5 +197,5 @@ fn a_table_in_a_rest_catalog_outlasts_a_compaction_and_an_expiry() {
     }
     server.restart();
     assert_eq!(sync(&server)["records"], 39);
-    assert_eq!(ask(Some(&seaweed), &["catalog", catalog], &SUMS), json!([[[39, 39, 300]]]));
+    assert_eq!(ask(Some(&seaweed.s3), &["catalog", catalog], &SUMS), json!([[[39, 39, 300]]]));
 }
