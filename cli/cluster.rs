@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use serde_json::{Value, json};
 use strandlog_client::{ClusterStatus, NodeInfo, NodeState};
-use strandlog_model::{Error, ErrorKind, ShardId};
+use strandlog_model::{Error, ShardId};
 
 use crate::args::Global;
 use crate::exit::Done;
@@ -59,7 +59,7 @@ fn show(status: &ClusterStatus, json: bool) -> Done {
     }
     let Some(trouble) = &status.trouble else { return Ok(()) };
     let message = format!("what {} knows may be out of date: {trouble}", status.node);
-    Err(Error::new(ErrorKind::Unavailable, message).into())
+    Err(Error::unavailable(message).into())
 }
 
 fn facts(node: &NodeInfo, status: &ClusterStatus, json: bool) -> Facts {

@@ -1,9 +1,10 @@
 //! Says why a command waits for a cluster, since a follower or a consumer never fails for that.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use strandlog_model::Error;
+use strandlog_model::sync::lock;
 
 /// A shorter wait is only a move.
 const QUIET: Duration = Duration::from_secs(3);
@@ -18,7 +19,7 @@ struct Trouble {
 
 fn trouble() -> MutexGuard<'static, Trouble> {
     static TROUBLE: Mutex<Trouble> = Mutex::new(Trouble { last: None, noted: None });
-    TROUBLE.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&TROUBLE)
 }
 
 /// Takes the client's word that it has `waited` for a shard because of `error`.

@@ -105,7 +105,7 @@ impl Parts {
 }
 
 pub(crate) fn stopping() -> Error {
-    Error::new(ErrorKind::Unavailable, "the server is stopping")
+    Error::unavailable("the server is stopping")
 }
 
 /// The owner of a range of key hashes, and of everything about those keys.

@@ -1,9 +1,10 @@
 //! Where a running workload stands, for whoever wants to show it.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use strandlog_model::sync::lock;
 use strandlog_model::{Error, Result};
 
 use crate::ledger::broken;
@@ -24,12 +25,12 @@ struct Gauge {
 impl Progress {
     /// What the workload is doing, the steps of that which are done, and how many there are.
     pub fn read(&self) -> (String, u64, u64) {
-        let (stage, steps) = self.0.stage.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let (stage, steps) = lock(&self.0.stage).clone();
         (stage, self.0.done.load(Relaxed).min(steps), steps)
     }
 
     pub(crate) fn begin(&self, stage: &str, steps: u64) {
-        *self.0.stage.lock().unwrap_or_else(PoisonError::into_inner) = (stage.to_owned(), steps);
+        *lock(&self.0.stage) = (stage.to_owned(), steps);
         self.0.done.store(0, Relaxed);
     }
 

@@ -105,6 +105,12 @@ impl Error {
         Self::new(ErrorKind::Damaged, message)
     }
 
+    /// An [`ErrorKind::Unavailable`].
+    #[cold]
+    pub fn unavailable(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Unavailable, message)
+    }
+
     /// An [`ErrorKind::Limit`] on what is under way at once.
     #[cold]
     pub fn passing_limit(message: impl Into<String>) -> Self {

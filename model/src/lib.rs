@@ -24,6 +24,7 @@ mod schema;
 mod selection;
 mod settings;
 pub mod sink;
+pub mod sync;
 mod table;
 mod tenant;
 mod token;

@@ -33,7 +33,7 @@ impl Catalog {
             Some(newest) if newest.source == *source => return Ok(Vec::new()),
             _ if newest.map(|it| it.info.id) != checked_against => {
                 let message = format!("the schema {name:?} has changed meanwhile; try again");
-                return Err(Error::new(ErrorKind::Unavailable, message));
+                return Err(Error::unavailable(message));
             }
             Some(_) if version as usize > limits::SCHEMA_VERSIONS => {
                 let message = format!(

@@ -158,7 +158,7 @@ impl Group {
 
     async fn posted(&self, topic: &Topic, timer: Timer, stored: Result<()>) -> Result<()> {
         if self.ledger.borrow().progress.reset.is_some() {
-            return Err(Error::new(ErrorKind::Unavailable, "the group is being reset"));
+            return Err(Error::unavailable("the group is being reset"));
         }
         match (self.awaiting(timer).await?, stored) {
             (None, _) => {}

@@ -114,7 +114,7 @@ impl Log {
         let cause = self.failure.borrow().as_ref().map(Error::to_string).unwrap_or_default();
         if self.files.is_shared() {
             let message = format!("this shard takes no writes {}: {cause}", self.until_when());
-            return Error::new(ErrorKind::Unavailable, message);
+            return Error::unavailable(message);
         }
         let message = format!("this shard takes no writes until the server is restarted: {cause}");
         Error::new(ErrorKind::Failed, message)

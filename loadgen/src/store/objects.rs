@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use strandlog_model::Result;
+use strandlog_model::sync::lock;
 use tempfile::{NamedTempFile, TempPath};
 
 use crate::machine::Scratch;
@@ -35,7 +36,7 @@ impl Objects {
 
     /// Each under its name.
     pub fn named(&self) -> MutexGuard<'_, BTreeMap<String, Arc<Object>>> {
-        self.named.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.named)
     }
 
     /// Takes `len` bytes of `input` as an object that has no name yet.

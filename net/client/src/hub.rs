@@ -5,10 +5,11 @@
 //! None is held across an `await`.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use futures_util::future::try_join_all;
 use serde::de::DeserializeOwned;
+use strandlog_model::sync::lock;
 use strandlog_model::{Error, ErrorKind, Result, ShardId};
 use strandlog_wire::call::{Request, Welcome};
 use tokio::runtime::Handle;
@@ -130,11 +131,6 @@ impl Hub {
     pub fn is_finished(&self) -> bool {
         self.is_closed() && lock(&self.pipeline).is_empty()
     }
-}
-
-/// Locks `mutex` even if it is poisoned: handles lock as they drop, also during a panic.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The error for a server that broke the protocol.

@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use strandlog_model::sync::lock;
 use strandlog_model::{Error, ErrorKind, Result};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::etcd::{LeaseId, Revision, Write};
-use crate::lock;
 use crate::presence::{Presence, RETRY};
 use crate::view::{
     Blank, CHARTER, FOUNDER, Record, View, drain_key, encode, node_key, revision_of,
@@ -113,7 +113,7 @@ impl Presence {
         self.gateway.write(&expected, &writes).await?;
         if self.look().await?.nodes.get(address).is_none_or(|it| it.lease != lease) {
             self.gateway.revoke(lease).await;
-            return Err(Error::new(ErrorKind::Unavailable, "the cluster changed as it joined"));
+            return Err(Error::unavailable("the cluster changed as it joined"));
         }
         self.lease.extend(sent);
         self.lease.is_gone.store(false, Relaxed);
@@ -128,7 +128,7 @@ impl Presence {
         }
         if !at_start && view.nodes.contains_key(address) {
             let message = format!("{etcd} has another node as {address}; check --advertise");
-            return Err(Error::new(ErrorKind::Unavailable, message));
+            return Err(Error::unavailable(message));
         }
         for (node, other) in view.nodes.iter().filter(|(node, _)| *node != address) {
             let flags = [("--auth", other.value.auth, own.auth), ("TLS", other.value.tls, own.tls)];

@@ -16,7 +16,7 @@ mod steward;
 mod view;
 
 use std::ops::RangeInclusive;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use strandlog_model::Result;
@@ -47,8 +47,4 @@ pub struct Settings {
     pub peering: Peering,
     /// Makes one cheap request of the store. It may block.
     pub probe: Arc<dyn Fn() -> Result<()> + Send + Sync>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

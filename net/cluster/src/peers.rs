@@ -5,12 +5,12 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
 use strandlog_client::{Client, Lobby};
-use strandlog_model::{Error, ErrorKind, Result};
+use strandlog_model::sync::lock;
+use strandlog_model::{Error, Result};
 use strandlog_wire::call::Request;
 use tokio::time::sleep;
 
 use crate::etcd::LeaseId;
-use crate::lock;
 use crate::presence::{Presence, RETRY};
 use crate::view::View;
 
@@ -29,7 +29,7 @@ impl Peers {
 
 impl Presence {
     pub async fn call(&self, node: &str, request: Request) -> Result<Value> {
-        let gone = || Error::new(ErrorKind::Unavailable, format!("the node {node} has left"));
+        let gone = || Error::unavailable(format!("the node {node} has left"));
         let lease_of = |view: &View| view.nodes.get(node).map(|it| it.lease);
         let lease = match lease_of(&self.view()) {
             Some(lease) => lease,

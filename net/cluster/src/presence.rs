@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use serde_json::Value;
 use strandlog_model::cluster::{ClusterStatus, Peering};
+use strandlog_model::sync::lock;
 use strandlog_model::{Error, ErrorKind, Result};
 use strandlog_server::Cluster;
 use strandlog_wire::call::Request;
@@ -20,7 +21,7 @@ use crate::lease::Lease;
 use crate::peers::Peers;
 use crate::plan::{plan, room};
 use crate::view::{Blank, View, drain_key, encode, node_key};
-use crate::{Charter, Settings, lock};
+use crate::{Charter, Settings};
 
 /// The wait before a request to etcd that has failed is made again.
 pub(crate) const RETRY: Duration = Duration::from_millis(100);
@@ -70,7 +71,7 @@ impl Presence {
         let cause =
             cause.unwrap_or_else(|| format!("{} has not renewed it", self.gateway.describe()));
         let message = format!("the node {} has no lease: {cause}", self.settings.address);
-        Err(Error::new(ErrorKind::Unavailable, message))
+        Err(Error::unavailable(message))
     }
 
     /// Reads etcd, and tells all who watch.
@@ -129,10 +130,7 @@ impl Presence {
             Write::Delete(&key)
         };
         if !self.gateway.write(&[(&node_key(node), record.revision)], &[write]).await? {
-            return Err(Error::new(
-                ErrorKind::Unavailable,
-                format!("{node} has changed; try again"),
-            ));
+            return Err(Error::unavailable(format!("{node} has changed; try again")));
         }
         let mut view = self.look().await?;
         while drain && !is_drained(&view, node, shards)? {

@@ -5,11 +5,12 @@
 use std::collections::HashMap;
 use std::ops::Deref;
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use strandlog_client::Client;
 use strandlog_model::cluster::{ClusterStatus, Peering};
+use strandlog_model::sync::lock;
 use strandlog_model::{Error, ErrorKind, Result, ShardId, TenantId, Token};
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep};
@@ -221,10 +222,6 @@ impl Drop for Lease {
     fn drop(&mut self) {
         *lock(&self.slot.used) = Instant::now();
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

@@ -8,16 +8,17 @@ use axum::extract::Request;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
 use serde::Serialize;
+use strandlog_model::sync::lock;
 use strandlog_model::{Error, ErrorKind, Token};
 use strandlog_server::{Cluster, Handle};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
+use crate::Phase;
 use crate::listener::Link;
 use crate::problem::Problem;
 use crate::query::{Query, decode};
 use crate::route::{Answer, JSON, LINES, Route};
-use crate::{Phase, lock};
 
 /// How often a request that waits looks at its node's lease.
 const LEASE_LOOKS: Duration = Duration::from_secs(1);
@@ -65,7 +66,7 @@ impl Shared {
 }
 
 pub(crate) fn stopping() -> Error {
-    Error::new(ErrorKind::Unavailable, "the server is stopping")
+    Error::unavailable("the server is stopping")
 }
 
 /// A request. Once it has a client, it counts as under way for as long as this lives.

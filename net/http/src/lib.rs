@@ -31,7 +31,7 @@ mod routes;
 mod shape;
 
 use std::net::TcpListener;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use rustls::ServerConfig;
@@ -145,8 +145,4 @@ impl Drop for Http {
         let crowd = self.crowd.clone();
         self.threads.wait_for(async move { timeout(FAREWELL, crowd.dismiss()).await });
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

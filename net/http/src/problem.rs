@@ -26,7 +26,7 @@ impl Problem {
     }
 
     pub fn unavailable(cause: impl Into<String>) -> Self {
-        Error::new(ErrorKind::Unavailable, cause).into()
+        Error::unavailable(cause).into()
     }
 
     /// The same, with one more member.

@@ -6,11 +6,12 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use kafka_protocol::protocol::StrBytes;
+use strandlog_model::sync::lock;
 use strandlog_model::{Error, ErrorKind, Result};
 use tokio::time::timeout;
 
 use crate::codec::{Counted, Frame, Head};
-use crate::room::{Held, WORK_SHARE, lock};
+use crate::room::{Held, WORK_SHARE};
 use crate::session::Session;
 
 /// The most that one field of a request takes once it is decoded.

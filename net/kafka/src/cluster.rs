@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use kafka_protocol::messages::BrokerId;
 use strandlog_gateway::home_of;
 use strandlog_model::cluster::{ClusterStatus, NodeInfo};
-use strandlog_model::{Error, ErrorKind, Result, ShardId, TenantId};
+use strandlog_model::{Error, Result, ShardId, TenantId};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::broker::Broker;
@@ -66,10 +66,7 @@ impl Roster {
             }
         }
         if brokers.is_empty() {
-            return Err(Error::new(
-                ErrorKind::Unavailable,
-                "this node has yet to join its cluster",
-            ));
+            return Err(Error::unavailable("this node has yet to join its cluster"));
         }
         // Any broker serves any partition, and waits for a shard that is between two owners.
         let stand_in =

@@ -5,9 +5,10 @@
 //! each, since one that waits for its rate holds its part for long.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use strandlog_model::TenantId;
+use strandlog_model::sync::lock;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::api::{self, Manner};
@@ -135,11 +136,6 @@ impl Held {
         let spare = self.bytes().saturating_sub(bytes);
         self.0.iter_mut().flatten().for_each(|permit| drop(permit.split(spare)));
     }
-}
-
-/// Locks `mutex` even if it is poisoned: none guards what a panic could leave half changed.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

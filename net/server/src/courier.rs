@@ -19,7 +19,7 @@ use strandlog_model::{
 
 use crate::catalog::Wished;
 use crate::mail::Post;
-use crate::peers::{Question, RETRY, is_passing, unavailable};
+use crate::peers::{Question, RETRY, is_passing};
 use crate::seat::Seat;
 use crate::stopping;
 use crate::tasks::within;
@@ -111,7 +111,7 @@ impl Seat {
         let batch = Batch { tenant: to.tenant, topic: to.topic, sender: None, records: &records };
         self.check_serving()?;
         if shard.catalog().is_held(to.topic) {
-            return Err(unavailable("the topic is being changed"));
+            return Err(Error::unavailable("the topic is being changed"));
         }
         // In a cluster, a failure of this node must not block the letter's key.
         let passing = |error: Error| match self.post.cluster {
@@ -143,7 +143,7 @@ impl Post {
     /// Stores another node's dead letter.
     pub async fn take_letter(&self, to: Address, batch: Arc<[u8]>) -> Result<()> {
         let stored = within(LETTER, self.visit(to.shard, move |seat| seat.store_letter(to, batch)));
-        stored.await.ok_or_else(|| unavailable(format!("shard {} is slow", to.shard)))??
+        stored.await.ok_or_else(|| Error::unavailable(format!("shard {} is slow", to.shard)))??
     }
 }
 

@@ -214,5 +214,5 @@ fn alone() -> Error {
 }
 
 fn stopping() -> Error {
-    Error::new(ErrorKind::Unavailable, "the server is stopping")
+    Error::unavailable("the server is stopping")
 }

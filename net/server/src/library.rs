@@ -2,11 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fmt::Debug;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard, mpsc};
 
 use futures_channel::oneshot;
 use strandlog_engine::catalog::{Catalog, Source, Wish};
 use strandlog_model::extension::{Extension, Point};
+use strandlog_model::sync::lock;
 use strandlog_model::{Error, ErrorKind, Result, SchemaSource, SchemaVersion, TenantId};
 
 use crate::stopping;
@@ -152,6 +153,6 @@ impl Library {
     }
 
     fn lock(&self) -> MutexGuard<'_, HashMap<u32, Arc<dyn Extension>>> {
-        self.made.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.made)
     }
 }

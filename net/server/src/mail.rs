@@ -14,7 +14,7 @@ use futures_channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use futures_channel::oneshot;
 use futures_util::future::join_all;
 use strandlog_engine::catalog::{Catalog, Change};
-use strandlog_model::{Error, ErrorKind, Result, ShardId};
+use strandlog_model::{Error, Result, ShardId};
 
 use crate::accept::{Admitted, Descriptors};
 use crate::berth::Sweep;
@@ -164,7 +164,7 @@ impl Post {
         question: impl FnOnce(Rc<Seat>) -> F + Send + 'static,
     ) -> Result<T> {
         let absent = || match self.cluster {
-            Some(_) => Error::new(ErrorKind::Unavailable, format!("shard {shard} is moving")),
+            Some(_) => Error::unavailable(format!("shard {shard} is moving")),
             None => stopping(),
         };
         let (done, answer) = oneshot::channel();

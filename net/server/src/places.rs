@@ -1,8 +1,9 @@
 //! Which shards this process has, and on which core.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
+use strandlog_model::sync::lock;
 use strandlog_model::{Error, ErrorKind, Result, ShardId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,7 +62,7 @@ impl Places {
             Some(Place { phase: Phase::Open, .. }) => return Ok(false),
             Some(_) => {
                 let message = format!("shard {shard} is still being opened or closed");
-                return Err(Error::new(ErrorKind::Unavailable, message));
+                return Err(Error::unavailable(message));
             }
             None if taken.len() >= self.most => {
                 let message = format!("this node has {} shards, its --max-shards", self.most);
@@ -86,7 +87,7 @@ impl Places {
     }
 
     fn lock(&self) -> MutexGuard<'_, BTreeMap<ShardId, Place>> {
-        self.taken.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.taken)
     }
 }
 

@@ -9,12 +9,12 @@ use std::time::Duration;
 use strandlog_client::{Client, Cursor, Event, Reader, Record, Setback};
 use strandlog_model::cluster::Peering;
 use strandlog_model::sink::{Row, Sink, Writer};
+use strandlog_model::sync::lock;
 use strandlog_model::{
     Error, ErrorKind, Gap, GapReason, Result, SchemaVersion, TableSettings, TableStatus,
 };
 use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::lock;
 use crate::mark::Mark;
 use crate::worker::{Asker, Desk};
 

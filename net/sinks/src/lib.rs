@@ -10,11 +10,12 @@ mod worker;
 use std::collections::BTreeMap;
 use std::os::unix::net::UnixStream;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use strandlog_model::cluster::Peering;
 use strandlog_model::sink::Sink;
+use strandlog_model::sync::lock;
 use strandlog_model::{
     Error, ErrorKind, Position, Result, ShardId, TableInfo, TableSettings, TableStatus, TenantId,
 };
@@ -108,7 +109,7 @@ impl Host {
         async move {
             // A client asks again, and so finds the table's next writer, or that it has none.
             let message = "the table was deleted or is moving, or the server is stopping";
-            let gone = || Error::new(ErrorKind::Unavailable, message);
+            let gone = || Error::unavailable(message);
             answer.ok_or_else(gone)?.await.ok_or_else(gone)?
         }
     }
@@ -134,8 +135,4 @@ impl Host {
             Error::new(ErrorKind::Unsupported, format!("this server has no sink {name:?}{fix}"))
         })
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -4,13 +4,14 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use strandlog_model::sink::Sink;
-use strandlog_model::{Error, ErrorKind, Result, TableInfo, TableStatus};
+use strandlog_model::sync::lock;
+use strandlog_model::{Error, Result, TableInfo, TableStatus};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{oneshot, watch};
 
+use crate::Server;
 use crate::copy::Copier;
-use crate::{Server, lock};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const LAST_BACKOFF: Duration = Duration::from_secs(30);
@@ -97,7 +98,7 @@ impl Desk {
     /// commit or a sweep by a former writer would make the present one start again.
     pub fn check_wanted(&self) -> Result<()> {
         if self.syncs.is_closed() {
-            return Err(Error::new(ErrorKind::Unavailable, "the table is no longer written here"));
+            return Err(Error::unavailable("the table is no longer written here"));
         }
         self.server.check_lease()
     }

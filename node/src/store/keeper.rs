@@ -10,6 +10,7 @@ use futures_channel::oneshot;
 use futures_lite::future::block_on;
 use strandlog_engine::catalog::{Catalog, Change};
 use strandlog_model::codec::Scheme;
+use strandlog_model::sync::lock;
 use strandlog_model::{Error, ErrorKind, Result, limits};
 use strandlog_tier::{Chain, Head, Mark};
 
@@ -132,12 +133,12 @@ impl Drop for Keeper {
 }
 
 fn ended() -> Error {
-    Error::new(ErrorKind::Unavailable, "the server is stopping")
+    Error::unavailable("the server is stopping")
 }
 
 impl Shared {
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     /// Waits until there is something to do; `None` once the server has stopped.

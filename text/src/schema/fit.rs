@@ -2,10 +2,11 @@
 
 use strandlog_client::{Client, NewRecord};
 use strandlog_model::record::{Body, put_header};
+use strandlog_model::sync::lock;
 use strandlog_model::translation::{Fitter, Written, looks_like_json};
 use strandlog_model::{ErrorKind, Result, SchemaFormat, SchemaSource, SchemaVersion, topic_of};
 
-use super::{Schemas, keep, lock};
+use super::{Schemas, keep};
 
 /// What a topic asks of its values.
 pub struct Demand {

@@ -4,8 +4,9 @@ mod fit;
 mod show;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
+use strandlog_model::sync::lock;
 use strandlog_model::translation::{Fitter, Printer, Translator};
 use strandlog_model::{Error, ErrorKind, Result};
 
@@ -50,8 +51,4 @@ fn keep<T>(kept: &Mutex<HashMap<u32, T>>, id: u32, compiled: T) {
         kept.clear();
     }
     kept.insert(id, compiled);
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

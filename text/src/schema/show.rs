@@ -5,10 +5,11 @@ use std::sync::{Arc, Mutex};
 
 use strandlog_client::{Client, Record};
 use strandlog_model::record::Body;
+use strandlog_model::sync::lock;
 use strandlog_model::translation::Printer;
 use strandlog_model::{ErrorKind, Result, SchemaFormat, SchemaInfo, SchemaVersion};
 
-use super::{Schemas, keep, lock};
+use super::{Schemas, keep};
 use crate::output::record::Shown;
 
 /// The versions that a reader or a consumer has met.

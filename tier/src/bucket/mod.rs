@@ -229,7 +229,7 @@ impl Bucket {
         let request = make(self.client.clone(), format!("{}{name}", self.folder));
         self.threads.handle.spawn(async move { done.send(request.await).ok() });
         Box::pin(async {
-            let stopped = |_| Error::new(ErrorKind::Unavailable, "the server is stopping");
+            let stopped = |_| Error::unavailable("the server is stopping");
             outcome.await.map_err(stopped)?
         })
     }

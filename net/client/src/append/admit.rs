@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use strandlog_model::sync::lock;
 use strandlog_model::{Error, ErrorKind, Order, Result, TopicInfo};
 use strandlog_wire::call::Request;
 
 use super::batch::{Sender, Unit};
 use super::pipeline::{Offer, Pipeline, Taken, not_total};
-use crate::hub::{Hub, lock};
+use crate::hub::Hub;
 
 /// Offers `unit` until it is taken. `check` may refuse it, under the pipeline's lock.
 ///

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use strandlog_model::Result;
+use strandlog_model::sync::lock;
 
 use super::admit::admit;
 use super::pipeline::{Began, Offer, Pipeline, behind};
 use super::tally::Tally;
 use super::{NewRecord, Progress, Ticket};
 use crate::Client;
-use crate::hub::lock;
 
 /// With so many records unanswered, a producer whose records wait for groups waits too.
 const WAITING_RECORDS: u64 = 8192;

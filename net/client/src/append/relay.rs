@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use strandlog_model::batch::{Item, Origin, Terms};
 use strandlog_model::record::Body;
+use strandlog_model::sync::lock;
 use strandlog_model::{Error, ErrorKind, Offset, Result, ShardId, TopicInfo, limits};
 
 use super::batch::{Batch, Target};
@@ -16,7 +17,6 @@ use super::manner::Manner;
 use super::pipeline::behind;
 use super::ticket::{Answer, Fate, Receipt};
 use crate::Client;
-use crate::hub::lock;
 
 /// Records of one topic for one shard, encoded as they are pushed.
 #[derive(Clone, Debug, Default)]

@@ -3,6 +3,7 @@
 use std::borrow::Borrow;
 
 use strandlog_model::batch::{Item, Terms};
+use strandlog_model::sync::lock;
 use strandlog_model::{Error, Result, limits, topic_of};
 use tokio::task::coop::unconstrained;
 
@@ -12,7 +13,6 @@ use super::manner::Manner;
 use super::pipeline::{Began, Pipeline};
 use super::{Appended, IntoBytes, IntoKey, NewRecord, Replied, Ticket};
 use crate::Client;
-use crate::hub::lock;
 
 impl Client {
     /// Appends `value` to `key`, as [`Client::send`] does.

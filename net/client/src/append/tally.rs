@@ -3,9 +3,8 @@
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use strandlog_model::sync::lock;
 use strandlog_model::{Error, Result};
-
-use crate::hub::lock;
 
 /// What has become of a [`Producer`](crate::Producer)'s records so far.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -5,9 +5,8 @@ use std::pin::Pin;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll, Waker};
 
+use strandlog_model::sync::lock;
 use strandlog_model::{Error, Result, Timestamp, Version};
-
-use crate::hub::lock;
 
 /// A record that the server has, as durably as its topic asks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

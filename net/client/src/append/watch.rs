@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use strandlog_model::bytes::Reader;
+use strandlog_model::sync::lock;
 use strandlog_model::wait::Told;
 use strandlog_model::{Result, ShardId};
 use strandlog_wire::call::Request;
@@ -15,7 +16,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
 use super::waiting::Waiting;
-use crate::hub::{Hub, broken, lock};
+use crate::hub::{Hub, broken};
 use crate::link::{End, Flow, Listener, runtime_gone};
 
 /// How often it looks whether anybody still cares.

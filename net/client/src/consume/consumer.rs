@@ -3,6 +3,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use futures_util::future::{BoxFuture, join_all};
+use strandlog_model::sync::lock;
 use strandlog_model::{Error, ErrorKind, Gap, GroupInfo, Result};
 use strandlog_wire::call::Request;
 use tokio::time::{Instant, sleep};
@@ -10,7 +11,6 @@ use tokio::time::{Instant, sleep};
 use super::Delivery;
 use super::membership::Membership;
 use crate::Client;
-use crate::hub::lock;
 
 /// How long answers may gather while the user never has to wait, and so never yields.
 const GATHER: Duration = Duration::from_micros(500);

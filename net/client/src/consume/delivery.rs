@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
+use strandlog_model::sync::lock;
 use strandlog_model::wait::check_reply;
 use strandlog_model::{Result, limits};
 use tokio::time::Instant;
@@ -13,7 +14,6 @@ use super::membership::Membership;
 use super::seat::Seat;
 use super::state::Run;
 use crate::Record;
-use crate::hub::lock;
 
 /// The next records of one key, which no other consumer gets while this one holds them.
 ///

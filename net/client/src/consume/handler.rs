@@ -9,13 +9,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use foldhash::HashSet;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{StreamExt, TryFutureExt};
+use strandlog_model::sync::lock;
 use strandlog_model::{KeyHash, Result};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
 use super::{Consumer, Delivery, Flushed};
 use crate::Record;
-use crate::hub::lock;
 
 /// One record for a handler. It dereferences to the [`Record`].
 #[derive(Clone, Debug)]

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use strandlog_model::sync::lock;
 use strandlog_model::{ErrorKind, Result, ShardId, limits};
 use strandlog_wire::call::{Joined, parse_reply};
 use strandlog_wire::message::{Deliveries, Gap, Reply, Settled};
@@ -13,7 +14,7 @@ use super::membership::Membership;
 use super::seat::Phase;
 use super::state::Run;
 use crate::Record;
-use crate::hub::{broken, lock};
+use crate::hub::broken;
 use crate::link::{End, Flow, Listener};
 
 /// Hears the stream of one seat in one term.

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use strandlog_model::sync::lock;
 use strandlog_model::{Error, ErrorKind, GroupInfo};
 use strandlog_wire::call::Request;
 use strandlog_wire::message::Settle;
@@ -12,7 +13,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::listeners::{SeatListener, SettleListener};
 use super::seat::Phase;
 use super::state::State;
-use crate::hub::{Hub, lock};
+use crate::hub::Hub;
 use crate::link::Listener;
 
 /// With this many frames of acks unanswered, further ones gather instead.

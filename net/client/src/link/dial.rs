@@ -4,6 +4,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use strandlog_model::cluster::{Membership, Redirect};
+use strandlog_model::sync::lock;
 use strandlog_model::{ErrorKind, Result, ShardId};
 use strandlog_wire::call::Welcome;
 use tokio::sync::watch;
@@ -14,7 +15,6 @@ use super::map::Map;
 use super::search::Search;
 use crate::ClientBuilder;
 use crate::client::OnTrouble;
-use crate::hub::lock;
 
 /// The default patience, and what a failover may take of it beyond the lease.
 const RETRY_FOR: Duration = Duration::from_secs(30);

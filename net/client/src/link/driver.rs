@@ -3,13 +3,14 @@
 use std::sync::{Arc, atomic::Ordering};
 use std::time::Duration;
 
+use strandlog_model::sync::lock;
 use strandlog_model::{Error, ErrorKind, ShardId};
 use tokio::time::{Instant, sleep};
 
 use super::dial::jitter;
 use super::session::{Ended, Session};
 use super::{Connection, LinkRef, runtime_gone};
-use crate::hub::{Hub, lock};
+use crate::hub::Hub;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(10);
 const LAST_BACKOFF: Duration = Duration::from_secs(1);

@@ -81,7 +81,7 @@ impl Greeter {
         };
         tokio::time::timeout(self.timeout, attempt).await.unwrap_or_else(|_| {
             let message = format!("{address} did not answer within {:?}{doubt}", self.timeout);
-            Err(Error::new(ErrorKind::Unavailable, message))
+            Err(Error::unavailable(message))
         })
     }
 
@@ -136,7 +136,7 @@ async fn reach(address: &str, is_node: bool) -> Result<TcpStream> {
                  with `strandlog serve`"
             ),
         };
-        Error::new(ErrorKind::Unavailable, message)
+        Error::unavailable(message)
     };
     let socket = TcpStream::connect(address).await.map_err(unreachable)?;
     // Dialling a free local port over and over can end with the socket meeting itself.
@@ -200,7 +200,7 @@ impl Greeting {
 
 fn ended(cause: &dyn std::fmt::Display, doubt: &str) -> Error {
     let message = format!("the connection ended during the handshake ({cause}){doubt}");
-    Error::new(ErrorKind::Unavailable, message)
+    Error::unavailable(message)
 }
 
 fn check_welcome(welcome: &Welcome, Errand { shard, known }: Errand<'_>) -> Result<()> {

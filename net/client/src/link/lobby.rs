@@ -9,7 +9,7 @@ use std::{fmt, io};
 use foldhash::HashMap;
 use serde::de::DeserializeOwned;
 use strandlog_model::cluster::ClusterStatus;
-use strandlog_model::{Error, ErrorKind, Result};
+use strandlog_model::{Error, Result};
 use strandlog_wire::call::{PEER_FILE_BYTES, Request, parse_reply, put_call};
 use strandlog_wire::message::{Failed, Reply};
 use strandlog_wire::{Frame, Kind, MAX_CONTROL_BODY};
@@ -139,7 +139,7 @@ impl Clerk {
     async fn serve(&mut self, connection: Connection, limit: Duration) -> Result<()> {
         let Connection { address, mut input, output, mut inbox, .. } = connection;
         let lost = |cause: &dyn fmt::Display| {
-            Error::new(ErrorKind::Unavailable, format!("lost the connection to {address}: {cause}"))
+            Error::unavailable(format!("lost the connection to {address}: {cause}"))
         };
         let mut ticks = interval(limit / 3);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);

@@ -18,6 +18,7 @@ mod trust;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
+use strandlog_model::sync::lock;
 use strandlog_model::{Error, ErrorKind, Result, ShardId};
 use strandlog_wire::call::Request;
 use strandlog_wire::message::{Cancel, Credit};
@@ -30,7 +31,7 @@ pub(crate) use greet::Connection;
 pub use lobby::Lobby;
 use state::{Purpose, State, Unsent};
 
-use crate::hub::{Hub, lock};
+use crate::hub::Hub;
 
 /// The reads and consumers that a server allows on one connection.
 const STREAMS: usize = 16_384;

@@ -13,6 +13,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use strandlog_model::cluster::LOBBY;
+use strandlog_model::sync::lock;
 use strandlog_model::{Error, ErrorKind, Result};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
@@ -21,7 +22,6 @@ use super::dial::{Dialer, jitter};
 use super::greet::{Connection, Errand};
 use super::map::{Address, named_owner};
 use crate::client::OnTrouble;
-use crate::hub::lock;
 
 /// How long an address has to itself before the next is asked too.
 const HEAD_START: Duration = Duration::from_millis(250);
@@ -287,7 +287,7 @@ impl<'a> Search<'a> {
         // While one address is merely down, the right server may yet come back on it.
         match errors().find(|error| error.kind() == ErrorKind::Unavailable).or(errors().next()) {
             Some(error) => error.clone().with_message(message),
-            None => Error::new(ErrorKind::Unavailable, message),
+            None => Error::unavailable(message),
         }
     }
 
@@ -306,7 +306,7 @@ impl<'a> Search<'a> {
             },
             None => return self.blind_error(),
         };
-        Error::new(ErrorKind::Unavailable, message)
+        Error::unavailable(message)
     }
 
     /// The error where no node could say who has the shard.
@@ -331,6 +331,6 @@ impl<'a> Search<'a> {
             shard => format!("can serve shard {shard}"),
         };
         let message = format!("no node of the cluster {wanted}: {}", reasons.join("; "));
-        Error::new(ErrorKind::Unavailable, message)
+        Error::unavailable(message)
     }
 }

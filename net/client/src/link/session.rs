@@ -11,6 +11,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Fuse, FusedFuture};
 use strandlog_model::cluster::Membership;
+use strandlog_model::sync::lock;
 use strandlog_model::{Error, ErrorKind, Result};
 use strandlog_wire::call::{Request, parse_reply, put_call};
 use strandlog_wire::message::{Appended, Failed, Grant, Pending, Reply};
@@ -22,7 +23,6 @@ use super::socket::Input;
 use super::state::Purpose;
 use super::{Connection, LinkRef};
 use crate::append::{batch_number, wait_id, watch};
-use crate::hub::lock;
 
 /// How often idle credit, idle memory and silence are looked at.
 const TICK: Duration = Duration::from_millis(500);
@@ -66,7 +66,7 @@ impl<'a> Session<'a> {
     pub async fn serve(&mut self, connection: Connection) -> Result<Ended> {
         let Connection { address, mut input, output, mut inbox, welcome } = connection;
         let lost = |cause: &dyn Display| {
-            Error::new(ErrorKind::Unavailable, format!("lost the connection to {address}: {cause}"))
+            Error::unavailable(format!("lost the connection to {address}: {cause}"))
         };
         let (link, hub, cluster) = (self.link, self.link.hub, welcome.cluster.as_ref());
         (self.address, self.is_cluster) = (address.clone(), cluster.is_some());
@@ -246,7 +246,7 @@ impl<'a> Session<'a> {
         };
         if error.kind() == ErrorKind::Unavailable && resumes() {
             // Without its redirect, which says nothing of the connection's other requests.
-            let error = Error::new(ErrorKind::Unavailable, error.message());
+            let error = Error::unavailable(error.message());
             if !self.is_cluster {
                 return Err(error);
             }

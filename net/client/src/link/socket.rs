@@ -6,12 +6,11 @@ use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
+use strandlog_model::sync::lock;
 use strandlog_wire::tls::{Attempt, Tunnel, attempt};
 use tokio::io::{AsyncRead, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
-
-use crate::hub::lock;
 
 pub(crate) struct Input {
     pub half: OwnedReadHalf,

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::{io, sync::Arc, task::Poll};
 
 use foldhash::HashMap;
+use strandlog_model::sync::lock;
 use strandlog_model::{Error, Result};
 use strandlog_wire::Frame;
 use strandlog_wire::call::{Request, put_call};
@@ -11,7 +12,6 @@ use tokio::time::Instant;
 
 use super::socket::Output;
 use super::{End, Flow, LinkRef, Listener};
-use crate::hub::lock;
 
 /// What a request is, as far as the end of its connection is concerned.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -5,6 +5,7 @@
 
 use std::sync::{Arc, Mutex};
 
+use strandlog_model::sync::lock;
 use strandlog_model::{Gap, Pattern, Position, Result, Selection, ShardId};
 use strandlog_wire::call::Request;
 use strandlog_wire::message;
@@ -12,7 +13,6 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::mailbox::{Carrier, Mailbox, Part};
-use crate::hub::lock;
 use crate::link::End;
 use crate::{Client, Record};
 

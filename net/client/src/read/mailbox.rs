@@ -3,13 +3,14 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
+use strandlog_model::sync::lock;
 use strandlog_model::{Epoch, Gap, Offset, Position, Result, TopicId};
 use strandlog_wire::call::parse_reply;
 use strandlog_wire::message::{self, Records};
 use strandlog_wire::{Frame, Kind};
 use tokio::sync::Notify;
 
-use crate::hub::{broken, lock};
+use crate::hub::broken;
 use crate::link::{End, Flow, Listener};
 
 /// One `Records` frame.

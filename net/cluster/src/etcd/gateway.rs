@@ -7,11 +7,11 @@ use std::time::Duration;
 use reqwest::{Certificate, Client, Identity, Response, StatusCode, redirect};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use strandlog_model::sync::lock;
 use strandlog_model::{Error, ErrorKind, Result};
 use tokio::time::timeout;
 
 use super::{Address, EtcdTls};
-use crate::lock;
 
 /// How long a member may take, until a lease calls for less.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -103,7 +103,7 @@ impl Gateway {
                 }
             }
         }
-        Err(unavailable(format!("cannot reach {}: {cause}", self.describe())))
+        Err(Error::unavailable(format!("cannot reach {}: {cause}", self.describe())))
     }
 
     async fn send(&self, member: usize, path: &str, body: &Value) -> Result<Response> {
@@ -176,7 +176,7 @@ async fn read<T: DeserializeOwned>(mut response: Response) -> Result<T> {
     let reply: Value = serde_json::from_slice(&body).map_err(|_| stranger())?;
     // A request that is a stream of one fails under a status of success.
     match reply["error"]["message"].as_str() {
-        Some(message) => Err(unavailable(explain(message))),
+        Some(message) => Err(Error::unavailable(explain(message))),
         None => serde_json::from_value(reply).map_err(|_| stranger()),
     }
 }
@@ -185,12 +185,8 @@ fn stranger() -> Error {
     Error::new(ErrorKind::Failed, "it does not answer as etcd 3.4 or later does; check --etcd")
 }
 
-fn unavailable(message: String) -> Error {
-    Error::new(ErrorKind::Unavailable, message)
-}
-
 fn lost(error: reqwest::Error) -> Error {
-    unavailable(root_cause(&error))
+    Error::unavailable(root_cause(&error))
 }
 
 fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {

@@ -6,7 +6,7 @@ mod keys;
 
 use std::sync::{Arc, mpsc};
 
-use strandlog_model::{Error, ErrorKind, Result};
+use strandlog_model::{Error, Result};
 use tokio::runtime::{Builder, Handle, Runtime};
 
 use self::address::Address;
@@ -58,5 +58,5 @@ impl Drop for Etcd {
 }
 
 pub(crate) fn stopping() -> Error {
-    Error::new(ErrorKind::Unavailable, "the node is stopping")
+    Error::unavailable("the node is stopping")
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use strandlog_model::{Error, ErrorKind, Result, ShardId};
+use strandlog_model::{Error, Result, ShardId};
 use strandlog_server::{Handle, Parting};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -47,7 +47,7 @@ impl Errand {
             Chore::Abandon => {
                 // If the next owner has claimed it already, this is fenced.
                 timeout(ESCAPE, self.server.flush_shard(shard)).await.ok();
-                let moved = || unavailable(format!("shard {shard} is moving; try again"));
+                let moved = || Error::unavailable(format!("shard {shard} is moving; try again"));
                 let why = self.presence.check_lease().err().unwrap_or_else(moved);
                 return self.server.close_shard(shard, Parting::Abandon(why)).await;
             }
@@ -62,7 +62,7 @@ impl Errand {
             Chore::Escape => {
                 let late = async {
                     sleep(ESCAPE).await;
-                    unavailable(format!(
+                    Error::unavailable(format!(
                         "{} cannot reach the store",
                         self.presence.settings.address
                     ))
@@ -120,8 +120,4 @@ impl Errand {
         }
         outcome
     }
-}
-
-fn unavailable(message: String) -> Error {
-    Error::new(ErrorKind::Unavailable, message)
 }

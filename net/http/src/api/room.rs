@@ -4,11 +4,10 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
+use strandlog_model::sync::lock;
 use strandlog_model::{Error, Result, TokenId};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
-
-use crate::lock;
 
 /// The bytes of bodies that are in memory, beyond a little for each request.
 pub(super) const BODY_BYTES: usize = 256 << 20;

@@ -9,10 +9,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use rustix::process::{Resource, getrlimit};
+use strandlog_model::sync::lock;
 use tokio::sync::{Notify, Semaphore, watch};
 
 use super::CONNECTIONS;
-use crate::lock;
 
 pub(crate) struct Crowd {
     /// How many connections it may have.

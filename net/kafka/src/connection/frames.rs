@@ -36,7 +36,7 @@ pub(super) fn split(stream: impl AsyncRead + AsyncWrite + Send + 'static) -> (Re
 
 /// The error for a connection that has ended through nobody's fault.
 pub(super) fn gone(why: impl ToString) -> Error {
-    Error::new(ErrorKind::Unavailable, why.to_string())
+    Error::unavailable(why.to_string())
 }
 
 async fn transfer<T>(what: &str, work: impl Future<Output = io::Result<T>>) -> Result<T> {

@@ -5,12 +5,12 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
+use strandlog_model::sync::lock;
 use strandlog_model::{Offset, ShardId, TopicId};
 use tokio::time::{Instant, sleep};
 
 use super::Place;
 use super::cursor::Cursor;
-use crate::room::lock;
 
 /// How long a read stays open with no Fetch, and a wide one with few records.
 const IDLE: Duration = Duration::from_secs(10);

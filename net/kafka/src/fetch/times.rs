@@ -9,13 +9,13 @@ use std::sync::{Arc, Mutex};
 use kafka_protocol::ResponseError;
 use strandlog_client::ShardReader;
 use strandlog_model::record::Stored;
+use strandlog_model::sync::lock;
 use strandlog_model::{Clock, Epoch, GapReason, Offset, ShardId, Timestamp, TopicId};
 
 use super::cursor::whole;
 use super::{Place, code_of};
 use crate::call::Call;
 use crate::records::{millis_of, time_of};
-use crate::room::lock;
 
 /// The partitions that have marks, and the marks of each.
 const PARTITIONS: usize = 4096;

@@ -32,10 +32,7 @@ impl<'a> Budget<'a> {
         if self.spent > self.reserved {
             let more = STEP.max(self.spent - self.reserved);
             if !self.call.try_reserve(more) {
-                return Err(Error::new(
-                    ErrorKind::Unavailable,
-                    "there is no memory for a large answer now",
-                ));
+                return Err(Error::unavailable("there is no memory for a large answer now"));
             }
             self.reserved += more;
         }

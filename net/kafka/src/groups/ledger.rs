@@ -175,10 +175,7 @@ impl Scan<'_> {
                 Some(_) => {}
                 None if !self.has_missed => return Ok(None),
                 None if self.passes == PASSES => {
-                    return Err(Error::new(
-                        ErrorKind::Unavailable,
-                        "commits change faster than they are read",
-                    ));
+                    return Err(Error::unavailable("commits change faster than they are read"));
                 }
                 None => {
                     self.reader = self.client.read(&self.pattern).last().await?;

@@ -10,13 +10,13 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use kafka_protocol::ResponseError;
 use strandlog_model::cluster::{ClusterStatus, NodeState};
-use strandlog_model::{Error, ErrorKind, Result};
+use strandlog_model::sync::lock;
+use strandlog_model::{Error, Result};
 use tokio::time::timeout;
 
 use super::coordinator::Name;
 use super::stamps::Stamps;
 use crate::cluster::{Cluster, coordinator, gateways};
-use crate::room::lock;
 
 /// How long etcd and the other gateways have to answer. The client then tries again.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -83,7 +83,5 @@ impl Mandate {
 
 async fn briefly<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let message = "etcd or another node's Kafka gateway does not answer";
-    timeout(PATIENCE, work)
-        .await
-        .unwrap_or_else(|_| Err(Error::new(ErrorKind::Unavailable, message)))
+    timeout(PATIENCE, work).await.unwrap_or_else(|_| Err(Error::unavailable(message)))
 }

@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 use std::fmt::Display;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use strandlog_model::TenantId;
+use strandlog_model::sync::lock;
 use tokio::sync::{Notify, OwnedMutexGuard, oneshot};
 use tokio::time::{sleep, timeout_at};
 
@@ -168,8 +169,4 @@ async fn follow(desk: Weak<Mutex<Desk>>, mandate: Arc<Mandate>) {
         }
         desk.hand_out();
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

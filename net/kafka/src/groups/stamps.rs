@@ -14,13 +14,13 @@ use std::sync::Mutex;
 
 use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
+use strandlog_model::sync::lock;
 use strandlog_model::{TenantId, Version};
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::Subject;
 use super::commit::{Commit, Slot};
 use super::ledger::Ledger;
-use crate::room::lock;
 
 /// The versions that it remembers. One that is forgotten costs a conflict and a question to etcd.
 const SLOTS: usize = 262_144;

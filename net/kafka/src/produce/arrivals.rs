@@ -15,8 +15,7 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 
 use strandlog_model::batch::Origin;
-
-use crate::room::lock;
+use strandlog_model::sync::lock;
 
 /// The producers and partitions that a connection watches. Further ones pass unchecked.
 const SOURCES: usize = 16_384;

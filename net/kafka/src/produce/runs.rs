@@ -12,9 +12,9 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use strandlog_client::{Client, Relay};
+use strandlog_model::sync::lock;
 
 use crate::records::Sequence;
-use crate::room::lock;
 
 /// How long a producer without idempotence has to send a failed batch again. It may never do so.
 const RETRY_TIME: Duration = Duration::from_secs(1);

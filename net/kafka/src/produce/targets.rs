@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 use kafka_protocol::ResponseError;
 use strandlog_client::Client;
 use strandlog_model::extension::Extension;
+use strandlog_model::sync::lock;
 use strandlog_model::{Action, Pattern, Result, Role, SchemaVersion, ShardId};
 
 use crate::call::Call;
 use crate::codes::Refusal;
 use crate::records::Rules;
-use crate::room::lock;
 use crate::topics::{Topic, check_writable};
 
 /// How long a lookup serves while batches keep following each other.

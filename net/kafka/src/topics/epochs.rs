@@ -6,11 +6,11 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use strandlog_model::sync::lock;
 use strandlog_model::{Epoch, ErrorKind, ShardId};
 use tokio::time::timeout;
 
 use crate::call::Call;
-use crate::room::lock;
 
 /// How long a cluster's shard has to answer. Clients ask just when a node has gone, and need to
 /// hear of the others.

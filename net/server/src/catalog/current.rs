@@ -5,6 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard};
 
 use strandlog_engine::catalog::Catalog;
 use strandlog_model::Error;
+use strandlog_model::sync::lock;
 
 /// Whether this process may change the catalog. A single server always may.
 #[derive(Clone, Debug, PartialEq)]
@@ -83,6 +84,6 @@ impl Current {
     }
 
     fn lock_office(&self) -> MutexGuard<'_, Office> {
-        self.office.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.office)
     }
 }

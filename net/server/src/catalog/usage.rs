@@ -5,11 +5,12 @@
 //! anybody is told of it, and at a stop. A crash can only leave it too low.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use futures_lite::future::block_on;
 use strandlog_engine::catalog::{Catalog, Change};
+use strandlog_model::sync::lock;
 use strandlog_model::{ErrorKind, Result, TenantId, TenantUsage, Traffic};
 
 use super::{Keeping, Writer};
@@ -52,7 +53,7 @@ impl Meters {
     }
 
     fn lock(&self) -> MutexGuard<'_, BTreeMap<TenantId, Traffic>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

@@ -170,7 +170,7 @@ impl Connection {
         };
         let closed = async {
             self.until_closed().await;
-            Err(Error::new(ErrorKind::Unavailable, "the connection has closed"))
+            Err(Error::unavailable("the connection has closed"))
         };
         or(closed, cleared).await
     }

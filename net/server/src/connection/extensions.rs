@@ -47,7 +47,7 @@ impl Connection {
         let (seat, account) = (&self.seat, self.account());
         if seat.uploads.get() == UPLOADS || account.is_uploading.replace(true) {
             let message = "the server is busy with other schemas or modules; try again";
-            return Err(Error::new(ErrorKind::Unavailable, message));
+            return Err(Error::unavailable(message));
         }
         seat.uploads.set(seat.uploads.get() + 1);
         Ok(Uploading(seat.clone(), account.clone()))

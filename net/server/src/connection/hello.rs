@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use strandlog_model::{Error, ErrorKind, Quotas, Result, TenantId, Token};
+use strandlog_model::{Error, Quotas, Result, TenantId, Token};
 use strandlog_wire::Kind;
 use strandlog_wire::call::{self, Welcome};
 
@@ -76,7 +76,7 @@ impl Connection {
         let oldest = is_crowded.then(|| strangers.pop_first()?.1.upgrade()).flatten();
         drop(strangers);
         let message = "the client was slow to say hello while others waited";
-        oldest.inspect(|it| it.close(Some(Error::new(ErrorKind::Unavailable, message))));
+        oldest.inspect(|it| it.close(Some(Error::unavailable(message))));
     }
 
     /// An error ends the connection.

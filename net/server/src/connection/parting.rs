@@ -96,7 +96,7 @@ impl Seat {
 
     /// Cuts the connections whose work a handover could not wait for.
     pub fn cut_unfinished(&self) {
-        let late = Error::new(ErrorKind::Unavailable, "it was handed over before a call had ended");
+        let late = Error::unavailable("it was handed over before a call had ended");
         let why = self.post.given_up(self.id(), &late);
         self.connections().iter().filter(|it| it.is_working()).for_each(|it| it.cut(why.clone()));
     }

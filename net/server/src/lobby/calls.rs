@@ -17,7 +17,6 @@ use crate::connection::{check_quota, not_hello, second_hello};
 use crate::core::Core;
 use crate::json;
 use crate::mail::Post;
-use crate::peers::unavailable;
 use crate::tasks::within;
 
 /// How long etcd has to answer, before a client gets what the node has last heard.
@@ -149,7 +148,9 @@ async fn drain_node(post: &Post, node: &str, drain: bool) -> Result<()> {
     let cluster = post.cluster()?;
     // No change waits for a node without shards. If the token was revoked, this ends the call.
     if post.settings.auth && !matches!(within(CHECK, post.catch_up()).await, Some(Ok(()))) {
-        return Err(unavailable("this node cannot check the token in the store; ask another node"));
+        return Err(Error::unavailable(
+            "this node cannot check the token in the store; ask another node",
+        ));
     }
     cluster.drain(node, drain).await
 }

@@ -12,8 +12,8 @@ use std::time::Instant;
 
 use strandlog_engine::catalog::Change;
 use strandlog_engine::signal::Gate;
+use strandlog_model::Error;
 use strandlog_model::cluster::ClusterStatus;
-use strandlog_model::{Error, ErrorKind};
 
 use self::guest::Guest;
 use self::services::Loads;
@@ -71,7 +71,7 @@ impl Lobby {
         let oldest = oldest.filter(|_| self.strangers.borrow().len() > most);
         let oldest = oldest.and_then(|number| self.guests.borrow().get(&number)?.upgrade());
         let message = "the client was slow to say hello while others waited";
-        oldest.inspect(|it| it.close(Some(Error::new(ErrorKind::Unavailable, message))));
+        oldest.inspect(|it| it.close(Some(Error::unavailable(message))));
     }
 
     fn unlist(&self, number: u64) {

@@ -3,14 +3,15 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use futures_util::future::BoxFuture;
 use serde_json::Value;
-use strandlog_model::Result;
+use strandlog_model::sync::lock;
+use strandlog_model::{Error, Result};
 
 use crate::core::Core;
-use crate::peers::{self, OWN_SERVICES, unavailable};
+use crate::peers::{self, OWN_SERVICES};
 
 /// The calls that one service may have under way, and the bytes of their files. More are refused:
 /// if they waited in the socket, so would the call that those under way are waiting for.
@@ -35,7 +36,7 @@ impl Services {
     }
 
     fn lock(&self) -> MutexGuard<'_, HashMap<&'static str, Handler>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 
@@ -51,7 +52,9 @@ impl Loads {
         let mut all = self.0.borrow_mut();
         let (calls, bytes) = all.entry(service.to_owned()).or_default();
         if *calls >= CALLS || *bytes + len > FILE_BYTES {
-            return Err(unavailable(format!("the node is busy with other calls to {service}")));
+            return Err(Error::unavailable(format!(
+                "the node is busy with other calls to {service}"
+            )));
         }
         (*calls, *bytes) = (*calls + 1, *bytes + len);
         Ok(Load(self, service, len))
@@ -80,6 +83,6 @@ pub(super) async fn serve(
     }
     let handler = core.post.services.lock().get(service).cloned();
     // Its gateway may be about to start.
-    let lacking = || unavailable(format!("the node does not offer {service:?}"));
+    let lacking = || Error::unavailable(format!("the node does not offer {service:?}"));
     handler.ok_or_else(lacking)?(question, file).await
 }

@@ -13,9 +13,9 @@ use glommio::timer::sleep;
 use serde::{Deserialize, Serialize};
 use strandlog_engine::signal::Turn;
 use strandlog_model::cluster::NodeInfo;
-use strandlog_model::{Result, ShardId, TenantId, TenantUsage, TopicId};
+use strandlog_model::{Error, Result, ShardId, TenantId, TenantUsage, TopicId};
 
-use super::{Question, RETRY, traffic, unavailable};
+use super::{Question, RETRY, traffic};
 use crate::core::Core;
 use crate::mail::Post;
 use crate::seat::Seat;
@@ -114,7 +114,9 @@ impl Post {
         within(self.patience(), counting).await;
         let Some(&shard) = missing.first() else { return Ok(sum) };
         let cause = trouble.unwrap_or_else(|| self.elsewhere(shard));
-        Err(unavailable(format!("this needs every shard, and {shard} does not answer: {cause}")))
+        Err(Error::unavailable(format!(
+            "this needs every shard, and {shard} does not answer: {cause}"
+        )))
     }
 
     async fn count_here(&self, shards: Vec<ShardId>, subject: Subject) -> Result<Count> {
@@ -143,7 +145,7 @@ pub(super) async fn answer(
 
 pub(super) async fn turn_to_count(core: &Core) -> Result<Turn<'_>> {
     let turn = within(core.post.patience(), core.envoy.counting.enter()).await;
-    turn.ok_or_else(|| unavailable("this needs every shard, and others are waiting for one"))
+    turn.ok_or_else(|| Error::unavailable("this needs every shard, and others are waiting for one"))
 }
 
 /// On the lead: the usage of those of `tenants` that exist.

@@ -12,10 +12,10 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use glommio::timer::sleep;
 use strandlog_engine::signal::Gate;
-use strandlog_model::Result;
 use strandlog_model::cluster::NodeInfo;
+use strandlog_model::{Error, Result};
 
-use super::{Question, RETRY, unavailable};
+use super::{Question, RETRY};
 use crate::Cluster;
 use crate::core::Core;
 use crate::mail::Post;
@@ -65,7 +65,10 @@ impl Herald {
             revision
         };
         within(post.patience(), spread).await.ok_or_else(|| {
-            unavailable(format!("not every node has the newest catalog{}", self.trouble.borrow()))
+            Error::unavailable(format!(
+                "not every node has the newest catalog{}",
+                self.trouble.borrow()
+            ))
         })
     }
 
@@ -94,7 +97,7 @@ impl Herald {
             return Ok(());
         }
         let asked = post.ask::<()>(address, Question::CatchUp { revision }, Arc::default());
-        let silent = || Err(unavailable(format!("{address} does not answer")));
+        let silent = || Err(Error::unavailable(format!("{address} does not answer")));
         within(span, asked).await.unwrap_or_else(silent)?;
         let mut all = self.known.borrow_mut();
         let known = all.entry(address.clone()).or_default();
@@ -131,6 +134,6 @@ impl Post {
             None => "the store is slow".to_owned(),
         };
         let node = &self.cluster()?.status().node;
-        Err(unavailable(format!("{node} cannot read the catalog: {cause}")))
+        Err(Error::unavailable(format!("{node} cannot read the catalog: {cause}")))
     }
 }

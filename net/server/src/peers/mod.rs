@@ -94,10 +94,6 @@ pub(crate) fn start_chores(core: &Rc<Core>) {
     }
 }
 
-pub(crate) fn unavailable(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Unavailable, message)
-}
-
 /// Whether the same may well succeed a little later.
 pub(crate) fn is_passing(error: &Error) -> bool {
     error.kind() == ErrorKind::Unavailable || error.is_passing()
@@ -130,7 +126,7 @@ impl Post {
     pub fn owner_of(&self, shard: ShardId) -> Result<String> {
         let status = self.cluster()?.status();
         let owner = status.owner(shard).filter(|owner| owner.address != status.node);
-        let absent = || unavailable(self.elsewhere(shard).message());
+        let absent = || Error::unavailable(self.elsewhere(shard).message());
         owner.map(|owner| owner.address.clone()).ok_or_else(absent)
     }
 
@@ -152,8 +148,9 @@ impl Post {
         file: Arc<[u8]>,
     ) -> Result<Result<T>> {
         let call = self.cluster()?.call(node, question.service(), json(question)?, file);
-        let reply =
-            call.await.map_err(|error| unavailable(format!("cannot ask {node}: {error}")))?;
+        let reply = call
+            .await
+            .map_err(|error| Error::unavailable(format!("cannot ask {node}: {error}")))?;
         parse(serde_json::from_value(reply))
     }
 }

@@ -6,9 +6,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use glommio::timer::sleep;
-use strandlog_model::{Result, TenantId, Traffic};
+use strandlog_model::{Error, Result, TenantId, Traffic};
 
-use super::{Question, RETRY, file_of, parse, unavailable};
+use super::{Question, RETRY, file_of, parse};
 use crate::catalog::LEAD;
 use crate::core::Core;
 use crate::mail::Post;
@@ -38,7 +38,7 @@ pub(super) async fn report(core: &Core) -> Result<()> {
     let lead = post.owner_of(LEAD)?;
     let send = async |traffic: &[(TenantId, Traffic)]| {
         let sent = post.exchange::<()>(&lead, Question::Traffic {}, file_of(&traffic));
-        let silent = || Err(unavailable(format!("{lead} does not answer")));
+        let silent = || Err(Error::unavailable(format!("{lead} does not answer")));
         within(ANSWER, sent).await.unwrap_or_else(silent)
     };
     // So that nothing is lost to a lead that has been dead for a while.

@@ -6,9 +6,10 @@
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
+use strandlog_model::sync::lock;
 use strandlog_model::{Quotas, TenantId};
 
 use super::rate::Rate;
@@ -42,10 +43,6 @@ pub(crate) struct Spent {
     appends: u64,
     reads: u64,
     room: u64,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Allowances {

@@ -5,11 +5,12 @@
 //! keeps to its rate never waits, wherever its keys lie.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use strandlog_model::Result;
 use strandlog_model::extension::{AppendHook, Extension};
+use strandlog_model::sync::lock;
 
 use crate::Loader;
 
@@ -94,7 +95,7 @@ impl Rate {
     }
 
     fn lock(&self) -> MutexGuard<'_, Option<Limit>> {
-        self.limit.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.limit)
     }
 }
 

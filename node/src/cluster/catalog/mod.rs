@@ -130,7 +130,7 @@ impl<S: Store + Clone + Send + 'static> CatalogStore for ChainCatalog<S> {
             let (position, missed) = block_on(self.read_on(catalog, head))?;
             if !missed.is_empty() {
                 let message = "the catalog has changed meanwhile; try again";
-                return Err(Error::new(ErrorKind::Unavailable, message));
+                return Err(Error::unavailable(message));
             }
             self.position = position;
         }

@@ -240,7 +240,7 @@ fn giving_up_tells_what_was_sent_from_what_was_not() {
     let mut script = Script::ample();
     script.send_each("a/1");
     script.push("b/1");
-    let down = Error::new(ErrorKind::Unavailable, "down");
+    let down = Error::unavailable("down");
     script.pipeline.unreachable(SHARD, Duration::from_secs(3600), &down);
     assert_eq!(script.results(), "? ?");
     script.pipeline.unreachable(SHARD, Duration::ZERO, &down);

@@ -76,7 +76,7 @@ fn a_lost_shard_takes_only_its_own_deliveries_along() {
     deliver(&mut state, 0, 0..2, now);
     deliver(&mut state, 1, 2..3, now);
     state.seats[0].ack(9, 1);
-    state.unseat(ShardId(0), End::Lost(Error::new(ErrorKind::Unavailable, "lost")));
+    state.unseat(ShardId(0), End::Lost(Error::unavailable("lost")));
 
     assert_eq!(state.pull(now).unwrap().id, 2);
     assert_eq!(state.flushed, Flushed { unconfirmed: 1, ..Flushed::default() });

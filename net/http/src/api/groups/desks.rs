@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use strandlog_gateway::{Lease, home_of};
 use strandlog_model::cluster::ClusterStatus;
+use strandlog_model::sync::lock;
 use strandlog_model::{Result, Token, TokenId, check_name};
 use strandlog_text::input::answer::Answer;
 use tokio::sync::{mpsc, oneshot};
@@ -16,7 +17,6 @@ use super::clerk::{Answers, Clerk, Fate, Pull, Visit};
 use super::desk::Desk;
 use crate::api::room::{Hold, Kind};
 use crate::call::Shared;
-use crate::lock;
 
 /// The requests that may wait for one clerk. More wait their turn.
 const VISITS: usize = 1024;

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::stream::{FuturesUnordered, StreamExt};
+use strandlog_model::sync::lock;
 use strandlog_model::{Error, ErrorKind, Result};
 use strandlog_server::Cluster;
 use strandlog_text::input::answer::Answer;
@@ -17,7 +18,6 @@ use crate::api::groups::LEAST_WAIT;
 use crate::api::groups::clerk::Fate;
 use crate::api::groups::desks::Asker;
 use crate::call::put_line;
-use crate::lock;
 
 /// How long a pull waits at one node, before it looks whether that is still its home.
 pub(super) const SPELL: Duration = Duration::from_secs(2);

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
+use strandlog_model::sync::lock;
 use strandlog_model::{Error, ErrorKind, Result};
 use strandlog_server::Handle;
 use strandlog_text::input::answer::Answer;
@@ -16,7 +17,6 @@ use crate::api::groups::clerk::Fate;
 use crate::api::groups::desks::Asker;
 use crate::api::room::Kind;
 use crate::call::{Shared, stopping};
-use crate::lock;
 
 /// Takes the other gateways' calls, on `runtime`.
 pub(crate) fn offer(shared: &Arc<Shared>, server: &Handle, runtime: tokio::runtime::Handle) {
