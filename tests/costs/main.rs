@@ -177,6 +177,21 @@ fn a_replay_reads_each_block_once_and_mostly_ahead() {
 }
 
 #[test]
+fn a_follower_that_waits_holds_little_memory() {
+    const FOLLOWERS: usize = 2000;
+    on_a_server(async |scene| {
+        let held = || ALLOCATOR.stats().bytes_allocated - ALLOCATOR.stats().bytes_deallocated;
+        let (before, mut readers) = (held(), Vec::new());
+        for number in 0..FOLLOWERS {
+            readers.push(scene.client.read(format!("t/{number}")).follow().await.unwrap());
+        }
+        let each = (held() - before) / FOLLOWERS;
+        println!("{each} bytes a follower");
+        assert!(each <= 5000, "{each} bytes a follower");
+    });
+}
+
+#[test]
 fn a_change_of_the_catalog_is_counted_as_messages_between_cores() {
     on_a_server(async |scene| {
         let messages = async || scene.client.stats().await.unwrap().get("messages_between_cores");

@@ -50,10 +50,12 @@ impl Connection {
         credit: u32,
     ) -> Result<()> {
         self.stream(id, credit, async move |connection, flow| {
-            let mut read = connection.shard().read(connection.tenant(), selection, resume).await?;
+            // The steps that read are boxed, so that a follower which waits holds none of their state.
+            let opening = Box::pin(connection.shard().read(connection.tenant(), selection, resume));
+            let mut read = opening.await?;
             loop {
                 let (turn, room) = connection.turn_to_read().await;
-                let page = read.next(room.min(flow.credit.get().max(0) as usize)).await?;
+                let page = Box::pin(read.next(room.min(flow.credit.get().max(0) as usize))).await?;
                 if page.is_some_and(|page| connection.send_page(id, flow, &page)) {
                     return Ok(());
                 }
