@@ -8,7 +8,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use strandlog_client::Client;
 use strandlog_model::cluster::Peering;
-use strandlog_model::{Error, Result};
+use strandlog_model::{Error, ErrorKind, Result};
 use strandlog_server::Cluster;
 use strandlog_tier::Store;
 
@@ -18,12 +18,16 @@ const NODES: usize = 64;
 /// How often it is written while other nodes come and go.
 const WRITES: usize = 3;
 /// How long those have to answer. One that is starting has its port open, and says nothing.
-const PATIENCE: Duration = Duration::from_secs(2);
+const PATIENCE: Duration = Duration::from_secs(5);
 
-/// The addresses that it has. A list that cannot be read, as under a retired key, has none.
-fn read(store: &dyn Store) -> Vec<String> {
-    let list = block_on(store.get(NAME)).ok().flatten().unwrap_or_default();
-    serde_json::from_slice(&list).unwrap_or_default()
+/// The addresses that it has. A list that is damaged, or under a retired key, has none.
+fn read(store: &dyn Store) -> Result<Vec<String>> {
+    match block_on(store.get(NAME)) {
+        Err(error) if matches!(error.kind(), ErrorKind::Damaged | ErrorKind::Unsupported) => {
+            Ok(Vec::new())
+        }
+        list => Ok(serde_json::from_slice(&list?.unwrap_or_default()).unwrap_or_default()),
+    }
 }
 
 /// Lists the nodes that are there now, for one that has just joined.
@@ -31,7 +35,7 @@ fn read(store: &dyn Store) -> Vec<String> {
 /// Former ones follow while there is room, since a node that has lost its lease joins again
 /// without a start.
 pub(super) fn write(store: &dyn Store, cluster: &dyn Cluster) -> Result<()> {
-    let (former, mut written) = (read(store), Vec::new());
+    let (former, mut written) = (read(store)?, Vec::new());
     // Its put may have replaced that of a node which has joined since it looked.
     for _ in 0..WRITES {
         let status = block_on(cluster.fresh_status())?;
@@ -55,7 +59,7 @@ pub(super) fn find_living(
     own: &str,
     peering: Peering,
 ) -> Result<Option<String>> {
-    let nodes = read(store);
+    let nodes = read(store)?;
     let ask = async |node: String| {
         let mut builder = Client::builder().peer(peering.secret.clone(), None);
         if let Some(pem) = &peering.tls_ca {
@@ -82,4 +86,24 @@ pub(super) fn find_living(
         thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
     .map_err(|error| Error::io("start a thread", &error))
+}
+
+#[cfg(test)]
+mod tests {
+    use strandlog_tier::Bucket;
+
+    use super::*;
+
+    #[test]
+    fn a_get_that_fails_is_not_taken_for_an_empty_list() {
+        let scratch = tempfile::tempdir().unwrap();
+        let bucket = Bucket::open(&format!("file://{}", scratch.path().display())).unwrap();
+        let file = scratch.path().join(NAME);
+        assert_eq!(read(&bucket), Ok(Vec::new()));
+        std::fs::write(&file, "damaged").unwrap();
+        assert_eq!(read(&bucket), Ok(Vec::new()));
+        std::fs::remove_file(&file).unwrap();
+        std::os::unix::fs::symlink(&file, &file).unwrap();
+        assert!(read(&bucket).unwrap_err().message().contains("cannot get"));
+    }
 }
