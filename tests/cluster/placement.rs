@@ -72,7 +72,7 @@ fn a_shard_that_one_node_cannot_open_stays_with_another() {
 #[test]
 #[ignore = "needs etcd and MinIO"]
 fn an_outage_of_the_store_itself_moves_nothing_and_spares_weaker_topics() {
-    let fleet = Fleet::plan().nodes(2).s3().flags(&["--lease", "6s"]).start();
+    let fleet = Fleet::plan().nodes(2).s3().start();
     fleet.nodes[0].run(&["topic", "create", "t", "--durability", "disk", "--accept-loss"]).ok();
     let shards = fleet.shards_of(1);
     let status = || fleet.status_at(0).unwrap();
@@ -89,7 +89,7 @@ fn an_outage_of_the_store_itself_moves_nothing_and_spares_weaker_topics() {
 #[test]
 #[ignore = "needs etcd"]
 fn a_node_that_loses_etcd_leaves_the_tails_of_weaker_topics_in_the_store() {
-    let fleet = Fleet::plan().nodes(2).flags(&["--upload-after", "1h"]).start();
+    let fleet = Fleet::plan().nodes(2).flags(&["--lease", "12s", "--upload-after", "1h"]).start();
     fleet.nodes[0].run(&["topic", "create", "t", "--durability", "disk", "--accept-loss"]).ok();
     fill(&fleet, "t");
     fleet.nodes[1].etcd().cut(Cut::BlackHole);
@@ -127,6 +127,25 @@ fn a_drain_that_meets_an_outage_of_the_store_loses_nothing() {
 fn a_stop_after_a_failed_handover_says_that_the_store_is_behind() {
     let (mut fleet, _drain) = drain_in_an_outage(Cut::Refuse);
     assert_eq!(fleet.nodes[1].end(Signal::TERM).code, Some(1));
+}
+
+#[test]
+#[ignore = "needs etcd and MinIO"]
+fn a_stop_after_the_loss_of_etcd_and_the_store_says_that_the_store_is_behind() {
+    let mut fleet = Fleet::plan().nodes(1).s3().flags(&["--upload-after", "1h"]).start();
+    fleet.nodes[0].run(&["topic", "create", "t", "--durability", "disk", "--accept-loss"]).ok();
+    fleet.nodes[0].store().cut(Cut::Refuse);
+    fill(&fleet, "t");
+    fleet.nodes[0].etcd().cut(Cut::Refuse);
+    wait_until("its lease has ended", || fleet.nodes[0].log().contains("closing its shards"));
+    assert_eq!(fleet.nodes[0].end(Signal::TERM).code, Some(1));
+
+    fleet.nodes[0].store().mend();
+    fleet.nodes[0].etcd().mend();
+    fleet.nodes[0].restart();
+    fleet.settle();
+    assert_eq!(count(&fleet, "t"), 60);
+    fleet.nodes[0].stop();
 }
 
 #[test]

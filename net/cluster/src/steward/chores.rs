@@ -25,7 +25,7 @@ pub(super) enum Chore {
     Flush,
     /// The same, but only for a moment.
     Escape,
-    /// Closes it whatever is under way, after a moment for its tail.
+    /// Closes it whatever is under way, after a moment for its tail. It fails if that is not stored.
     Abandon,
     /// Deletes its key.
     Release,
@@ -46,10 +46,12 @@ impl Errand {
             Chore::Take | Chore::Release => return self.write_key(chore == Chore::Take).await,
             Chore::Abandon => {
                 // If the next owner has claimed it already, this is fenced.
-                timeout(ESCAPE, self.server.flush_shard(shard)).await.ok();
+                let flush = timeout(ESCAPE, self.server.flush_shard(shard)).await;
                 let moved = || Error::unavailable(format!("shard {shard} is moving; try again"));
                 let why = self.presence.check_lease().err().unwrap_or_else(moved);
-                return self.server.close_shard(shard, Parting::Abandon(why)).await;
+                self.server.close_shard(shard, Parting::Abandon(why)).await.ok();
+                let late = format!("the store has not taken the tail of shard {shard}");
+                return flush.unwrap_or_else(|_| Err(Error::unavailable(late)));
             }
             Chore::Open => {
                 self.unless(self.lapse(), self.server.open_shard(shard)).await?;

@@ -245,7 +245,7 @@ impl Steward {
     async fn rejoin(&mut self) {
         self.renewing.abort();
         self.seats.clear();
-        self.tails = Tails::new(self.presence.settings.lease);
+        self.tails.start_over();
         match self.presence.register(&self.record(), false, self.is_drained).await {
             Ok(lease) => {
                 tracing::info!("joined the cluster again");
@@ -314,6 +314,10 @@ impl Steward {
             let is_own = key.is_some_and(|it| it.lease == self.lease);
             // A key with its address and another lease is from before its restart.
             let is_free = key.is_none_or(|it| it.value.node == presence.settings.address);
+            // What is lost from the start of a stop on is that stop's to report.
+            if !is_free && self.stage == Stage::Serving {
+                self.tails.note_taken(shard);
+            }
             let is_wanted = self.stage == Stage::Serving
                 && match target {
                     Some(target) => target == place,
@@ -405,6 +409,10 @@ impl Steward {
             (Chore::HandOver | Chore::Flush, Err(error)) => {
                 self.outcome = self.outcome.clone().and(Err(error));
                 Some(Seat::Spent)
+            }
+            (Chore::Escape | Chore::Abandon, Err(error)) if error.kind() != ErrorKind::Fenced => {
+                self.tails.note_unsaved(shard, error);
+                (chore == Chore::Escape).then_some(Seat::Spent)
             }
             (Chore::HandOver | Chore::Flush | Chore::Escape | Chore::Release, _) => {
                 Some(Seat::Spent)

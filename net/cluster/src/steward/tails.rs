@@ -12,12 +12,11 @@ use tokio::time::Instant;
 /// The wait between tries to open a shard again that could not be handed over.
 const PAUSE: Duration = Duration::from_secs(1);
 
-/// A shard that is closed, and whose tail the store may lack.
+/// A shard that could not be handed over.
 struct Stranded {
     /// From when it may be tried again, and until when a failure is put down to the store.
     next: Instant,
     until: Instant,
-    cause: Error,
 }
 
 pub(super) struct Tails {
@@ -25,11 +24,20 @@ pub(super) struct Tails {
     patience: Duration,
     flushes: JoinSet<Result<()>>,
     stranded: BTreeMap<ShardId, Stranded>,
+    /// The shards that were closed while the store lacked their tails, each with the cause.
+    unsaved: BTreeMap<ShardId, Error>,
 }
 
 impl Tails {
     pub fn new(patience: Duration) -> Self {
-        Self { patience, flushes: JoinSet::new(), stranded: BTreeMap::new() }
+        let (flushes, stranded, unsaved) = Default::default();
+        Self { patience, flushes, stranded, unsaved }
+    }
+
+    /// Drops what was under way under a lease that has ended.
+    pub fn start_over(&mut self) {
+        self.flushes = JoinSet::new();
+        self.stranded.clear();
     }
 
     /// Has `shards` upload all that they have, unless they are still at that.
@@ -46,16 +54,27 @@ impl Tails {
     /// Notes that a handover of `shard` has failed.
     pub fn strand(&mut self, shard: ShardId, cause: Error) {
         let next = Instant::now();
-        self.stranded.insert(shard, Stranded { next, until: next + self.patience, cause });
+        self.stranded.insert(shard, Stranded { next, until: next + self.patience });
+        self.note_unsaved(shard, cause);
+    }
+
+    pub fn note_unsaved(&mut self, shard: ShardId, cause: Error) {
+        self.unsaved.insert(shard, cause);
+    }
+
+    /// Notes that another node goes on with `shard`, so that a tail on this disk is of no use.
+    pub fn note_taken(&mut self, shard: ShardId) {
+        self.unsaved.remove(&shard);
     }
 
     /// Fails if the store may still lack the tail of a shard that is closed.
     pub fn check(&self) -> Result<()> {
-        self.stranded.values().next().map_or(Ok(()), |it| Err(it.cause.clone()))
+        self.unsaved.values().next().cloned().map_or(Ok(()), Err)
     }
 
     pub fn note_opened(&mut self, shard: ShardId) {
         self.stranded.remove(&shard);
+        self.unsaved.remove(&shard);
     }
 
     /// Notes that `shard` has failed to open, and says whether the node should keep it all the same.
