@@ -24,7 +24,7 @@ fn counts(server: &Server) -> [u64; 2] {
 #[test]
 #[ignore = "needs etcd"]
 fn a_node_that_is_back_in_time_loses_nothing_and_a_failover_only_what_was_shown() {
-    let flags = ["--shards", "2", "--lease", "5s", "--upload-after", "1h"];
+    let flags = ["--shards", "2", "--lease", "20s", "--upload-after", "1h"];
     let mut fleet = Fleet::plan().nodes(2).flags(&flags).start();
     let (stays, fails) = (fleet.owner(0), fleet.owner(1));
     let node = &fleet.nodes[stays];

@@ -115,13 +115,16 @@ fn a_node_is_drained_and_resumed_under_an_import_and_consumers() {
 #[test]
 #[ignore = "needs etcd"]
 fn status_needs_no_owner_and_a_command_says_why_it_waits() {
-    let mut fleet = Fleet::plan().nodes(2).flags(&["--lease", "2s", "--max-shards", "3"]).start();
+    let mut fleet = Fleet::plan().nodes(2).flags(&["--max-shards", "3"]).start();
     let lead = fleet.owner(0);
     let orphans: Vec<_> = fleet.shards_of(lead).iter().map(|shard| shard.0).collect();
     fleet.nodes[lead].kill();
     let node = &fleet.nodes[1 - lead];
     let unowned = json!({ "address": null, "state": "unowned", "shards": orphans });
-    wait_until("the lease has passed", || node.json(&["cluster", "status"]).contains(&unowned));
+    wait_until("the lease has passed", || {
+        let status = node.run(&["--json", "cluster", "status"]);
+        status.code == Some(0) && status.json().contains(&unowned)
+    });
     node.run(&["append", "t/a", "v", "--timeout", "1s"]).fails(1, "shard 0");
 
     node.etcd().cut(Cut::Refuse);

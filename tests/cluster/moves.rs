@@ -8,6 +8,7 @@ use strandlog_client::{Client, NewRecord, ShardId};
 use strandlog_model::KeyHash;
 
 use crate::fleet::{Fleet, Proxy, Traffic, block_on};
+use crate::harness::wait_until;
 
 const VALUE_BYTES: usize = 64 << 10;
 /// After this much log, or this many links, a cluster's shard takes a checkpoint.
@@ -45,13 +46,12 @@ fn fill(client: &Client, key: &str, version: u64, bytes: u64) -> u64 {
 
 /// What has passed once nothing more does, so that work which was put off counts too.
 fn at_rest(proxy: &Proxy) -> Traffic {
-    loop {
-        let before = proxy.traffic();
+    let mut last = proxy.traffic();
+    wait_until("the store is left alone", || {
         std::thread::sleep(Duration::from_millis(500));
-        if proxy.traffic() == before {
-            return before;
-        }
-    }
+        std::mem::replace(&mut last, proxy.traffic()) == last
+    });
+    last
 }
 
 fn bytes_in(path: &Path) -> u64 {
@@ -68,8 +68,8 @@ fn bytes_in(path: &Path) -> u64 {
 #[test]
 #[ignore = "needs etcd and MinIO"]
 fn a_takeover_costs_no_more_with_more_history() {
-    let mut fleet =
-        Fleet::plan().s3().nodes(2).flags(&["--shards", "2", "--memory", "64MiB"]).start();
+    let flags = ["--shards", "2", "--memory", "64MiB", "--lease", "10s"];
+    let mut fleet = Fleet::plan().s3().nodes(2).flags(&flags).start();
     let (client, key, mut version) = (fleet.client(), key_on(1, 2), 0);
     let mut take_over_after = |bytes, lone_appends| {
         version = fill(&client, &key, version, bytes);

@@ -42,7 +42,7 @@ fn start_member(folder: &Path, index: usize, ports: &[[Port; 2]]) -> Running {
 #[test]
 #[ignore = "needs etcd"]
 fn a_node_signs_in_over_tls_and_outlives_a_member() {
-    let mut fleet = Fleet::plan().nodes(1).flags(&["--lease", "6s"]).prepare();
+    let mut fleet = Fleet::plan().nodes(1).prepare();
     let folder = fleet.scratch().to_owned();
     write_certificates(&folder);
     let ports = [(); 3].map(|()| [Port::reserve(), Port::reserve()]);

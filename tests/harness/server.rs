@@ -7,13 +7,15 @@ use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Finished, Running, command, run};
+use super::{Finished, Port, Running, command, run};
 
 /// `strandlog serve`. Dropping it kills the process and removes its files.
 pub struct Server {
     // Before `scratch`, so that the process is gone when its files are removed.
     process: Option<Running>,
     address: String,
+    /// Its own, and those of its gateways.
+    ports: Vec<Port>,
     flags: Vec<String>,
     variables: Vec<(String, String)>,
     open_files: Option<u32>,
@@ -48,13 +50,15 @@ impl Server {
         let scratch = tempfile::tempdir_in(parent).unwrap();
         let shards = if flags.contains(&"--shards") { &[][..] } else { &["--shards", "2"] };
         let flags = shards.iter().chain(flags).map(|&flag| flag.to_owned()).collect();
-        let (address, variables, former_logs) = ("127.0.0.1:0".into(), Vec::new(), String::new());
-        Self { process: None, address, flags, variables, open_files: None, former_logs, scratch }
+        let (process, variables, open_files, former_logs) = Default::default();
+        let port = Port::reserve();
+        let (address, ports) = (port.address().to_owned(), vec![port]);
+        Self { process, address, ports, flags, variables, open_files, former_logs, scratch }
     }
 
-    /// Has it listen on `address`, from the next start on.
-    pub fn listen_on(&mut self, address: &str) {
-        self.address = address.to_owned();
+    /// Another address to listen on, which stays its own across restarts.
+    pub fn reserve_port(&mut self) -> String {
+        self.ports.push_mut(Port::reserve()).address().to_owned()
     }
 
     /// Its flags for `serve`, which may be changed for the next start.

@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use crate::harness::{Server, wait_until};
+use crate::harness::Server;
 use crate::peer::Peer;
 
 /// The binary with `--kafka`. It also stands for its [`Server`].
@@ -23,13 +23,9 @@ impl Scene {
     /// Starts a server that has been prepared.
     #[track_caller]
     pub fn of(mut server: Server) -> Self {
-        const BEFORE: &str = "url=kafka://";
-        server.set_variable("STRANDLOG_KAFKA", "127.0.0.1:0");
-        server.restart();
-        let line = |log: String| Some(log.split_once(BEFORE)?.1.split_once('\n')?.0.to_owned());
-        wait_until("the log names the Kafka port", || line(server.log()).is_some());
-        let kafka = line(server.log()).unwrap();
+        let kafka = server.reserve_port();
         server.set_variable("STRANDLOG_KAFKA", &kafka);
+        server.restart();
         Self { server, kafka }
     }
 

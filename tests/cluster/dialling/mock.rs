@@ -252,7 +252,10 @@ impl Actor {
                 waiting.push((frame.id, request.unwrap()));
             }
             self.with(|script| {
+                // Its stance may have changed since it looked.
+                let has_left = script.redirect(self.node).is_some();
                 let is_due = |(_, request): &mut (u64, Request)| match request {
+                    _ if has_left => false,
                     Request::Read { .. } => script.ends_reads,
                     _ => !script.ignored.iter().any(|op| json!(request)["op"] == *op),
                 };

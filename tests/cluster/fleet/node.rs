@@ -6,29 +6,27 @@ use std::path::Path;
 use rustix::process::Signal;
 
 use super::Proxy;
-use crate::harness::{Minio, Port, Server, wait_until};
+use crate::harness::{Minio, Server, wait_until};
 
 /// A server on a port that it keeps across restarts.
 pub struct Node {
     server: Server,
     etcd: Proxy,
     store: Option<Proxy>,
-    _port: Port,
-    http: Option<Port>,
-    kafka: Option<Port>,
+    http: Option<String>,
+    kafka: Option<String>,
 }
 
 impl Node {
     /// One that has not been started. `flags` has all but `--etcd` and the addresses.
     pub(super) fn prepare(flags: &[&str], etcd: &str, s3: Option<&str>) -> Self {
         let mut server = Server::prepare(Path::new(env!("CARGO_TARGET_TMPDIR")), flags);
-        let (port, etcd, store) = (Port::reserve(), Proxy::to(etcd), s3.map(Proxy::to));
-        server.listen_on(port.address());
+        let (etcd, store) = (Proxy::to(etcd), s3.map(Proxy::to));
         for (name, value) in store.iter().flat_map(|store| Minio::environment(store.address())) {
             server.set_variable(name, &value);
         }
         let url = format!("http://{}", etcd.address());
-        let mut node = Self { server, etcd, store, _port: port, http: None, kafka: None };
+        let mut node = Self { server, etcd, store, http: None, kafka: None };
         node.set_flag("--etcd", &url);
         node
     }
@@ -47,25 +45,27 @@ impl Node {
     }
 
     pub(super) fn serve_http(&mut self) {
-        let address = self.http.insert(Port::reserve()).address().to_owned();
+        let address = self.reserve_port();
         self.set_flag("--http", &address);
+        self.http = Some(address);
     }
 
     pub(super) fn serve_kafka(&mut self) {
-        let address = self.kafka.insert(Port::reserve()).address().to_owned();
+        let address = self.reserve_port();
         self.set_flag("--kafka", &address);
+        self.kafka = Some(address);
     }
 
     /// The address of its HTTP gateway.
     #[track_caller]
     pub fn http(&self) -> &str {
-        self.http.as_ref().expect("the plan has HTTP").address()
+        self.http.as_deref().expect("the plan has HTTP")
     }
 
     /// The address of its Kafka gateway.
     #[track_caller]
     pub fn kafka(&self) -> &str {
-        self.kafka.as_ref().expect("the plan has Kafka").address()
+        self.kafka.as_deref().expect("the plan has Kafka")
     }
 
     /// Its line to etcd.

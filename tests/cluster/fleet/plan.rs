@@ -5,10 +5,10 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use super::Fleet;
 use crate::harness::{Etcd, Minio};
 
-/// Small and quick, unless a test says otherwise.
-const DEFAULTS: [[&str; 2]; 3] = [["--shards", "6"], ["--lease", "3s"], ["--memory", "192MiB"]];
+/// Small and quick, unless a test says otherwise. The lease outlasts the stalls of a busy machine.
+const DEFAULTS: [[&str; 2]; 3] = [["--shards", "6"], ["--lease", "6s"], ["--memory", "192MiB"]];
 
-/// By default three nodes, six shards, a lease of 3 s, and a directory as the store.
+/// By default three nodes, six shards, a lease of 6 s, and a directory as the store.
 #[must_use]
 #[derive(Clone, Default)]
 pub struct Plan {

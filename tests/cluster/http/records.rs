@@ -97,7 +97,9 @@ fn requests_and_events_carry_on_across_a_drain_and_the_loss_of_the_catalogs_node
 #[test]
 #[ignore = "needs etcd"]
 fn a_topic_below_store_has_to_accept_loss_and_says_what_the_store_lacks() {
-    let fleet = Fleet::plan().nodes(2).http().flags(&["--upload-after", "1h"]).start();
+    // A renewal that is late would have the tails uploaded.
+    let flags = ["--lease", "30s", "--upload-after", "1h"];
+    let fleet = Fleet::plan().nodes(2).http().flags(&flags).start();
     let ports = Port::all(&fleet);
     let create =
         |settings: Value| ports[0].request("PUT", "/v1/topics/t").body(settings.to_string()).send();

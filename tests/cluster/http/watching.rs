@@ -75,7 +75,7 @@ fn metrics_add_up_over_nodes_and_probes_turn_balancers_away_from_those_that_cann
         [&own["state"], &own["shards"], &own["http"]],
         [&json!("draining"), &json!([]), &json!(ports[0].host)]
     );
-    assert_eq!((&cluster["lease"], &cluster["unowned"]), (&json!("3s"), &json!([])));
+    assert_eq!((&cluster["lease"], &cluster["unowned"]), (&json!("6s"), &json!([])));
     let (_, scoped) = token(&fleet, &["--allow", "read:t/**"]);
     let anonymous = || Request::new(&ports[0], "GET", "/v1/cluster");
     assert_eq!([anonymous().send().status, anonymous().token(&scoped).send().status], [401, 403]);
@@ -98,7 +98,9 @@ fn metrics_add_up_over_nodes_and_probes_turn_balancers_away_from_those_that_cann
 #[test]
 #[ignore = "needs etcd and Chromium"]
 fn the_console_shows_the_nodes_and_what_a_topic_may_lose() {
-    let fleet = Fleet::plan().nodes(2).http().flags(&["--upload-after", "1h"]).start();
+    // A renewal that is late would have the tails uploaded.
+    let flags = ["--lease", "30s", "--upload-after", "1h"];
+    let fleet = Fleet::plan().nodes(2).http().flags(&flags).start();
     assert!(std::env::var_os("CONSOLE_TOOLS").is_some(), "source .ci/console.sh first");
     let mut script = Command::new("node");
     script.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/http/console/cluster.mjs"));

@@ -18,7 +18,7 @@ async function aTopicShowsWhatTheStoreLacks({ page }) {
 async function theNodesFollowADrain({ page }) {
   await page.getByRole("link", { name: "Cluster" }).click();
   await shows(page, "td[data-title=Shards]", ["3", "3"]);
-  await shows(page, ".tile", ["Nodes2", "Shards6", "Unowned0", "Lease3s"]);
+  await shows(page, ".tile", ["Nodes2", "Shards6", "Unowned0", "Lease30s"]);
   cli("cluster", "drain", await page.locator("td.name").first().textContent());
   await shows(page, "td[data-title=State]", ["draining", "serving"]);
   await shows(page, "td[data-title=Which]", ["–", "0–5"]);

@@ -2,19 +2,16 @@
 
 use std::process::Command;
 
-use crate::harness::{Running, Server, wait_until};
+use crate::harness::{Running, Server};
 use crate::peer::Web;
 
 /// Runs a script, and stops and starts the server when that asks for it.
 fn perform(script: &str, flags: &[&str]) {
     let mut server = Server::prepare(env!("CARGO_TARGET_TMPDIR").as_ref(), flags);
-    server.set_variable("STRANDLOG_HTTP", "127.0.0.1:0");
-    server.restart();
-    let port = || Some(server.log().split_once("url=http://")?.1.split_once('\n')?.0.to_owned());
-    wait_until("it has logged its port", || port().is_some());
-    let host = port().unwrap();
     // An open page comes back to the same port.
+    let host = server.reserve_port();
     server.set_variable("STRANDLOG_HTTP", &host);
+    server.restart();
 
     assert!(std::env::var_os("CONSOLE_TOOLS").is_some(), "source .ci/console.sh first");
     let mut node = Command::new("node");
