@@ -187,7 +187,8 @@ fn a_follower_that_waits_holds_little_memory() {
         }
         let each = (held() - before) / FOLLOWERS;
         println!("{each} bytes a follower");
-        assert!(each <= 5000, "{each} bytes a follower");
+        // The client's part is counted too. With the state of a read in its task, it is twice as much.
+        assert!(each <= 9000, "{each} bytes a follower");
     });
 }
 
