@@ -88,10 +88,12 @@ fn a_first_connection_waits_out_a_failover_or_says_what_is_wrong() {
 
 #[test]
 fn a_node_that_has_lost_etcd_is_no_authority_and_its_reason_is_kept() {
-    let mocks = Mocks::start(&[LostEtcd, Dead, Serves]);
-    let client = block_on(patient().retry_for(Duration::ZERO).connect(mocks.address(0))).unwrap();
-    assert_eq!(server_of(&client, 0), 2);
     for stances in [[LostEtcd, Dead, Dead], [Names(2), Dead, LostEtcd]] {
+        // A client for each, since a search that is under way would hear some of both.
+        let mocks = Mocks::start(&[LostEtcd, Dead, Serves]);
+        let client =
+            block_on(patient().retry_for(Duration::ZERO).connect(mocks.address(0))).unwrap();
+        assert_eq!(server_of(&client, 0), 2);
         mocks.set(&stances);
         let error = block_on(client.epoch(ShardId(1))).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Unavailable);
